@@ -1,0 +1,47 @@
+"""What Plait needs of a broker. Any message may come twice, late or never."""
+
+from typing import Protocol
+
+
+class Delivery(Protocol):
+    """One message. Settling it never raises: if the link is gone, it just comes again."""
+
+    @property
+    def body(self) -> bytes: ...
+
+    async def ack(self) -> None: ...
+
+    async def dead_letter(self) -> None:
+        """Set aside a message that cannot be read, so that it stops nobody."""
+
+
+class Subscription(Protocol):
+    """One consumer of one queue."""
+
+    async def get(self) -> Delivery:
+        """Wait for the next message, through any outage. Cancelling this loses nothing."""
+
+    async def pause(self) -> None:
+        """Give back what was fetched ahead, and fetch nothing more until the next `get`."""
+
+    async def close(self) -> None:
+        """Stop, and give back every message that is not settled."""
+
+
+class Broker(Protocol):
+    @property
+    def shared(self) -> bool:
+        """Whether other processes see these queues."""
+
+    async def open(self) -> None:
+        """Connect, or raise `Unavailable` or `InvalidSetting`."""
+
+    async def close(self) -> None: ...
+
+    async def publish(self, queue: str, body: bytes) -> None:
+        """Return once the broker has confirmed the message, or raise `Unavailable`."""
+
+    def subscribe(self, queue: str) -> Subscription: ...
+
+    async def dead_letters(self) -> list[bytes]:
+        """The messages that were set aside, oldest first. Reading leaves them there."""

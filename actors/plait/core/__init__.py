@@ -1,0 +1,1 @@
+"""The rules of a run, as pure functions: no I/O, no clock, no asyncio."""

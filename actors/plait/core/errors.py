@@ -1,0 +1,61 @@
+"""Every error that Plait raises on purpose. A message names the cause and the remedy."""
+
+
+class PlaitError(Exception):
+    """The base of all of Plait's errors."""
+
+
+class InvalidGraph(PlaitError):
+    """A graph or its state schema is malformed."""
+
+
+class InvalidValue(PlaitError, ValueError):
+    """An input, patch, answer or argument does not fit, or is over a limit."""
+
+
+class InvalidSetting(PlaitError, ValueError):
+    """A URL or another setting cannot be used."""
+
+
+class Unavailable(PlaitError):
+    """The log or the broker cannot be reached."""
+
+
+class UnreadableLog(PlaitError):
+    """Stored data is damaged, or was written in a newer format."""
+
+
+class UnknownRun(PlaitError, LookupError):
+    """No run has this id."""
+
+
+class UnknownGraph(PlaitError, LookupError):
+    """No process has loaded a graph of this name against this log."""
+
+
+class Conflict(PlaitError):
+    """The request contradicts what the log already holds."""
+
+
+class NotWaiting(PlaitError):
+    """The question is not open: it was answered, it timed out, or it has not been asked."""
+
+
+class AmbiguousWait(PlaitError):
+    """The name has opened more than once in this run, so the answer must name its step."""
+
+
+class NotAllowed(PlaitError):
+    """The answer does not come from a role that the wait allows."""
+
+
+class RunFailed(PlaitError):
+    """The run ended in failure."""
+
+
+class RunCancelled(PlaitError):
+    """The run was cancelled."""
+
+
+class StillRunning(PlaitError, TimeoutError):
+    """A `timeout=` passed before the run got there. The run itself is not affected."""
