@@ -1,0 +1,128 @@
+"""Servers run from installed programs, with their data in a temporary folder."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from .base import HOST, POSTGRES, RABBITMQ, USER, Kind, NoServer, Server, free_port
+from .daemon import Daemon
+from .programs import unprivileged
+
+
+class Native(Server):
+    shutdown: signal.Signals  # asks for a clean stop
+    abort: signal.Signals  # for when the data no longer matters
+
+    def __init__(self, kind: Kind, program: Path) -> None:
+        super().__init__(kind)
+        self._program = program
+        self._folder = Path(tempfile.mkdtemp(prefix=f"plait-{kind.name.lower()}-"))
+        self._daemons: list[Daemon] = []
+
+    def stop(self) -> None:
+        self._end(self.shutdown)
+
+    def remove(self) -> None:
+        self._end(self.abort)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def wipe(self) -> None:
+        self.remove()
+        self._folder.mkdir(mode=0o700)
+        self.start()
+
+    def _spawn(self, *command: str | Path, **options: Any) -> None:
+        self._daemons.append(Daemon(command, self._folder / "output", cwd=self._folder, **options))
+
+    def _end(self, how: signal.Signals) -> None:
+        while self._daemons:
+            self._daemons.pop().stop(how)
+
+    def _alive(self) -> bool:
+        return all(daemon.alive for daemon in self._daemons)
+
+    def _output(self) -> str:
+        return (self._folder / "output").read_text(errors="replace")
+
+
+class Postgres(Native):
+    shutdown, abort = signal.SIGINT, signal.SIGQUIT
+
+    def __init__(self, program: Path) -> None:
+        super().__init__(POSTGRES, program)
+
+    def _launch(self) -> None:
+        data = self._folder / "data"
+        if not data.exists():
+            self._initialise(data)
+        settings = ["--max_connections=300", "--unix_socket_directories="]
+        address = ["-h", HOST, "-p", str(self.port)]
+        self._spawn(self._program, "-D", data, *address, *settings, **unprivileged())
+
+    def _initialise(self, data: Path) -> None:
+        password = self._folder / "password"
+        password.write_text(self.password)
+        if account := unprivileged():
+            for path in (self._folder, password):
+                os.chown(path, account["user"], account["group"])
+        login = ["--username", USER, "--auth=password", f"--pwfile={password}"]
+        # --no-sync only spares the template files; the server syncs every commit.
+        options = ["--encoding=UTF8", "--locale=C", "--no-sync"]
+        command = [self._program.with_name("initdb"), data, *login, *options]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=self._folder, **account)
+        if done.returncode:
+            raise NoServer(f"initdb failed:\n{done.stderr}")
+
+
+class RabbitMQ(Native):
+    shutdown, abort = signal.SIGTERM, signal.SIGKILL
+
+    def __init__(self, program: Path) -> None:
+        super().__init__(RABBITMQ, program)
+
+    def _launch(self) -> None:
+        (self._folder / "plugins").write_text("[rabbitmq_management].\n")
+        (self._folder / "rabbitmq.conf").write_text(
+            f"listeners.tcp.default = {HOST}:{self.port}\n"
+            f"management.tcp.ip = {HOST}\n"
+            f"management.tcp.port = {self.management_port}\n"
+            "management_agent.disable_metrics_collector = true\n"
+            f"default_user = {USER}\n"
+            f"default_pass = {self.password}\n"
+        )
+        env = self._environment()
+        # Left to itself, Erlang starts a port mapper that runs for ever.
+        if not (epmd := shutil.which("epmd", path=env["PATH"])):
+            raise NoServer(f"{self._program} needs Erlang, but epmd is not on PATH.")
+        self._spawn(epmd, env=env)
+        self._spawn(self._program, env=env)
+
+    def _environment(self) -> dict[str, str]:
+        folder = self._folder
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RABBITMQ_", "ERL_"))}
+        erlang = self._program.parent / "../../../bin"  # beside lib/rabbitmq, if installed with it
+        return inherited | {
+            "PATH": os.pathsep.join([str(erlang.resolve()), *os.get_exec_path()]),
+            "HOME": str(folder),  # for the Erlang cookie
+            "ERL_EPMD_ADDRESS": HOST,
+            "ERL_EPMD_PORT": str(free_port()),
+            "RABBITMQ_NODENAME": "plait@localhost",
+            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_CONF_ENV_FILE": str(folder / "absent"),
+            "RABBITMQ_ADVANCED_CONFIG_FILE": str(folder / "absent.config"),
+            "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
+            "RABBITMQ_MNESIA_BASE": str(folder / "data"),
+            "RABBITMQ_LOG_BASE": str(folder),
+            "RABBITMQ_LOGS": "-",
+            # The cores are shared with the tests: do not pin them, and do not spin on them.
+            "RABBITMQ_SCHEDULER_BIND_TYPE": "u",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
+                "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false"
+                " -kernel inet_dist_use_interface {127,0,0,1}"
+            ),
+        }
