@@ -1,0 +1,88 @@
+"""Queues in this process. They die with it, and the sweeper refills them from the log."""
+
+import asyncio
+from collections import defaultdict, deque
+
+from plait.core.errors import Unavailable
+
+
+class _Queue:
+    def __init__(self) -> None:
+        self.bodies: deque[bytes] = deque()
+        self.changed = asyncio.Event()
+
+
+class _Delivery:
+    __slots__ = ("_subscription", "body")
+
+    def __init__(self, body: bytes, subscription: "_Subscription") -> None:
+        self.body = body
+        self._subscription = subscription
+
+    async def ack(self) -> None:
+        self._subscription.unsettled.pop(self, None)
+
+    async def dead_letter(self) -> None:
+        if self._subscription.unsettled.pop(self, None) is not None:
+            self._subscription.broker._dead.append(self.body)
+
+
+class _Subscription:
+    def __init__(self, queue: _Queue, broker: "MemoryBroker") -> None:
+        self.broker = broker
+        self.unsettled: dict[_Delivery, bytes] = {}
+        self._queue = queue
+
+    async def get(self) -> _Delivery:
+        queue = self._queue
+        while self in self.broker._subscriptions:
+            if queue.bodies:
+                delivery = _Delivery(queue.bodies.popleft(), self)
+                self.unsettled[delivery] = delivery.body
+                return delivery
+            queue.changed.clear()
+            await queue.changed.wait()
+        raise Unavailable("The subscription is closed.")
+
+    async def pause(self) -> None:
+        """Nothing is fetched ahead, so there is nothing to give back."""
+
+    async def close(self) -> None:
+        self.broker._subscriptions.discard(self)
+        self._queue.bodies.extendleft(reversed(self.unsettled.values()))
+        self.unsettled.clear()
+        self._queue.changed.set()
+
+
+class MemoryBroker:
+    shared = False
+
+    def __init__(self) -> None:
+        self._queues: defaultdict[str, _Queue] = defaultdict(_Queue)
+        self._subscriptions: set[_Subscription] = set()
+        self._dead: list[bytes] = []
+        self._closed = False
+
+    async def open(self) -> None:
+        self._closed = False
+
+    async def close(self) -> None:
+        self._closed = True
+        for subscription in list(self._subscriptions):
+            await subscription.close()
+
+    async def publish(self, queue: str, body: bytes) -> None:
+        if self._closed:
+            raise Unavailable("The broker is closed.")
+        target = self._queues[queue]
+        target.bodies.append(body)
+        target.changed.set()
+
+    def subscribe(self, queue: str) -> _Subscription:
+        subscription = _Subscription(self._queues[queue], self)
+        if not self._closed:
+            self._subscriptions.add(subscription)
+        return subscription
+
+    async def dead_letters(self) -> list[bytes]:
+        return list(self._dead)

@@ -1,0 +1,45 @@
+"""The `Broker` interface, assembled from a publishing and a consuming connection."""
+
+from plait.broker.rabbitmq.consumer import Consumers, RabbitSubscription
+from plait.broker.rabbitmq.link import Link
+from plait.broker.rabbitmq.publisher import Publisher
+from plait.broker.rabbitmq.topology import Topology
+
+
+class RabbitBroker:
+    shared = True
+
+    def __init__(self, url: str, namespace: str) -> None:
+        self._topology = Topology(namespace)
+        # Two links, because a memory or disk alarm stalls one that publishes, acks included.
+        self._publishing = Link(url, f"{namespace} publisher")
+        self._consuming = Link(url, f"{namespace} consumer")
+        self._publisher = Publisher(self._publishing, self._topology)
+        self._consumers = Consumers(self._consuming, self._topology)
+
+    async def open(self) -> None:
+        await self._publishing.open()
+        self._consuming.closed = False  # it connects on first use
+
+    async def close(self) -> None:
+        try:
+            await self._consumers.close()
+        finally:
+            await self._publishing.close()
+
+    async def publish(self, queue: str, body: bytes) -> None:
+        await self._publisher.publish(self._topology.name(queue), body)
+
+    def subscribe(self, queue: str) -> RabbitSubscription:
+        return RabbitSubscription(self._topology.name(queue), self._consumers)
+
+    async def dead_letters(self) -> list[bytes]:
+        async with self._consuming.attempt(), self._consuming.scratch_channel() as channel:
+            await self._topology.declare_dead(channel)
+            queue = await channel.get_queue(self._topology.dead, ensure=False)
+            letters = []
+            while (letter := await queue.get(fail=False)) is not None:
+                letters.append(letter)
+            for letter in letters:  # one by one, so that they keep their order
+                await letter.nack(requeue=True)
+            return [letter.body for letter in letters]
