@@ -65,8 +65,13 @@ def describe(seconds: float) -> str:
         return f"{round(seconds * 1000, 1 if seconds < 0.01 else None):g}ms"
     if seconds < 59.95:
         return f"{round(seconds, 1):g}s"
-    for big, small, length, ratio in (("m", "s", 1, 60), ("h", "m", 60, 60), ("d", "h", 3600, 24)):
-        major, minor = divmod(round(seconds / length), ratio)
-        if major < (60 if big == "m" else 24) or big == "d":
-            return f"{major}{big} {minor}{small}" if minor else f"{major}{big}"
-    raise AssertionError("days take any length")
+    if round(seconds) < 3600:
+        return _two_units(divmod(round(seconds), 60), "m", "s")
+    if round(seconds / 60) < 24 * 60:
+        return _two_units(divmod(round(seconds / 60), 60), "h", "m")
+    return _two_units(divmod(round(seconds / 3600), 24), "d", "h")
+
+
+def _two_units(amounts: tuple[int, int], big: str, small: str) -> str:
+    major, minor = amounts
+    return f"{major}{big} {minor}{small}" if minor else f"{major}{big}"

@@ -23,7 +23,9 @@ _TOTAL_FACTOR = 8
 
 def pack(value: Plain) -> bytes:
     """Encode as msgpack. Bytes are allowed too, for the digests and salts of events."""
-    return msgpack.Packer(default=_pack_extension, buf_size=1024).pack(value)
+    # A packer is not thread-safe, and its default buffer is 256 KiB. The stubs lack `buf_size`.
+    packer = msgpack.Packer(default=_pack_extension, buf_size=1024)  # type: ignore[call-arg]
+    return packer.pack(value)
 
 
 def unpack(data: bytes) -> Any:

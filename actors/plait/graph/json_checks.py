@@ -45,7 +45,7 @@ _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 def first_state(
     schema: Schema, input: object, limit: int = MAX_VALUE
 ) -> tuple[dict[str, Plain], dict[str, Plain]]:
-    """A run's first state, in two parts: the fields given, and the constant defaults of the rest."""
+    """A run's first state, in two parts: the fields given, and the others' constant defaults."""
     what = "the input"
     values = {} if input is None else fields_of(input)
     if values is None:

@@ -1,4 +1,4 @@
-"""Takes apart the core schema that pydantic builds for a state, so fields can be used one by one."""
+"""Takes apart the core schema that pydantic builds for a state, to use its fields singly."""
 
 from collections.abc import Callable
 from typing import Any
@@ -32,9 +32,9 @@ class Blueprint:
         while "fields" not in (node := self.resolve(node)) or node["type"] == "dataclass":
             hook = node.get("post_init") and not _only_private_attributes(node["cls"])
             self.has_hooks |= bool(node["type"] in _WRAPPERS or hook or node.get("custom_init"))
-            self.config = node.get("config", self.config)
+            self.config = node.get("config") or self.config
             node = node["schema"]
-        self.config = node.get("config", self.config)
+        self.config = node.get("config") or self.config
         fields = node["fields"]
         if isinstance(fields, list):  # a dataclass derives the fields that __init__ does not take
             fields = {f["name"]: f for f in fields if f.get("init") is not False}

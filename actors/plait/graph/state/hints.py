@@ -54,7 +54,7 @@ def admit_typed_dicts(hint: Any, seen: set[int]) -> None:
 
 
 def _give_stand_in(cls: Any, hints: dict[str, Any]) -> None:
-    # An inner Required or NotRequired wins; the class's own key sets miss those in text annotations.
+    # An inner Required or NotRequired wins; the class's key sets miss those in text annotations.
     fields = {
         name: hint
         if name in cls.__required_keys__ or get_origin(hint) in (Required, NotRequired)

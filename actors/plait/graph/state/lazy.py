@@ -108,7 +108,7 @@ def _fill(cls: type, values: dict[str, Any]) -> Any:
 
 
 def _fill_model(cls: type[BaseModel], values: dict[str, Any]) -> Any:
-    bookkeeping = {
+    bookkeeping: dict[str, Any] = {
         "__pydantic_fields_set__": set(values),
         "__pydantic_extra__": {} if cls.model_config.get("extra") == "allow" else None,
         "__pydantic_private__": None,

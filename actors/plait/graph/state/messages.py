@@ -1,4 +1,4 @@
-"""The wording of refusals, shared by the checks that have the state's class and those that do not."""
+"""The wording of refusals, shared by the checks with and without the state's class."""
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
