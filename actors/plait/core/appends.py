@@ -1,0 +1,73 @@
+"""What a writer asks of the log, and what it is told."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Final, Literal, NamedTuple
+
+from plait.core.events import Data, Event, EventType
+from plait.core.names import UNDO, split_ref, step_ref
+
+Refusal = Literal[
+    "unknown_run",
+    "exists",  # a run has this id
+    "stale",  # it was made from a reading of the log that no longer holds
+    "duplicate",  # it has been done already
+    "limited",  # a limit is full; the step is sent again when it has room
+    "not_waiting",
+    "not_allowed",
+    "not_in_doubt",
+    "wrong_status",
+]
+
+_WHOLE_RUN: Final = {"cancel", "pause", "resume", "retry", "signal", "migration"}
+
+
+@dataclass(slots=True)
+class Append:
+    """A proposed event. `data` goes into its envelope; `needs` is only for its guard."""
+
+    run: str
+    type: EventType
+    step: str | None = None
+    data: Data = field(default_factory=dict)
+    payload: Data | None = None
+    needs: Data = field(default_factory=dict)
+    # The log fills these in. The token tells whether a commit of unknown result has landed.
+    actor: str = ""
+    token: int = 0
+    payload_bytes: bytes = b""
+
+    @property
+    def touches_all_steps(self) -> bool:
+        if self.type == "decision":
+            return any(
+                move["do"] in ("fail", "pause") or "abandon" in move for move in self.data["moves"]
+            )
+        return self.type in _WHOLE_RUN
+
+    def step_refs(self) -> Iterator[str]:
+        """The steps that it reads, with those through which its run reports to its ancestors."""
+        if self.step is not None:
+            yield step_ref(self.run, self.step)
+        if self.type == "decision":
+            for move in self.data["moves"]:
+                if "of" in move:
+                    yield step_ref(self.run, move["of"])
+        run = self.run
+        while parent := split_ref(run)[0]:
+            yield run
+            yield run + UNDO
+            run = parent
+
+
+class Receipt(NamedTuple):
+    event: Event | None  # None if it was refused
+    refusal: Refusal | None = None
+    nonce: str = ""  # the run's, from which its steps' keys derive
+
+
+class Refused(Exception):
+    """Raised by a guard, before it has changed anything."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal: Refusal = refusal

@@ -1,0 +1,81 @@
+"""A fold as bytes, so that a long run need not be read from its start. It is disposable."""
+
+from collections import deque
+from dataclasses import fields
+from typing import Any, Final
+
+from plait.core.errors import UnreadableLog
+from plait.core.fold import Fold
+from plait.core.names import ROOT
+from plait.core.rows import RunRow, StepRow, pack_row, read_row
+from plait.core.strands import Fork, State, Strand
+from plait.core.values import pack, unpack
+
+_LAYOUT: Final = 1  # raise it when `Fold` changes: older checkpoints are then passed over
+_PLAIN: Final = (
+    "moving",
+    "ended",
+    "alarms",
+    "hooks",
+    "undoable",
+    "questions",
+    "errors",
+    "labels",
+    "breakpoints",
+    "error",
+    "stalled",
+)
+
+
+def pack_checkpoint(fold: Fold) -> bytes:
+    names = {name: index for index, name in enumerate(dict.fromkeys(fold.path))}
+    return pack(
+        {
+            "layout": _LAYOUT,
+            "run": pack_row(fold.run),
+            "steps": [pack_row(step) for step in fold.steps.values()],
+            "state": fold.state,
+            "strands": [_pack_strand(strand) for strand in fold.strands.values()],
+            "names": list(names),
+            "path": [names[name] for name in fold.path],
+            "mail": {name: list(unread) for name, unread in fold.mail.items()},
+            **{name: getattr(fold, name) for name in _PLAIN},
+        }
+    )
+
+
+def read_checkpoint(data: bytes) -> Fold | None:
+    """None if it cannot be used, in which case the events say the same."""
+    try:
+        saved = unpack(data)
+        return _restore(saved) if saved["layout"] == _LAYOUT else None
+    except (ValueError, TypeError, LookupError, UnreadableLog):
+        return None
+
+
+def _restore(saved: dict[str, Any]) -> Fold:
+    run = read_row(RunRow, saved["run"])
+    fold = Fold(run.id)
+    fold.run = fold.rows.run = run
+    steps = (read_row(StepRow, step) for step in saved["steps"])
+    fold.steps.update((step.id, step) for step in steps)
+    for strand in saved["strands"]:
+        fork = strand.pop("fork")
+        fold.strands[strand["id"]] = Strand(state=State({}), fork=fork and Fork(**fork), **strand)
+    fold.strands[ROOT].state = State(saved["state"])
+    fold.rebase()
+    fold.path = [saved["names"][index] for index in saved["path"]]
+    fold.mail = {name: deque(unread) for name, unread in saved["mail"].items()}
+    for name in _PLAIN:
+        setattr(fold, name, saved[name])
+    return fold
+
+
+def _pack_strand(strand: Strand) -> dict[str, Any]:
+    saved = _shallow(strand)
+    del saved["state"], saved["checked_state"]
+    return {**saved, "fork": strand.fork and _shallow(strand.fork)}
+
+
+def _shallow(value: Strand | Fork) -> dict[str, Any]:
+    return {each.name: getattr(value, each.name) for each in fields(value)}

@@ -1,0 +1,158 @@
+"""The event: an envelope that is chained, and a payload that holds all that may be personal."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any, Final, Literal, get_args
+
+from plait.core.errors import UnreadableLog
+from plait.core.values import pack, unpack
+
+FORMAT: Final = 1
+
+EventType = Literal[
+    "start",
+    "decision",
+    "claim",
+    "outcome",
+    "question",
+    "answer",
+    "timeout",
+    "signal",
+    "take",
+    "child",
+    "resolution",
+    "cancel",
+    "pause",
+    "resume",
+    "retry",
+    "edit",
+    "migration",
+    "fork",
+    "stall",
+]
+_TYPES: Final = frozenset(get_args(EventType))
+
+Data = Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class Event:
+    """One entry of a run's log. `data` is the part of the envelope that depends on `type`."""
+
+    run: str
+    seq: int
+    type: EventType
+    time: float
+    actor: str
+    node: str | None
+    step: str | None
+    attempt: int | None
+    data: Data
+    digest: bytes = field(repr=False)
+    previous: bytes = field(repr=False)
+    # Both parts as first encoded: hashes are over these, never over a re-encoding.
+    envelope_bytes: bytes = field(repr=False)
+    payload_bytes: bytes = field(repr=False)
+
+    @property
+    def hash(self) -> bytes:
+        return sha256(self.envelope_bytes).digest()
+
+    @property
+    def payload(self) -> dict[str, Any]:
+        """A fresh copy on each read. It is empty if the event has none."""
+        if not self.payload_bytes:
+            return {}
+        try:
+            _salt, content = unpack(self.payload_bytes)
+            return dict(content)
+        except (ValueError, TypeError):
+            raise _damaged(self.run, self.seq, "its payload does not decode") from None
+
+
+def pack_payload(content: Data | None, salt: bytes) -> bytes:
+    """The salt keeps an erased payload from being guessed from its digest."""
+    return pack([salt, content]) if content else b""
+
+
+def payload_digest(payload: bytes) -> bytes:
+    return sha256(payload).digest() if payload else b""
+
+
+def chain_event(
+    run: str,
+    seq: int,
+    type: EventType,
+    time: float,
+    actor: str,
+    node: str | None,
+    step: str | None,
+    attempt: int | None,
+    data: Data,
+    payload: bytes,
+    previous: bytes,
+) -> Event:
+    fields = (run, seq, type, time, actor, node, step, attempt, data, payload_digest(payload))
+    return Event(*fields, previous, pack([FORMAT, *fields, previous]), payload)
+
+
+def read_event(run: str, seq: int, envelope: bytes, payload: bytes) -> Event:
+    """Decode the event stored at this place. What is unknown stops the reader: it never skips."""
+    try:
+        fields = unpack(envelope)
+    except ValueError:
+        raise _damaged(run, seq, "its envelope does not decode") from None
+    match fields:
+        case [int(format), *_] if format != FORMAT:
+            raise _newer(run, seq, f"format {format}")
+        case [
+            1,
+            str(),
+            int(),
+            str(type),
+            float(),
+            str(),
+            str() | None,
+            str() | None,
+            int() | None,
+            dict(),
+            bytes(),
+            bytes(),
+        ]:
+            if type not in _TYPES:
+                raise _newer(run, seq, f"the type {type!r:.40}")
+            values: list[Any] = [*fields[1:], envelope, payload]
+            event = Event(*values)
+        case _:
+            raise _damaged(run, seq, "its envelope has the wrong fields")
+    if event.run != run or event.seq != seq:
+        raise _damaged(run, seq, "it belongs elsewhere")
+    if payload_digest(payload) != event.digest:
+        raise _damaged(run, seq, "its payload does not match its digest")
+    return event
+
+
+def check_link(event: Event, seq: int, head: bytes) -> None:
+    """Refuse an event that does not follow the one numbered `seq`, whose hash is `head`."""
+    if event.seq != seq + 1 or event.previous != head:
+        raise _damaged(event.run, event.seq, "it does not follow the event before it")
+
+
+def check_chain(events: Iterable[Event]) -> None:
+    seq, head = 0, b""
+    for event in events:
+        check_link(event, seq, head)
+        seq, head = event.seq, event.hash
+
+
+def _damaged(run: str, seq: int, why: str) -> UnreadableLog:
+    return UnreadableLog(
+        f"Event {seq} of run {run!r} is damaged: {why}. Restore the log from a backup."
+    )
+
+
+def _newer(run: str, seq: int, what: str) -> UnreadableLog:
+    return UnreadableLog(
+        f"Event {seq} of run {run!r} has {what}, which this Plait does not know. Upgrade Plait."
+    )

@@ -1,0 +1,243 @@
+"""`fold`: a run as its events leave it. It needs the log alone, and none of the graph's code."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from plait.core.events import Data, Event, check_link
+from plait.core.messages import View
+from plait.core.names import ROOT, UNDO, nested_id, outer_id
+from plait.core.patches import Patch
+from plait.core.rows import RunRow, StepRow
+from plait.core.strands import Fork, State, Strand, joined_patch
+from plait.core.transitions import Rows
+
+
+class Fold:
+    def __init__(self, run: str) -> None:
+        self.rows = Rows(RunRow(run))
+        self.run, self.steps = self.rows.run, self.rows.steps
+        self.strands: dict[str, Strand] = {}
+        # What the next decision has to look at, in log order, so that it visits nothing else.
+        self.moving: dict[str, None] = {}
+        self.ended: dict[str, None] = {}
+        self.alarms: list[str] = []  # what the hook has yet to be told
+        self.hooks = 0
+        self.undoable: list[list[str]] = []  # [step, node], in the order they finished
+        self.path: list[str] = []
+        self.mail: dict[str, deque[list[Any]]] = {}  # [seq, patch] of each unread signal
+        self.questions: dict[str, Any] = {}
+        self.errors: dict[str, str] = {}  # the last one of each open step
+        self.labels: dict[str, str] = {}
+        self.breakpoints: list[str] = []
+        self.error: str | None = None
+        self.stalled: str | None = None
+        # What steps saw whose strands have moved on. A checkpoint leaves this out.
+        self.kept: dict[str, tuple[State, Any, str | None]] = {}
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self.strands[ROOT].state.value
+
+    def view(self, step: StepRow) -> View | None:
+        """What an open step sees. None means: fold from the first event, not a checkpoint."""
+        seq = self.run.seq
+        if step.duty == "hook":
+            return View(seq, self.state, error=self.questions[step.id])
+        if step.duty == "node" and (strand := self.strands.get(outer_id(step.id))):
+            return strand.view(seq)
+        if kept := self.kept.get(step.id.removesuffix(UNDO)):
+            return View(seq, kept[0].value, kept[1], kept[2], self.error)
+        return None
+
+    def apply(self, event: Event) -> None:
+        check_link(event, self.run.seq, self.run.head)
+        step = self.steps.get(event.step or "")
+        self.rows.apply(event)
+        payload = event.payload
+        if step is not None and step.id not in self.steps:
+            self._succeeded(step, event, payload)
+        elif not event.data.get("ignored"):
+            self._note(event, payload)
+        for touched in self.rows.touched.values():
+            if touched.phase == "ended" and touched.id in self.steps:
+                self.ended[touched.id] = None
+                continue
+            self.ended.pop(touched.id, None)
+            if touched.id not in self.steps:
+                self.questions.pop(touched.id, None)
+                self.errors.pop(touched.id, None)
+        if self.run.stall is None:
+            self.stalled = None
+
+    def _note(self, event: Event, payload: Data) -> None:
+        match event.type:
+            case "start":
+                state = {**payload["input"], **payload["defaults"]}
+                root = self.strands[ROOT] = Strand(ROOT, State(state))
+                if event.data.get("unchecked"):
+                    root.unchecked = [["replace", *field] for field in state.items()]
+                self.moving[ROOT] = None
+                self.labels = payload.get("labels", {})
+                self.breakpoints = event.data.get("breakpoints", [])
+            case "decision":
+                if defaults := payload.get("defaults"):
+                    self._change_root([each for each in defaults if each[1] not in self.state])
+                for move in event.data["moves"]:
+                    self._move(move, payload)
+            case "outcome" if "error" in payload and not event.data.get("late"):
+                self.errors[event.step or ""] = payload["error"]
+            case "question":
+                self.questions[event.step or ""] = payload.get("question")
+            case "signal":
+                mailbox = self.mail.setdefault(event.node or "", deque())
+                mailbox.append([event.seq, payload["patch"]])
+            case "child" if "tell" in event.data:
+                self.alarms.append(f"{event.node}: its child run {event.data['run']} is in doubt")
+            case "retry" if self.run.end is None:
+                self.error = None
+            case "edit":
+                self._change_root(payload["patch"], checked=False)
+            case "stall":
+                self.stalled = payload["reason"]
+
+    def _succeeded(self, step: StepRow, event: Event, payload: Data) -> None:
+        patch = payload.get("patch", [])
+        if event.type == "take":
+            mailbox = self.mail.get(event.data["mailbox"], deque())
+            patch = [each for _ in range(event.data["count"]) for each in mailbox.popleft()[1]]
+        if step.duty == "hook" or (event.type == "child" and step.abandoned):
+            return
+        self.path.append(step.node)
+        if step.duty == "undo":
+            self.kept.pop(step.id.removesuffix(UNDO), None)
+            return self._change_root(patch)
+        if strand := self.strands.get(outer_id(step.id)):
+            strand.change(patch, checked=event.type == "outcome")
+            self._leave(strand, "next", None)
+            self._keep(step.id, strand)
+        elif kept := self.kept.get(step.id):
+            self.kept[step.id] = (kept[0].then(patch), *kept[1:])
+        if step.undoable:
+            self.undoable.append([step.id, step.node])
+        else:
+            self.kept.pop(step.id, None)
+
+    def _move(self, move: Data, payload: Data) -> None:
+        match move["do"]:
+            case "step":
+                self._schedule(move)
+            case "fork":
+                strand = self._moved(move["strand"], "forked")
+                strand.numbered += 1
+                fork_id = nested_id(strand.id, strand.numbered)
+                fork = strand.fork = Fork(fork_id, move["to"], move["join"], move["count"])
+                fork.first, fork.limit = "first" in move, move.get("concurrency")
+                fork.items, fork.item_like = payload.get("items", {}).get(fork_id), move.get("like")
+                self.moving[strand.id] = None
+            case "arrive":
+                strand = self._moved(move["strand"], "arrived")
+                parent, fork = self.fork_of(strand.id)
+                fork.arrived.append(int(strand.id.rpartition(".")[2]))
+                if fork.done or fork.startable:
+                    self.moving[parent.id] = None
+            case "join":
+                self._join(self.strands[move["strand"]], move.get("local", ()))
+            case "divert":
+                strand = self.strands[outer_id(move["of"])]
+                error = payload["errors"][move["of"]] if move["via"] == "error" else None
+                self._leave(strand, move["via"], error)
+            case "close":
+                self.kept.pop(move["of"], None)
+            case "doubt" | "fail":
+                error = payload["errors"][move.get("of", "run")]
+                if "tell" in move:
+                    self.alarms.append(error)
+                if move["do"] == "fail" and (self.error is None or "tell" in move):
+                    self.error = error
+            case "complete":
+                self._moved(ROOT, "arrived")
+
+    def _schedule(self, move: Data) -> None:
+        if move.get("duty") == "hook":
+            self.hooks += 1
+            self.questions[move["step"]] = self.alarms.pop(0)
+        elif move.get("duty") == "undo":
+            self.undoable.pop()
+        else:
+            strand_id = outer_id(move["step"])
+            if strand_id not in self.strands:
+                self._start_strand(strand_id)
+            strand = self._moved(strand_id, "step")
+            strand.node = move["node"]
+            strand.numbered += 1
+            strand.steps += 1
+
+    def _start_strand(self, strand_id: str) -> None:
+        parent, fork = self.fork_of(strand_id)
+        strand = self.strands[strand_id] = Strand(strand_id, parent.state, error=parent.error)
+        strand.item, strand.item_like = parent.item, parent.item_like
+        if fork.items is not None:
+            strand.item, strand.item_like = fork.items[fork.started], fork.item_like
+        fork.started += 1
+        if not fork.startable and not fork.done:
+            self.moving.pop(parent.id, None)
+
+    def _join(self, strand: Strand, local: Iterable[str]) -> None:
+        assert strand.fork
+        patch = joined_patch(self.contributors(strand.fork), local)
+        for inner in self.inner_strands(strand):
+            del self.strands[inner.id]
+            self.moving.pop(inner.id, None)
+            if (step := nested_id(inner.id, inner.numbered)) in self.steps:
+                self._keep(step, inner)
+        strand.change(patch, checked=False)
+        strand.phase, strand.node, strand.fork = "entering", strand.fork.join, None
+        strand.error = None
+
+    def fork_of(self, strand_id: str) -> tuple[Strand, Fork]:
+        parent = self.strands[outer_id(outer_id(strand_id))]
+        assert parent.fork
+        return parent, parent.fork
+
+    def contributors(self, fork: Fork) -> list[Strand]:
+        return [self.strands[nested_id(fork.id, index)] for index in fork.contributors]
+
+    def inner_strands(self, strand: Strand) -> list[Strand]:
+        """All strands below this one, each after its parent."""
+        found = [strand]
+        for each in found:
+            if fork := each.fork:
+                found.extend(self.strands[nested_id(fork.id, i)] for i in range(fork.started))
+        return found[1:]
+
+    def _moved(self, strand_id: str, phase: Any) -> Strand:
+        strand = self.strands[strand_id]
+        strand.phase, strand.unchecked, strand.checked_state = phase, [], None
+        self.moving.pop(strand_id, None)
+        return strand
+
+    def _leave(self, strand: Strand, via: str, error: str | None) -> None:
+        strand.phase, strand.via, strand.error = "leaving", via, error
+        self.moving[strand.id] = None
+
+    def _keep(self, step: str, strand: Strand) -> None:
+        self.kept[step] = (strand.state, strand.item, strand.item_like)
+
+    def _change_root(self, patch: Patch, *, checked: bool = True) -> None:
+        root = self.strands[ROOT]
+        root.change(patch, checked=checked)
+        if patch:
+            self.rebase()
+
+    def rebase(self) -> None:
+        """Have every strand see its parent's state as it now is, plus its own changes."""
+        for strand in self.inner_strands(self.strands[ROOT]):
+            strand.state = self.fork_of(strand.id)[0].state.then(list(strand.patch))
+
+
+def fold(run: str, events: Iterable[Event]) -> Fold:
+    folded = Fold(run)
+    for event in events:
+        folded.apply(event)
+    return folded

@@ -1,0 +1,96 @@
+"""What travels through the broker. Messages only point at work: the log says whether it is due."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Final, Literal, NamedTuple
+
+from plait.core.events import FORMAT
+from plait.core.values import pack, unpack
+
+MAX_BATCH: Final = 64
+
+Task = Literal["run", "check", "expire", "collect"]
+
+
+class View(NamedTuple):
+    """What a step sees, as plain data, and the last event that went into it."""
+
+    seq: int
+    state: dict[str, Any]
+    item: Any = None
+    item_like: str | None = None  # the state's list field whose items have this one's type
+    error: str | None = None
+
+
+class Command(NamedTuple):
+    """To a worker: this turn of a step is due. Without a view, the worker folds the log."""
+
+    run: str
+    seq: int  # the log is at least this long; 0 if that is not known
+    step: str
+    turn: int
+    node: str
+    task: Task
+    losses: int = 0
+    view: View | None = None
+
+
+class Nudge(NamedTuple):
+    """To a router: this run has input that no decision has read."""
+
+    run: str
+    seq: int
+
+
+class Marker(NamedTuple):
+    """Whatever was sent to this queue before this time, and is still due, has been lost."""
+
+    before: float
+
+
+Message = Command | Nudge | Marker
+
+_TAGS: Final = {Command: "command", Nudge: "nudge", Marker: "marker"}
+
+
+def pack_batches(messages: Iterable[Message], size: int = MAX_BATCH) -> Iterator[bytes]:
+    items = [[_TAGS[type(message)], *message] for message in messages]
+    for first in range(0, len(items), size):
+        yield pack([FORMAT, items[first : first + size]])
+
+
+def read_batch(body: bytes) -> list[Message]:
+    """Raises ValueError for anything but a whole, well-formed batch."""
+    match unpack(body):
+        case [1, list(items)]:
+            return [_read_message(item) for item in items]
+    raise ValueError(f"not a batch of format {FORMAT}")
+
+
+def _read_message(item: Any) -> Message:
+    match item:
+        case ["nudge", str(run), int(seq)] if run.isprintable():
+            return Nudge(run, seq)
+        case [
+            "command",
+            str(run),
+            int(seq),
+            str(step),
+            int(turn),
+            str(node),
+            "run" | "check" | "expire" | "collect" as task,
+            int(losses),
+            view,
+        ] if (run + step).isprintable():
+            return Command(run, seq, step, turn, node, task, losses, _read_view(view))
+        case ["marker", float(before)]:
+            return Marker(before)
+    raise ValueError("not a command, a nudge or a marker")
+
+
+def _read_view(view: Any) -> View | None:
+    match view:
+        case None:
+            return None
+        case [int(), dict(), _, str() | None, str() | None]:
+            return View(*view)
+    raise ValueError("a command's view has the wrong fields")

@@ -1,0 +1,93 @@
+"""How runs, steps, keys and queues are named."""
+
+import hashlib
+import re
+import uuid
+from typing import Final
+from urllib.parse import quote
+
+from plait.core.errors import InvalidValue
+
+START: Final = "__start__"
+END: Final = "__end__"
+ROOT: Final = ""  # the strand that a run starts with
+DEFAULT_POOL: Final = "default"
+UNDO: Final = "-undo"  # a step's id plus this is the id of the step that undoes it
+SEPARATOR: Final = "::"
+MAX_NAME: Final = 200
+
+
+def check_name(name: object, what: str) -> str:
+    """Names go into indexes, terminals and commands to type, so they are one short line."""
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME or not name.isprintable():
+        raise InvalidValue(
+            f"{what} must be text of 1 to {MAX_NAME} printable characters, not {name!r:.60}."
+        )
+    return name
+
+
+def check_run_id(run: object) -> str:
+    name = check_name(run, "A run's id")
+    if SEPARATOR in name or name.endswith(":"):
+        raise InvalidValue(
+            f"The id {name!r} contains '{SEPARATOR}' or ends in ':', which marks child runs. "
+            "Choose another separator."
+        )
+    return name
+
+
+def step_ref(run: str, step: str) -> str:
+    """A step's name across the log. It is also the id of the child run that the step starts."""
+    return f"{run}{SEPARATOR}{step}"
+
+
+def split_ref(ref: str) -> tuple[str, str]:
+    """The run and the step. For a run that has no parent, the first is empty."""
+    run, _, step = ref.rpartition(SEPARATOR)
+    return run, step
+
+
+def root_of(run: str) -> str:
+    return run.partition(SEPARATOR)[0]
+
+
+def family_range(run: str) -> tuple[str, str]:
+    """The bounds, in byte order, of every step and descendant of a run."""
+    return run + SEPARATOR, run + ":;"
+
+
+def nested_id(outer: str, number: int) -> str:
+    """Steps count up within a strand, and strands within a fork, so timing changes no id."""
+    return f"{outer}.{number}" if outer else str(number)
+
+
+def outer_id(inner: str) -> str:
+    return inner.rpartition(".")[0]
+
+
+def step_key(nonce: str, step: str) -> str:
+    digest = hashlib.sha256(f"{nonce}:{step}".encode()).digest()
+    return str(uuid.UUID(bytes=digest[:16], version=4))
+
+
+def short_digest(*parts: str) -> str:
+    text = "\0".join(parts).encode(errors="backslashreplace")
+    return hashlib.sha256(text).hexdigest()[:24]
+
+
+def queue_name(graph: str, version: str, role: str, pool: str = DEFAULT_POOL) -> str:
+    parts = [graph, version, role] if pool == DEFAULT_POOL else [graph, version, role, pool]
+    return ".".join(_queue_part(part) for part in parts)
+
+
+def _queue_part(text: str) -> str:
+    if text.isascii() and text.isalnum():
+        return text
+    return quote(text, safe="").replace(".", "%2E")
+
+
+def safe_namespace(namespace: str) -> str:
+    """The form of a namespace that goes into table and queue names."""
+    if re.fullmatch(r"[a-z0-9_]{1,32}", namespace):
+        return namespace
+    return re.sub(r"[^a-z0-9]+", "_", namespace.lower())[:20] + "_" + short_digest(namespace)[:12]

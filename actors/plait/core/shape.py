@@ -1,0 +1,43 @@
+"""A graph without its code: nodes, edges and the JSON Schema of its state."""
+
+import json
+from typing import Any, NotRequired, TypedDict
+
+from plait.core.names import short_digest
+from plait.core.rows import Effect, Kind
+
+
+class NodeShape(TypedDict):
+    kind: Kind
+    pool: str
+    queue: str
+    effect: Effect
+    duty: NotRequired[str]  # "undo" or "hook": no edge leads to such a node
+    reconcile: NotRequired[bool]
+    into: NotRequired[str]
+    wait: NotRequired[str]  # "question", "mailbox", "drain" or "sleep"
+    mailbox: NotRequired[str]
+    graph: NotRequired[str]  # a child's
+
+
+class EdgeShape(TypedDict):
+    source: str
+    to: str
+    # As decisions name it: its number among its source's edges, from "1"; or "fork", "join",
+    # "error", "timeout" or "mail".
+    edge: str
+    label: NotRequired[str]
+
+
+class Shape(TypedDict):
+    name: str
+    version: str
+    deadline: float | None
+    state: dict[str, Any]
+    reducers: dict[str, str]
+    nodes: dict[str, NodeShape]
+    edges: list[EdgeShape]
+
+
+def fingerprint(shape: Shape) -> str:
+    return short_digest(json.dumps(shape, sort_keys=True))

@@ -1,0 +1,145 @@
+"""A run at one moment, as plain data."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import Any
+
+from plait.core.fold import Fold
+from plait.core.names import SEPARATOR, UNDO, step_key, step_ref
+from plait.core.rows import RunRow, Status, StepRow
+from plait.core.values import clone
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    name: str
+    step: str
+    question: Any
+    deadline: datetime | None
+    kind: str = "question"  # or "mailbox", or "sleep"
+    allow: list[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    id: str
+    name: str
+    key: str
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unread:
+    name: str
+    seq: int
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    id: str
+    graph: str
+    version: str
+    status: Status
+    seq: int
+    state: dict[str, Any]
+    path: list[str]
+    waits: list[Wait]
+    doubts: list[Doubt]
+    unread: list[Unread]
+    error: str | None
+    stalled: str | None
+    labels: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    """A line of a listing."""
+
+    id: str
+    graph: str
+    version: str
+    status: Status
+    created: datetime
+    updated: datetime
+
+    @classmethod
+    def of(cls, run: RunRow) -> "RunInfo":
+        created, updated = moment(run.created), moment(run.updated)
+        return cls(run.id, run.graph, run.version, run.status, created, updated)
+
+
+def moment(time: float) -> datetime:
+    return datetime.fromtimestamp(time, UTC)
+
+
+def as_json(value: Any) -> Any:
+    """A snapshot, or any part of one, in JSON's types."""
+    if isinstance(value, Snapshot | Wait | Doubt | Unread | RunInfo):
+        return {each.name: as_json(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, list):
+        return [as_json(each) for each in value]
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def live_children(fold: Fold) -> Iterator[str]:
+    for step in fold.steps.values():
+        if step.child:
+            yield step_ref(fold.run.id, step.id.removesuffix(UNDO))
+
+
+def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None) -> Snapshot:
+    """`children` are its live descendants. Given `now`, a timer that is due counts as running."""
+    run, family = fold.run, [fold, *children.values()]
+    waits: list[Wait] = []
+    doubts: list[Doubt] = []
+    timers: list[float | None] = []
+    for member in family:
+        # From above, a child's step is named by the steps that lead to it.
+        prefix = (member.run.id + SEPARATOR).removeprefix(run.id + SEPARATOR)
+        timers.append(member.run.wake)
+        for step in member.steps.values():
+            if step.phase == "doubt":
+                doubts.append(_doubt(member, step, prefix))
+            elif (
+                step.phase == "waiting" and step.kind == "wait" and not (run.end or member.run.end)
+            ):
+                waits.append(_wait(member, step, prefix))
+                timers.append(step.wake)
+    status = run.status
+    due = now is not None and any(timer is not None and timer <= now for timer in timers)
+    if status in ("waiting", "in_doubt") and due:
+        status = "running"
+    unread = [
+        Unread(name, seq, clone(patch[0][2]) if patch else None)
+        for name, mailbox in fold.mail.items()
+        for seq, patch in mailbox
+    ]
+    return Snapshot(
+        id=run.id,
+        graph=run.graph,
+        version=run.version,
+        status=status,
+        seq=run.seq,
+        state=clone(fold.state),
+        path=list(fold.path),
+        waits=waits,
+        doubts=doubts,
+        unread=sorted(unread, key=lambda signal: signal.seq),
+        error=fold.error,
+        stalled=next((member.stalled for member in family if member.stalled), None),
+        labels=dict(fold.labels),
+    )
+
+
+def _wait(fold: Fold, step: StepRow, prefix: str) -> Wait:
+    deadline = None if step.due is None else moment(step.due)
+    kind = "mailbox" if step.mailbox else "sleep" if step.sleeps else "question"
+    question = clone(fold.questions.get(step.id))
+    return Wait(step.node, prefix + step.id, question, deadline, kind, clone(step.allow))
+
+
+def _doubt(fold: Fold, step: StepRow, prefix: str) -> Doubt:
+    cause = fold.errors.get(step.id, "its worker was lost")
+    return Doubt(prefix + step.doubt_id, step.node, step_key(fold.run.nonce, step.id), cause)

@@ -1,0 +1,326 @@
+"""How each event changes a run's rows. The log and `fold` both go through here."""
+
+from collections.abc import Callable
+from typing import Final
+
+from plait.core.events import Data, Event, EventType
+from plait.core.rows import ENDS, RunRow, StepRow
+
+# How a turn can end, other than in "success".
+UNKNOWN_RESULTS: Final = ("error", "timeout", "lost", "invalid")  # a tool may have acted
+DEFINITE_RESULTS: Final = ("fail", "retry", "unstarted")  # it has not
+LOSSES: Final = ("lost", "unstarted")
+ANSWERS: Final = ("not_done", "unknown", "yielded")  # nothing went wrong
+
+
+class Rows:
+    """A run's row and its open steps: all of them, or those that an append needs."""
+
+    __slots__ = ("run", "steps", "touched")
+
+    def __init__(self, run: RunRow) -> None:
+        self.run = run
+        self.steps: dict[str, StepRow] = {}
+        self.touched: dict[str, StepRow] = {}  # by the last event, closed steps included
+
+    def apply(self, event: Event) -> None:
+        run = self.run
+        run.seq, run.head, run.updated = event.seq, event.hash, event.time
+        self.touched = {}
+        if not event.data.get("ignored"):
+            _TRANSITIONS[event.type](self, event)
+
+    def put(self, step: StepRow) -> None:
+        run = self.run
+        stopped = run.paused or (run.end is not None and step.duty == "node")
+        exempt = step.check or step.abandoned or step.duty == "hook"
+        step.held = stopped and not exempt and step.phase in ("ready", "waiting")
+        step.changed = run.seq
+        self.steps[step.id] = step
+        self._count(step, step.implies)
+        if step.phase == "ended":
+            run.input = run.seq
+
+    def close(self, step: StepRow) -> None:
+        del self.steps[step.id]
+        step.phase, step.holder, step.lingering = "ended", None, []
+        self._count(step, None)
+
+    def abandon(self, step: StepRow) -> None:
+        """Close a step, unless something of it may still act: that has to be seen to its end."""
+        step.abandoned = True
+        if step.child:
+            step.phase, step.child, step.due = "waiting", "running", None
+        elif step.phase != "claimed" and not step.unsure:
+            return self.close(step)
+        elif step.phase == "ready" and not step.check:
+            step.phase, step.attempt = "ended", step.tried
+        self.put(step)
+
+    def review(self, *, abandon: bool = False) -> None:
+        """The run has stopped or goes on, which bears on every step."""
+        for step in list(self.steps.values()):
+            if abandon and step.duty == "node":
+                self.abandon(step)
+            elif step.phase in ("ready", "waiting"):
+                self.put(step)
+
+    def _count(self, step: StepRow, status: str | None) -> None:
+        self.touched[step.id] = step
+        if status != step.counted:
+            tally = self.run.tally
+            if step.counted and (left := tally.pop(step.counted) - 1):
+                tally[step.counted] = left
+            if status:
+                tally[status] = tally.get(status, 0) + 1
+            step.counted = status
+
+
+def _step_of(rows: Rows, event: Event) -> StepRow:
+    return rows.steps[event.step or ""]
+
+
+def _start(rows: Rows, event: Event) -> None:
+    run, data = rows.run, event.data
+    run.graph, run.version, run.shape = data["graph"], data["version"], data["shape"]
+    run.nonce, run.start_at, run.deadline = data["nonce"], data.get("at"), data.get("deadline")
+    run.created, run.input = event.time, event.seq
+
+
+def _decision(rows: Rows, event: Event) -> None:
+    run, data = rows.run, event.data
+    run.decisions, run.read = data["number"], data["read"]
+    run.shape = data.get("shape", run.shape)
+    run.stall = run.start_at = None
+    if data.get("more"):
+        run.input = event.seq
+    for move in data["moves"]:
+        _move(rows, move, event.time)
+
+
+def _move(rows: Rows, move: Data, time: float) -> None:
+    run = rows.run
+    match move["do"]:
+        case "step":
+            step = StepRow(move["step"], move["node"], move["kind"], move["queue"], due=time)
+            step.duty, step.lanes = move.get("duty", "node"), move.get("lanes", [])
+            step.undoable, step.tell = "undoable" in move, "tell" in move
+            step.yields_to = move.get("yields_to")
+            rows.put(step)
+        case "again":
+            step = rows.steps[move["of"]]
+            step.phase, step.due, step.queue = "ready", max(time, move["at"]), move["queue"]
+            step.turn, step.check = step.turn + 1, "check" in move
+            if not step.check:
+                step.attempt, step.check_failures = step.attempt + 1, 0
+            if "not_done" in move:
+                step.unsure = []
+            rows.put(step)
+        case "doubt":
+            step = rows.steps[move["of"]]
+            step.phase, step.tell = "doubt", False
+            rows.put(step)
+        case "divert" | "close":
+            rows.close(rows.steps[move["of"]])
+        case "join":
+            for loser in move.get("abandon", ()):
+                if loser in rows.steps:
+                    rows.abandon(rows.steps[loser])
+        case "fail":
+            _fail(rows, move)
+        case "pause":
+            run.paused = run.end is None
+            rows.review()
+        case "complete":
+            run.end = "completed"
+        case "unwound":
+            run.unwinding, run.undo_failed = False, "undo_failed" in move
+
+
+def _fail(rows: Rows, move: Data) -> None:
+    run = rows.run
+    if "of" in move:
+        step = rows.steps[move["of"]]
+        step.phase, step.unsure = "failed", []
+        rows.put(step)
+    if run.end is None:
+        run.end, run.undo, run.paused = "failed", "undo" in move, False
+        run.unwinding = run.undo or "tell" in move
+        rows.review(abandon=run.undo)
+
+
+def _claim(rows: Rows, event: Event) -> None:
+    step = _step_of(rows, event)
+    step.phase, step.holder, step.began = "claimed", event.actor, event.time
+    if not step.check:
+        step.effect, step.tried = event.data["effect"], step.attempt
+    rows.run.stall = None
+    rows.put(step)
+
+
+def _outcome(rows: Rows, event: Event) -> None:
+    step, data = _step_of(rows, event), event.data
+    result = data["result"]
+    if result == "success":
+        return _succeed(rows, event)
+    if data.get("late"):
+        return _late_failure(rows, step, event)
+    _end_turn(step, event, result)
+    if result in LOSSES:
+        step.losses += 1
+    elif result not in ANSWERS:
+        step.check_failures += step.check
+        step.failures += not step.check
+    if result == "fail":
+        step.unsure = []
+    elif result in UNKNOWN_RESULTS and step.effect != "none" and not step.check:
+        step.unsure, step.unsure_since = [*step.unsure, step.attempt], event.time
+        if data.get("lingers"):
+            step.lingering = [*step.lingering, [step.turn, event.actor, step.attempt]]
+    rows.put(step)
+
+
+def _late_failure(rows: Rows, step: StepRow, event: Event) -> None:
+    """An attempt that was given up on has ended after all, and not in success."""
+    result = event.data["result"]
+    step.lingering = [entry for entry in step.lingering if entry[0] != event.data["turn"]]
+    if event.attempt in step.unsure and not event.data.get("check"):
+        if result in DEFINITE_RESULTS:
+            step.unsure = [attempt for attempt in step.unsure if attempt != event.attempt]
+        else:
+            step.unsure_since = event.time  # it was alive until now, so the grace starts anew
+        awaits_word = step.phase in ("doubt", "ended") or step.check
+        if awaits_word and (not step.unsure or step.phase == "doubt"):
+            _end_turn(step, event, result)
+            step.check = False
+    rows.put(step)
+
+
+def _end_turn(step: StepRow, event: Event, result: str) -> None:
+    step.phase, step.holder, step.result = "ended", None, result
+    step.ended, step.delay = event.time, event.data.get("after")
+
+
+def _succeed(rows: Rows, event: Event) -> None:
+    rows.close(_step_of(rows, event))
+    rows.run.input = event.seq
+
+
+def _question(rows: Rows, event: Event) -> None:
+    run, step, data = rows.run, _step_of(rows, event), event.data
+    step.phase, step.due, step.asked = "waiting", data.get("deadline"), event.seq
+    step.mailbox, step.allow = data.get("mailbox"), data.get("allow")
+    step.sleeps = "sleep" in data
+    run.opened[step.node] = run.opened.get(step.node, 0) + 1
+    run.stall = None
+    rows.put(step)
+
+
+def _timeout(rows: Rows, event: Event) -> None:
+    step = _step_of(rows, event)
+    if step.sleeps:
+        return _succeed(rows, event)
+    _end_turn(step, event, "expired")
+    rows.put(step)
+
+
+def _signal(rows: Rows, event: Event) -> None:
+    mail, mailbox = rows.run.mail, event.node or ""
+    mail[mailbox] = mail.get(mailbox, 0) + 1
+
+
+def _take(rows: Rows, event: Event) -> None:
+    mail, mailbox = rows.run.mail, event.data["mailbox"]
+    if left := mail.pop(mailbox, 0) - event.data["count"]:
+        mail[mailbox] = left
+    _succeed(rows, event)
+
+
+def _child(rows: Rows, event: Event) -> None:
+    step, report = _step_of(rows, event), event.data["status"]
+    step.child, step.phase, step.due = report, "waiting", None
+    if report in ENDS and (step.abandoned or step.duty == "undo"):
+        return _succeed(rows, event)
+    if report == "undo_failed" and step.abandoned:
+        step.phase, rows.run.input = "failed", event.seq
+    elif report in ENDS or report == "undo_failed":
+        step.phase, step.due, step.turn = "ready", event.time, step.turn + 1
+    elif "tell" in event.data:
+        rows.run.input = event.seq
+    rows.put(step)
+
+
+def _resolution(rows: Rows, event: Event) -> None:
+    rows.run.control = event.seq
+    if event.data["happened"]:
+        return _succeed(rows, event)
+    step = _step_of(rows, event)
+    step.unsure, step.lingering = [], []
+    _start_afresh(rows, step, event)
+
+
+def _start_afresh(rows: Rows, step: StepRow, event: Event) -> None:
+    _end_turn(step, event, "reopened")
+    step.failures = step.check_failures = step.losses = 0
+    step.check = False
+    rows.put(step)
+
+
+def _cancel(rows: Rows, event: Event) -> None:
+    run = rows.run
+    run.end, run.paused, run.start_at, run.stall = "cancelled", False, None, None
+    run.undo = run.undo or "undo" in event.data
+    run.unwinding = run.unwinding or "undo" in event.data
+    run.control = run.input = event.seq
+    rows.review(abandon=True)
+    if not run.unwinding and not rows.steps:
+        run.read = event.seq  # nothing is left to decide
+
+
+def _pause_or_resume(rows: Rows, event: Event) -> None:
+    rows.run.paused, rows.run.control = event.type == "pause", event.seq
+    rows.review()
+
+
+def _retry(rows: Rows, event: Event) -> None:
+    run = rows.run
+    run.control = run.input = event.seq
+    if run.undo_failed:
+        run.unwinding, run.undo_failed = True, False
+    elif run.end == "failed" and not run.undo:
+        run.end, run.unwinding = None, False
+        if run.deadline is not None and run.deadline <= event.time:
+            run.deadline = None
+    for step in list(rows.steps.values()):
+        if step.phase in ("failed", "doubt"):
+            _start_afresh(rows, step, event)
+    rows.review()
+
+
+def _edit(rows: Rows, event: Event) -> None:
+    rows.run.control = rows.run.edited = event.seq
+
+
+def _stall(rows: Rows, event: Event) -> None:
+    rows.run.stall = event.data["reason"]
+
+
+_TRANSITIONS: Final[dict[EventType, Callable[[Rows, Event], None]]] = {
+    "start": _start,
+    "decision": _decision,
+    "claim": _claim,
+    "outcome": _outcome,
+    "question": _question,
+    "answer": _succeed,
+    "timeout": _timeout,
+    "signal": _signal,
+    "take": _take,
+    "child": _child,
+    "resolution": _resolution,
+    "cancel": _cancel,
+    "pause": _pause_or_resume,
+    "resume": _pause_or_resume,
+    "retry": _retry,
+    "edit": _edit,
+    "stall": _stall,
+}
