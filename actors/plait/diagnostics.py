@@ -1,0 +1,47 @@
+"""Structured logging. A program that configures structlog itself gets Plait's lines its own way."""
+
+import logging
+import sys
+from typing import Any
+
+import structlog
+from structlog.typing import FilteringBoundLogger
+
+
+def logger(default_level: int = logging.WARNING) -> FilteringBoundLogger:
+    """Left unconfigured, structlog would print every line on standard output."""
+    if structlog.is_configured():
+        found: FilteringBoundLogger = structlog.get_logger("plait")
+    else:
+        found = structlog.wrap_logger(_stderr(), **_settings(default_level))
+    return found
+
+
+def configure(level: int = logging.INFO, *, json: bool | None = None) -> None:
+    """For a process that Plait owns: readable at a terminal, and JSON anywhere else."""
+    structlog.configure(logger_factory=_stderr, **_settings(level, json))
+
+
+def _stderr(*_: Any) -> structlog.WriteLogger:
+    return structlog.WriteLogger(sys.stderr)
+
+
+def _settings(level: int, json: bool | None = None) -> dict[str, Any]:
+    processors: list[Any] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+    ]
+    if json or (json is None and not sys.stderr.isatty()):
+        processors += [
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.format_exc_info,
+            structlog.processors.JSONRenderer(),
+        ]
+    else:
+        # Values go through repr, and tracebacks leave out local variables, which may be secrets.
+        plain = structlog.dev.plain_traceback
+        processors += [
+            structlog.processors.TimeStamper(fmt="%H:%M:%S", utc=False),
+            structlog.dev.ConsoleRenderer(exception_formatter=plain, repr_native_str=True),
+        ]
+    return {"processors": processors, "wrapper_class": structlog.make_filtering_bound_logger(level)}

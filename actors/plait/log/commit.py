@@ -1,0 +1,103 @@
+"""The one transaction that appends: lock, load, let the core decide, write."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from plait.core.appends import Append, Receipt
+from plait.core.batch import Batch
+from plait.core.changes import News, changes
+from plait.core.events import Event, read_event
+from plait.core.names import UNDO, root_of, split_ref
+from plait.core.rows import LaneRow, RunRow, StepRow, pack_row, read_row
+from plait.core.transitions import Rows
+from plait.log.database import Each, Query, Records, Transaction
+
+
+class Commit(NamedTuple):
+    receipts: list[Receipt]
+    news: News
+    time: float
+
+
+def commit(appends: Sequence[Append], repeated: bool) -> Transaction[Commit]:
+    """`repeated` says that an earlier try of these appends may have landed."""
+    batch = yield from _load(appends)
+    landed = (yield from _find_landed(appends)) if repeated else {}
+    receipts, labels = [], []
+    for append in appends:
+        if event := landed.get((append.run, append.token)):
+            rows = batch.runs.get(append.run)
+            receipts.append(Receipt(event, None, rows.run.nonce if rows else ""))
+            continue
+        receipts.append(receipt := batch.append(append))
+        if receipt.event and append.type == "start" and append.payload:
+            labels += [(append.run, *label) for label in append.payload.get("labels", {}).items()]
+
+    writes, news = changes(batch)
+    if batch.changed_runs or batch.changed_steps:
+        yield writes
+    lanes = [(key, lane.idle_from, pack_row(lane)) for key, lane in batch.lanes.items()]
+    marks = [(mark,) for mark in batch.new_marks]
+    for name, records in (
+        ("update_lanes", lanes),
+        ("insert_marks", marks),
+        ("insert_labels", labels),
+    ):
+        if records:
+            yield Each(name, records)
+    return Commit(receipts, news, batch.now)
+
+
+def _load(appends: Sequence[Append]) -> Transaction[Batch]:
+    named = {append.run for append in appends}
+    roots = {root_of(run) for run in named}
+    locked = yield Query("lock_runs", [sorted(roots)])
+
+    refs = {ref for append in appends for ref in append.step_refs()}
+    found = yield Query("read_steps_and_time", [sorted(refs)])
+    batch = Batch(next(time for ref, _, time in found if ref is None))
+    steps = {ref: read_row(StepRow, data) for ref, data, _ in found if ref is not None}
+    _add_runs(batch, locked)
+
+    if whole := {append.run for append in appends if append.touches_all_steps}:
+        for ref, data in (yield Query("read_step_ranges", [sorted(whole)])):
+            step = steps[ref] = read_row(StepRow, data)
+            if step.child:
+                named.add(ref.removesuffix(UNDO))
+    if descendants := _with_ancestors(named) - roots:
+        _add_runs(batch, (yield Query("read_runs", [sorted(descendants)])))
+    for ref in sorted(steps):
+        if (run := split_ref(ref)[0]) in batch.runs:
+            batch.load_step(run, steps[ref])
+
+    if marks := [append.needs["mark"] for append in appends if "mark" in append.needs]:
+        batch.marks = {mark for (mark,) in (yield Query("read_marks", [marks]))}
+    if keys := {lane[0] for step in steps.values() for lane in step.lanes}:
+        for key, data in (yield Query("lock_lanes", [sorted(keys)])):
+            batch.lanes[key] = read_row(LaneRow, data) if data else LaneRow()
+    return batch
+
+
+def _add_runs(batch: Batch, records: Records) -> None:
+    for (data,) in records:
+        run = read_row(RunRow, data)
+        if run.id == root_of(run.id) or root_of(run.id) in batch.runs:  # only under a lock
+            batch.runs[run.id] = Rows(run)
+
+
+def _with_ancestors(runs: set[str]) -> set[str]:
+    found = set()
+    for run in runs:
+        while run and run not in found:
+            found.add(run)
+            run = split_ref(run)[0]
+    return found
+
+
+def _find_landed(appends: Sequence[Append]) -> Transaction[dict[tuple[str, int], Event]]:
+    """Sound only under the runs' locks, which an earlier try held until it landed or failed."""
+    runs, tokens = sorted({each.run for each in appends}), [each.token for each in appends]
+    landed: dict[tuple[str, int], Event] = {}
+    for token, run, seq, envelope, payload in (yield Query("find_tokens", [runs, tokens])):
+        landed.setdefault((run, token), read_event(run, seq, envelope, payload))
+    return landed

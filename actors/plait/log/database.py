@@ -1,0 +1,90 @@
+"""The little that the log needs of SQLite or PostgreSQL.
+
+A transaction is a generator that yields queries and is sent their rows. It is written once, and
+each database drives it in its own way.
+"""
+
+import re
+from collections.abc import Callable, Generator, Sequence
+from importlib.resources import files
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from plait.core.changes import Writes
+from plait.core.errors import UnreadableLog
+
+T = TypeVar("T")
+Records = Sequence[Sequence[Any]]
+
+
+class Query(NamedTuple):
+    name: str
+    args: Sequence[Any] = ()
+
+
+class Each(NamedTuple):
+    """One query, run for each of these rows."""
+
+    name: str
+    rows: Records
+
+
+class Script(NamedTuple):
+    sql: str
+
+
+Transaction = Generator[Query | Each | Script | Writes, Records, T]
+
+
+class Database(Protocol):
+    """Its methods raise `Unavailable` for whatever may pass. A commit may then have landed."""
+
+    @property
+    def local(self) -> bool:
+        """Whether only processes of this machine can use it."""
+
+    async def open(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    def twin(self) -> "Database":
+        """The same database, unopened, for another thread."""
+
+    async def fetch(self, name: str, *args: Any, where: str = "") -> Records: ...
+
+    async def transact(self, transaction: Callable[[], Transaction[T]]) -> T: ...
+
+
+async def execute(database: Database, name: str, *args: Any) -> Records:
+    def single() -> Transaction[Records]:
+        return (yield Query(name, args))
+
+    return await database.transact(single)
+
+
+def read_queries(filename: str) -> dict[str, str]:
+    text = files(__package__).joinpath("sql", filename).read_text("utf-8")
+    _, *parts = re.split(r"^-- name: (\w+)$", text, flags=re.MULTILINE)
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def migrations() -> list[str]:
+    found = files(__package__).joinpath("sql", "migrations").iterdir()
+    return [each.read_text("utf-8") for each in sorted(found, key=lambda each: each.name)]
+
+
+def needs_migration(level: int) -> bool:
+    if level > (known := len(migrations())):
+        raise UnreadableLog(
+            f"The log has schema {level}, and this Plait knows up to {known}. Upgrade Plait."
+        )
+    return level < known
+
+
+def migrate() -> Transaction[None]:
+    """The caller holds a lock that other processes wait for."""
+    yield Query("create_migrations")
+    [[level]] = yield Query("migration_level")
+    if needs_migration(level):
+        for number, sql in enumerate(migrations()[level:], start=level + 1):
+            yield Script(sql)
+            yield Query("note_migration", [number])

@@ -1,0 +1,129 @@
+"""The log: guarded appends, and the reading of events, rows and shapes."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from typing import Any, Final
+
+from plait.core.appends import Append, Receipt
+from plait.core.changes import News
+from plait.core.events import Event, pack_payload, read_event
+from plait.core.names import split_ref
+from plait.core.rows import RunRow, StepRow, read_row
+from plait.log.commit import Commit
+from plait.log.database import Database, Records, execute
+from plait.log.shapes import Shapes
+from plait.log.writer import Writer
+
+PAGE: Final = 1000
+
+
+class Log:
+    def __init__(
+        self, database: Database, actor: str, random: Callable[[int], bytes] = os.urandom
+    ) -> None:
+        self.database, self.actor, self.random = database, actor, random
+        self.shapes = Shapes(database)
+        self.writer = Writer(database, self._committed)
+        self.listeners: list[Callable[[News], None]] = []  # told of each commit of this process
+        self._offset = 0.0
+
+    def now(self) -> float:
+        """The log's time, reckoned from its last reading. It errs on the early side."""
+        return asyncio.get_running_loop().time() + self._offset
+
+    def note_time(self, time: float) -> None:
+        self._offset = time - asyncio.get_running_loop().time()
+
+    async def read_time(self) -> float:
+        [[time]] = await self.database.fetch("read_time")
+        self.note_time(time)
+        return float(time)
+
+    async def append(self, append: Append) -> Receipt:
+        """Returns once the answer is definite, however long the log is away."""
+        return (await self.append_all([append]))[0]
+
+    def append_all(self, appends: Sequence[Append]) -> asyncio.Future[list[Receipt]]:
+        for append in appends:
+            self.prepare(append)
+        return self.writer.submit(appends)
+
+    def prepare(self, append: Append) -> None:
+        random = self.random(23)
+        append.actor, append.token = self.actor, int.from_bytes(random[:7])
+        append.payload_bytes = pack_payload(append.payload, salt=random[7:])
+
+    def _committed(self, commit: Commit) -> None:
+        self.note_time(commit.time)
+        for listener in self.listeners:
+            listener(commit.news)
+
+    async def tails(self, after: Mapping[str, int]) -> Records:
+        """Up to a page of each run's events, undecoded: (run, seq, envelope, payload)."""
+        return await self.database.fetch("read_tails", list(after), list(after.values()), PAGE)
+
+    async def events(self, run: str, after: int = 0) -> AsyncIterator[Event]:
+        while True:
+            page = await self.tails({run: after})
+            for record in page:
+                yield read_event(*record)
+            if len(page) < PAGE:
+                return
+            after += PAGE
+
+    async def event(self, run: str, seq: int) -> Event:
+        [record] = await self.database.fetch("read_tails", [run], [seq - 1], 1)
+        return read_event(*record)
+
+    async def runs(self, ids: Collection[str]) -> dict[str, RunRow]:
+        records = await self.database.fetch("read_runs", list(ids))
+        return {run.id: run for run in _run_rows(records)}
+
+    async def descendants(self, run: str) -> list[RunRow]:
+        return _run_rows(await self.database.fetch("read_descendants", run))
+
+    async def open_steps(self, run: str) -> list[tuple[str, StepRow]]:
+        """Those of the run and of its descendants, each with its run's id."""
+        return step_rows(await self.database.fetch("read_step_ranges", [run]))
+
+    async def find_runs(
+        self,
+        limit: int,
+        *,
+        status: str | None = None,
+        graph: str | None = None,
+        version: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        before: tuple[float, str] | None = None,
+    ) -> list[RunRow]:
+        """Newest first. `before` is the time and id of the last run of the page before."""
+        args: list[Any] = [limit]
+
+        def bind(value: Any) -> str:
+            args.append(value)
+            return f"${len(args)}"
+
+        equal = {"status": status, "graph": graph, "version": version}
+        where = [f"{name} = {bind(value)}" for name, value in equal.items() if value is not None]
+        for name, value in (labels or {}).items():
+            labelled = f"name = {bind(name)} AND value = {bind(value)}"
+            where.append(f"id IN (SELECT run FROM plait.labels WHERE {labelled})")
+        if before:
+            where.append(f"(created, id) < ({bind(before[0])}, {bind(before[1])})")
+        found = await self.database.fetch("list_runs", *args, where=" AND ".join(where) or "true")
+        return _run_rows(found)
+
+    async def checkpoints(self, runs: Collection[str]) -> dict[str, bytes]:
+        return {row[0]: row[1] for row in await self.database.fetch("read_checkpoints", [*runs])}
+
+    async def save_checkpoint(self, run: str, seq: int, data: bytes) -> None:
+        await execute(self.database, "save_checkpoint", run, seq, data)
+
+
+def _run_rows(records: Records) -> list[RunRow]:
+    return [read_row(RunRow, data) for (data,) in records]
+
+
+def step_rows(records: Records) -> list[tuple[str, StepRow]]:
+    return [(split_ref(ref)[0], read_row(StepRow, data)) for ref, data in records]

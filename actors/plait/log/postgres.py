@@ -1,0 +1,203 @@
+"""The log in PostgreSQL. Nothing outlives a transaction, so it also works through PgBouncer."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import fields
+from typing import Any, Final
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import asyncpg
+
+from plait.core.changes import Writes
+from plait.core.errors import InvalidSetting, Unavailable
+from plait.core.urls import redact
+from plait.log.database import (
+    Each,
+    Query,
+    Records,
+    Script,
+    T,
+    Transaction,
+    migrate,
+    needs_migration,
+    read_queries,
+)
+
+_CONNECTIONS: Final = 6
+_CONNECT_TIMEOUT: Final = 5.0
+_QUERY_TIMEOUT: Final = 30.0
+_WIDTHS: Final = dict(zip((each.name for each in fields(Writes)), (5, 9, 9, 8, 1), strict=True))
+
+# A frozen process must not keep its runs locked. And plans are cached while the tables are still
+# tiny, when scanning them looks cheap.
+_BEGIN: Final = """BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL idle_in_transaction_session_timeout = '10s';
+SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
+SET LOCAL plan_cache_mode = force_generic_plan"""
+
+_RACES: Final = (asyncpg.UniqueViolationError, asyncpg.DeadlockDetectedError)
+_OUTAGES: Final = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.InvalidTransactionStateError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.PostgresSystemError,
+    asyncpg.LockNotAvailableError,
+)
+_REFUSALS: Final = (
+    asyncpg.InvalidAuthorizationSpecificationError,
+    asyncpg.InvalidCatalogNameError,
+    asyncpg.UndefinedObjectError,
+    asyncpg.ClientConfigurationError,
+    ValueError,
+    OverflowError,
+)
+
+
+class PostgresDatabase:
+    local = False
+
+    def __init__(self, url: str, namespace: str) -> None:
+        self._url, self._namespace, self._schema = url, namespace, f"plait_{namespace}"
+        self._queries = {
+            name: self._adapt(sql) for name, sql in read_queries("queries.sql").items()
+        }
+        self._begin = _BEGIN
+        self._idle: list[asyncpg.Connection] = []
+        self._places = asyncio.Semaphore(_CONNECTIONS)
+
+    def twin(self) -> "PostgresDatabase":
+        return PostgresDatabase(self._url, self._namespace)
+
+    async def open(self) -> None:
+        try:
+            async with self._connection() as connection:
+                if await connection.fetchval("SHOW synchronous_commit") == "off":
+                    self._begin = f"{_BEGIN}; SET LOCAL synchronous_commit = on"
+                if needs_migration(await self._migration_level(connection)):
+                    await self._migrate(connection)
+        except asyncpg.InsufficientPrivilegeError as error:
+            raise InvalidSetting(
+                f"The user of {redact(self._url)} may not set up or read the log: {error}. "
+                "Grant it CREATE on the database."
+            ) from None
+
+    async def close(self) -> None:
+        while self._idle:
+            self._idle.pop().terminate()
+
+    async def fetch(self, name: str, *args: Any, where: str = "") -> Records:
+        sql = self._queries[name]
+        sql = sql.replace("{where}", self._adapt(where)) if where else sql
+        async with self._connection() as connection:
+            rows: Any = await connection.fetch(sql, *args)
+            return rows  # type: ignore[no-any-return]
+
+    async def transact(self, transaction: Callable[[], Transaction[T]]) -> T:
+        async with self._connection() as connection:
+            races = 0
+            while True:
+                await connection.execute(self._begin)
+                try:
+                    result = await self._drive(connection, transaction())
+                except _RACES:  # two batches started one run: the second try sees the first's
+                    if (races := races + 1) > 20:
+                        raise
+                    await connection.execute("ROLLBACK")
+                else:
+                    await connection.execute("COMMIT")
+                    return result
+
+    async def _drive(self, connection: asyncpg.Connection, transaction: Transaction[T]) -> T:
+        rows: Any = None
+        while True:
+            try:
+                request = transaction.send(rows)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            match request:
+                case Query(name, args):
+                    rows = await connection.fetch(self._queries[name], *args)
+                case Each(name, records):
+                    await connection.executemany(self._queries[name], records)
+                case Script(sql):
+                    await connection.execute(self._adapt(sql))
+                case Writes():
+                    await connection.execute(self._queries["write"], *_columns(request))
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[asyncpg.Connection]:
+        async with self._places:
+            while self._idle and self._idle[-1].is_closed():
+                self._idle.pop()
+            connection = self._idle.pop() if self._idle else await self._connect()
+            try:
+                yield connection
+            except BaseException as error:
+                connection.terminate()  # whatever it was in the middle of is rolled back
+                if isinstance(error, _OUTAGES) and not isinstance(error, ValueError):
+                    await self.close()  # the others are likely to be as dead
+                    raise self._unavailable(error) from None
+                raise
+            self._idle.append(connection)
+
+    async def _connect(self) -> asyncpg.Connection:
+        try:
+            parts = urlsplit(self._url)
+            options = dict(parse_qsl(parts.query))
+            cache = int(options.pop("statement_cache_size", 100))
+            return await asyncpg.connect(
+                f"{self._url.partition('?')[0]}?{urlencode(options)}",
+                timeout=_CONNECT_TIMEOUT,
+                command_timeout=_QUERY_TIMEOUT,
+                statement_cache_size=cache,
+            )
+        except _REFUSALS as error:
+            # A parser's own words can quote the password.
+            why = error if isinstance(error, asyncpg.PostgresError) else "the URL is malformed"
+            raise InvalidSetting(
+                f"PostgreSQL at {redact(self._url)} cannot be used: {why}. "
+                "The form is postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
+            ) from None
+        except (*_OUTAGES, asyncpg.PostgresError) as error:
+            raise self._unavailable(error) from None
+
+    async def _migration_level(self, connection: asyncpg.Connection) -> int:
+        if await connection.fetchval("SELECT to_regclass($1)", f"{self._schema}.migrations"):
+            return int(await connection.fetchval(self._queries["migration_level"]))
+        return 0
+
+    async def _migrate(self, connection: asyncpg.Connection) -> None:
+        async with connection.transaction(isolation="read_committed"):
+            await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", self._schema)
+            exists = "SELECT 1 FROM pg_namespace WHERE nspname = $1"
+            if not await connection.fetchval(exists, self._schema):
+                await connection.execute(f"CREATE SCHEMA {self._schema}")
+            await self._drive(connection, migrate())
+
+    def _adapt(self, sql: str) -> str:
+        return (
+            sql.replace("plait.", f"{self._schema}.")
+            .replace("clock()", "date_part('epoch', statement_timestamp())")
+            .replace("server_started()", "date_part('epoch', pg_postmaster_start_time())")
+        )
+
+    def _unavailable(self, error: BaseException) -> Unavailable:
+        return Unavailable(
+            f"PostgreSQL at {redact(self._url)} cannot be reached: "
+            f"{str(error) or type(error).__name__}. Check that it is running, and the URL."
+        )
+
+
+def _columns(writes: Writes) -> list[Any]:
+    columns: list[Any] = []
+    for name, width in _WIDTHS.items():
+        records = getattr(writes, name)
+        columns.extend(zip(*records, strict=True) if records else [()] * width)
+    return columns

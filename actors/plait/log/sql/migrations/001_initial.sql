@@ -1,0 +1,79 @@
+-- Written for PostgreSQL; sqlite.py adapts it. `plait.` stands for the namespace.
+-- Only events and shapes are the record. Every other table is an index or a cache of them.
+
+CREATE TABLE plait.events (
+    run text COLLATE "C" NOT NULL,
+    seq bigint NOT NULL,
+    token bigint NOT NULL,
+    envelope bytea NOT NULL,
+    payload bytea NOT NULL,
+    PRIMARY KEY (run, seq)
+);
+
+CREATE TABLE plait.shapes (
+    fingerprint text PRIMARY KEY,
+    graph text NOT NULL,
+    version text NOT NULL,
+    first_loaded double precision NOT NULL,
+    last_loaded double precision NOT NULL,
+    data bytea NOT NULL
+);
+
+-- In runs and steps, `wake` is when the row is due on `line`; once `sent`, it is when it was sent.
+CREATE TABLE plait.runs (
+    id text COLLATE "C" PRIMARY KEY,
+    graph text NOT NULL,
+    version text NOT NULL,
+    status text NOT NULL,
+    created double precision NOT NULL,
+    line text COLLATE "C" NOT NULL,
+    sent boolean NOT NULL,
+    wake double precision,
+    data bytea NOT NULL
+);
+CREATE INDEX runs_due ON plait.runs (line, sent, wake) WHERE wake IS NOT NULL;
+CREATE INDEX runs_by_time ON plait.runs (created, id);
+CREATE INDEX runs_by_status ON plait.runs (status, created, id);
+
+-- A step's line is its queue, or the lane in which it waits for a limit to have room.
+CREATE TABLE plait.steps (
+    ref text COLLATE "C" PRIMARY KEY,
+    line text COLLATE "C" NOT NULL,
+    sent boolean NOT NULL,
+    wake double precision,
+    queue text COLLATE "C" NOT NULL,
+    holder text,
+    lingerer text,
+    data bytea NOT NULL
+);
+CREATE INDEX steps_due ON plait.steps (line, sent, wake) WHERE wake IS NOT NULL;
+CREATE INDEX steps_held ON plait.steps (holder) WHERE holder IS NOT NULL;
+CREATE INDEX steps_lingering ON plait.steps (lingerer) WHERE lingerer IS NOT NULL;
+
+CREATE TABLE plait.labels (
+    run text COLLATE "C" NOT NULL,
+    name text NOT NULL,
+    value text NOT NULL,
+    PRIMARY KEY (run, name)
+);
+CREATE INDEX labels_by_value ON plait.labels (name, value);
+
+CREATE TABLE plait.marks (ref text COLLATE "C" PRIMARY KEY);
+
+CREATE TABLE plait.lanes (
+    key text COLLATE "C" PRIMARY KEY,
+    idle_from double precision,
+    data bytea
+);
+
+CREATE TABLE plait.checkpoints (
+    run text COLLATE "C" PRIMARY KEY,
+    seq bigint NOT NULL,
+    data bytea NOT NULL
+);
+
+CREATE TABLE plait.workers (
+    id text PRIMARY KEY,
+    lease double precision NOT NULL,
+    data bytea NOT NULL
+);

@@ -1,0 +1,185 @@
+-- Written for PostgreSQL. sqlite.py adapts them, and sqlite.sql holds the few that it cannot.
+-- `plait.` stands for the namespace, and `clock()` for the log's time in seconds.
+
+-- name: migration_level
+SELECT coalesce(max(number), 0) FROM plait.migrations
+
+-- name: create_migrations
+CREATE TABLE IF NOT EXISTS plait.migrations (number integer PRIMARY KEY)
+
+-- name: note_migration
+INSERT INTO plait.migrations VALUES ($1)
+
+-- name: lock_runs
+-- Always in one order, so that two batches cannot deadlock.
+SELECT data FROM plait.runs WHERE id = ANY($1) ORDER BY id FOR UPDATE
+
+-- name: read_runs
+SELECT data FROM plait.runs WHERE id = ANY($1)
+
+-- name: read_steps_and_time
+SELECT NULL, NULL, clock()
+UNION ALL
+SELECT ref, data, NULL FROM plait.steps WHERE ref = ANY($1)
+
+-- name: read_step_ranges
+SELECT ref, data
+FROM unnest($1::text[]) AS wanted(value)
+CROSS JOIN plait.steps
+WHERE ref > wanted.value || '::' AND ref < wanted.value || ':;'
+
+-- name: find_tokens
+-- Only after a commit of unknown result, so it has no index of its own.
+SELECT token, run, seq, envelope, payload FROM plait.events
+WHERE run = ANY($1) AND token = ANY($2) ORDER BY run, seq
+
+-- name: read_marks
+SELECT ref FROM plait.marks WHERE ref = ANY($1)
+
+-- name: lock_lanes
+INSERT INTO plait.lanes (key)
+SELECT value FROM unnest($1::text[]) AS wanted(value) WHERE true ORDER BY value
+ON CONFLICT (key) DO UPDATE SET key = excluded.key
+RETURNING key, data
+
+-- name: update_lanes
+UPDATE plait.lanes SET idle_from = $2, data = $3 WHERE key = $1
+
+-- name: insert_marks
+INSERT INTO plait.marks VALUES ($1)
+
+-- name: insert_labels
+INSERT INTO plait.labels VALUES ($1, $2, $3)
+
+-- name: write
+-- One round trip for a whole batch. Each array is a column of `core.changes.Writes`.
+WITH insert_events AS (
+    INSERT INTO plait.events
+    SELECT * FROM unnest($1::text[], $2::bigint[], $3::bigint[], $4::bytea[], $5::bytea[])
+), insert_runs AS (
+    INSERT INTO plait.runs
+    SELECT * FROM unnest($6::text[], $7::text[], $8::text[], $9::text[], $10::float8[],
+                         $11::text[], $12::boolean[], $13::float8[], $14::bytea[])
+    ORDER BY 1
+), update_runs AS (
+    UPDATE plait.runs
+    SET version = new.version, status = new.status, line = new.line, sent = new.sent,
+        wake = new.wake, data = new.data
+    FROM unnest($15::text[], $16::text[], $17::text[], $18::text[], $19::float8[],
+                $20::text[], $21::boolean[], $22::float8[], $23::bytea[])
+         AS new(id, graph, version, status, created, line, sent, wake, data)
+    WHERE runs.id = new.id
+), upsert_steps AS (
+    INSERT INTO plait.steps
+    SELECT * FROM unnest($24::text[], $25::text[], $26::boolean[], $27::float8[], $28::text[],
+                         $29::text[], $30::text[], $31::bytea[])
+    ON CONFLICT (ref) DO UPDATE
+    SET line = excluded.line, sent = excluded.sent, wake = excluded.wake, queue = excluded.queue,
+        holder = excluded.holder, lingerer = excluded.lingerer, data = excluded.data
+)
+DELETE FROM plait.steps WHERE ref = ANY($32)
+
+-- name: read_tails
+SELECT tail.*
+FROM unnest($1::text[], $2::bigint[]) AS wanted(run, after),
+LATERAL (
+    SELECT run, seq, envelope, payload FROM plait.events
+    WHERE run = wanted.run AND seq > wanted.after AND seq <= wanted.after + $3 ORDER BY seq
+) AS tail
+
+-- name: read_checkpoints
+SELECT run, data FROM plait.checkpoints WHERE run = ANY($1)
+
+-- name: save_checkpoint
+INSERT INTO plait.checkpoints VALUES ($1, $2, $3)
+ON CONFLICT (run) DO UPDATE SET seq = excluded.seq, data = excluded.data
+WHERE checkpoints.seq < excluded.seq
+
+-- name: save_shape
+INSERT INTO plait.shapes VALUES ($1, $2, $3, clock(), clock(), $4)
+ON CONFLICT (fingerprint) DO UPDATE SET last_loaded = excluded.last_loaded
+
+-- name: read_shape
+SELECT data FROM plait.shapes WHERE fingerprint = $1
+
+-- name: list_shapes
+SELECT fingerprint, graph, version, first_loaded FROM plait.shapes ORDER BY last_loaded DESC
+
+-- name: read_descendants
+SELECT data FROM plait.runs WHERE id > $1 || '::' AND id < $1 || ':;' ORDER BY id
+
+-- name: list_runs
+-- {where} is made of fixed conditions; values are always parameters.
+SELECT data FROM plait.runs AS runs WHERE {where} ORDER BY created DESC, id DESC LIMIT $1
+
+-- name: read_time
+SELECT clock()
+
+-- name: survey_lines
+-- For each line: is anything due and unsent, and is anything sent and long unheard of?
+SELECT value, clock(),
+    EXISTS (SELECT 1 FROM plait.steps WHERE line = value AND sent = false AND wake <= clock())
+    OR EXISTS (SELECT 1 FROM plait.runs WHERE line = value AND sent = false AND wake <= clock()),
+    EXISTS (SELECT 1 FROM plait.steps WHERE line = value AND sent = true AND wake < clock() - $2)
+    OR EXISTS (SELECT 1 FROM plait.runs WHERE line = value AND sent = true AND wake < clock() - $2)
+FROM unnest($1::text[]) AS wanted(value)
+
+-- name: send_steps
+-- The sweeper never waits for a lock, so it cannot deadlock with a batch.
+UPDATE plait.steps SET line = queue, sent = true, wake = clock()
+WHERE ref IN (
+    SELECT ref FROM plait.steps WHERE line = $1 AND sent = $2 AND wake <= $3
+    ORDER BY wake LIMIT $4 FOR UPDATE SKIP LOCKED
+)
+RETURNING ref, data
+
+-- name: send_runs
+UPDATE plait.runs SET sent = true, wake = clock()
+WHERE id IN (
+    SELECT id FROM plait.runs WHERE line = $1 AND sent = $2 AND wake <= $3
+    ORDER BY wake LIMIT $4 FOR UPDATE SKIP LOCKED
+)
+RETURNING id
+
+-- name: mark_resent
+UPDATE plait.steps SET wake = clock()
+WHERE ref IN (SELECT ref FROM plait.steps WHERE ref = ANY($1) AND sent FOR UPDATE SKIP LOCKED)
+
+-- name: crowded_lanes
+-- Hops from one lane to the next through the index, however many steps wait in each.
+WITH RECURSIVE crowded(key) AS (
+    SELECT min(line) FROM plait.steps WHERE wake IS NOT NULL AND line > '#' AND line < '$'
+    UNION ALL
+    SELECT (SELECT min(line) FROM plait.steps WHERE wake IS NOT NULL AND line > key AND line < '$')
+    FROM crowded WHERE key IS NOT NULL
+)
+SELECT crowded.key, data FROM crowded LEFT JOIN plait.lanes AS lanes ON lanes.key = crowded.key
+WHERE crowded.key IS NOT NULL
+
+-- name: forget_idle_lanes
+DELETE FROM plait.lanes WHERE key IN (
+    SELECT key FROM plait.lanes WHERE idle_from < clock() FOR UPDATE SKIP LOCKED
+)
+
+-- name: renew_lease
+INSERT INTO plait.workers VALUES ($1, clock() + $2, $3)
+ON CONFLICT (id) DO UPDATE SET lease = excluded.lease
+
+-- name: retire_worker
+DELETE FROM plait.workers WHERE id = $1
+
+-- name: forget_old_workers
+DELETE FROM plait.workers WHERE lease < clock() - 3600
+
+-- name: live_workers
+SELECT id, data FROM plait.workers WHERE lease > clock()
+
+-- name: holders
+SELECT held.id, lease, data, clock(), server_started() FROM (
+    SELECT holder AS id FROM plait.steps WHERE holder IS NOT NULL
+    UNION SELECT lingerer FROM plait.steps WHERE lingerer IS NOT NULL
+) AS held LEFT JOIN plait.workers AS workers ON workers.id = held.id
+
+-- name: held_by
+SELECT ref, data FROM plait.steps WHERE holder = $1
+UNION SELECT ref, data FROM plait.steps WHERE lingerer = $1

@@ -1,0 +1,33 @@
+-- The queries that SQLite needs in a form of its own.
+
+-- name: insert_events
+INSERT INTO plait.events VALUES ($1, $2, $3, $4, $5)
+
+-- name: insert_runs
+INSERT INTO plait.runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+
+-- name: update_runs
+UPDATE plait.runs SET version = $3, status = $4, line = $6, sent = $7, wake = $8, data = $9
+WHERE id = $1
+
+-- name: upsert_steps
+INSERT OR REPLACE INTO plait.steps VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+
+-- name: delete_steps
+DELETE FROM plait.steps WHERE ref = $1
+
+-- name: read_tails
+WITH wanted AS MATERIALIZED (
+    SELECT max(run) AS run, max(after) AS after FROM (
+        SELECT key, value AS run, NULL AS after FROM json_each($1)
+        UNION ALL SELECT key, NULL, value FROM json_each($2)
+    ) GROUP BY key
+)
+SELECT events.run, seq, envelope, payload
+FROM wanted CROSS JOIN plait.events AS events
+WHERE events.run = wanted.run AND seq > after AND seq <= after + $3
+ORDER BY events.run, seq
+
+-- name: save_checkpoint
+INSERT INTO plait.checkpoints VALUES ($1, $2, $3)
+ON CONFLICT (run) DO UPDATE SET seq = excluded.seq, data = excluded.data WHERE seq < excluded.seq

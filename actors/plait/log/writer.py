@@ -1,0 +1,91 @@
+"""Group commit: whatever is appended during one commit goes into the next, together."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Final, NamedTuple
+
+from plait.core.appends import Append, Receipt
+from plait.core.errors import InvalidSetting, Unavailable
+from plait.diagnostics import logger
+from plait.log.commit import Commit, commit
+from plait.log.database import Database
+
+MAX_APPENDS: Final = 1000
+MAX_BYTES: Final = 16 << 20
+
+
+class _Request(NamedTuple):
+    appends: Sequence[Append]
+    receipts: asyncio.Future[list[Receipt]]
+
+
+class Writer:
+    def __init__(self, database: Database, committed: Callable[[Commit], None]) -> None:
+        self._database, self._committed = database, committed
+        self._queue: deque[_Request] = deque()
+        self._wanted = asyncio.Event()
+        self.outage: Exception | None = None
+
+    def submit(self, appends: Sequence[Append]) -> asyncio.Future[list[Receipt]]:
+        """These go into one transaction, in order. Cancelling withdraws them if there is time."""
+        request = _Request(appends, asyncio.get_running_loop().create_future())
+        self._queue.append(request)
+        self._wanted.set()
+        return request.receipts
+
+    async def run(self) -> None:
+        while True:
+            await self._wanted.wait()
+            self._wanted.clear()
+            while requests := self._take():
+                await self._commit(requests)
+
+    def _take(self) -> list[_Request]:
+        requests: list[_Request] = []
+        count = size = 0
+        while self._queue and count < MAX_APPENDS and size < MAX_BYTES:
+            request = self._queue.popleft()
+            if not request.receipts.done():
+                requests.append(request)
+                count += len(request.appends)
+                for append in request.appends:
+                    size += len(append.payload_bytes)
+        return requests
+
+    async def _commit(self, requests: list[_Request], repeated: bool = False) -> None:
+        appends = [append for request in requests for append in request.appends]
+        pause = 0.02
+        while True:
+            try:
+                done = await self._database.transact(partial(commit, appends, repeated))
+                break
+            except (Unavailable, InvalidSetting) as error:
+                # It may land yet, and reading cannot tell. Only the same appends again can.
+                if self.outage is None:
+                    logger().warning("the log is unavailable; trying again", error=str(error))
+                self.outage, repeated = error, True
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, 1.0)
+            except Exception as error:
+                return await self._isolate(requests, error)
+        if self.outage is not None:
+            logger().info("the log is back")
+            self.outage = None
+        self._committed(done)
+        first = 0
+        for request in requests:
+            last = first + len(request.appends)
+            if not request.receipts.done():
+                request.receipts.set_result(done.receipts[first:last])
+            first = last
+
+    async def _isolate(self, requests: list[_Request], error: Exception) -> None:
+        """One damaged run must not fail the others of its batch."""
+        if len(requests) > 1:
+            half = len(requests) // 2
+            await self._commit(requests[:half], repeated=True)
+            await self._commit(requests[half:], repeated=True)
+        elif not requests[0].receipts.done():
+            requests[0].receipts.set_exception(error)
