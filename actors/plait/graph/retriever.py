@@ -1,11 +1,14 @@
 """The one seam to the data layer: anything that finds passages for a query."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, get_args, get_origin, runtime_checkable
 
-from plait.core.errors import InvalidValue
+from plait.core.errors import InvalidGraph, InvalidValue
 from plait.core.values import brief
+from plait.graph.context import Context
+from plait.graph.functions import is_async
+from plait.graph.outcomes import Fail
 from plait.graph.schema import StateSchema
 from plait.graph.state.hints import unwrap
 
@@ -65,3 +68,35 @@ def _shaper(hint: Any) -> Callable[[list[Passage]], Any] | None:
     ):
         return lambda passages: [dataclasses.asdict(passage) for passage in passages]
     return None
+
+
+def retrieve_body(
+    retriever: Retriever, query: Callable[[Any, Any], Any], schema: StateSchema[Any], into: str
+) -> Callable[[Any, Context], Any]:
+    """The body of a retrieve node. A retriever that is a plain `def` runs in a thread."""
+    if not isinstance(retriever, Retriever):
+        raise InvalidGraph(f"A retriever needs a retrieve(query) method; got {brief(retriever)}.")
+
+    def ask(state: Any, ctx: Context) -> Any:
+        text = query(state, ctx.item)
+        if not isinstance(text, str):
+            raise Fail(f"the query must be text; got {brief(text)}")
+        ctx.record(query=text)
+        return retriever.retrieve(text)
+
+    def keep(found: Any, ctx: Context) -> dict[str, Any]:
+        found = list(found) if isinstance(found, Iterator) else found
+        try:
+            value = fit_passages(schema, into, found)
+        except InvalidValue as error:
+            raise Fail(str(error)) from None
+        ctx.record(sources=[{"source": each.source, "score": each.score} for each in found])
+        return {into: value}
+
+    async def retrieve_async(state: Any, ctx: Context) -> dict[str, Any]:
+        return keep(await ask(state, ctx), ctx)
+
+    def retrieve(state: Any, ctx: Context) -> dict[str, Any]:
+        return keep(ask(state, ctx), ctx)
+
+    return retrieve_async if is_async(retriever.retrieve) else retrieve

@@ -139,6 +139,17 @@ class StateSchema(Generic[S]):
             known = {name: value for name, value in state.items() if name in self._fields}
             self._whole.read(self._completed(known, _STORED), _STORED)
 
+    def check_patch(self, state: State, patch: Patch) -> None:
+        """As `check`, for the `state` that `patch` has led to. It reads no more than it must."""
+        whole: dict[str, None] = {}
+        for op, name, value in patch:
+            field = self._fields.get(name)
+            if field is None or op != field.op or op == "replace" or field.check_result:
+                whole[name] = None
+            elif value is not None:
+                field.operand.read(value, _STORED)
+        self.check(state, whole)
+
     def missing(self, state: State) -> Patch:
         """Operations that give `state` the defaulted fields that it lacks."""
         if state.keys() >= self._defaulted:

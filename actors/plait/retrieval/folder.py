@@ -10,11 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-import structlog
-
 from plait.core.errors import InvalidSetting, InvalidValue
 from plait.core.text import decode_text
 from plait.core.values import brief, clean_text
+from plait.diagnostics import logger
 from plait.graph.retriever import Passage
 from plait.retrieval.chunks import chunks
 from plait.retrieval.terms import match_expression, searchable
@@ -31,8 +30,6 @@ WHERE words MATCH ? ORDER BY score DESC, path, line, id LIMIT ?
 """
 # File times are coarse: a file this fresh could change again and keep the same time.
 _FRESH_SECONDS = 2
-
-_log = structlog.get_logger(__name__)
 
 
 class _Indexed(NamedTuple):
@@ -107,7 +104,7 @@ class FolderRetriever:
                 fresh = abs(time.time() - status.st_mtime) < _FRESH_SECONDS
                 self._files[name] = _Indexed(None if fresh else stamp, self._read(index, name))
         if not found:
-            _log.warning("no file to search", folder=str(self.folder), patterns=self.patterns)
+            logger().warning("no file to search", folder=str(self.folder), patterns=self.patterns)
 
     def _read(self, index: sqlite3.Connection, name: str) -> int:
         """Index a file unless its content is as it was, and give that content's hash."""
@@ -119,7 +116,9 @@ class FolderRetriever:
                 return content
             text = decode_text(data)
         except (OSError, InvalidValue) as error:
-            _log.warning("file skipped", file=clean_text(str(self.folder / name)), why=str(error))
+            logger().warning(
+                "file skipped", file=clean_text(str(self.folder / name)), why=str(error)
+            )
         _replace(index, name, text)
         return content
 
@@ -158,4 +157,4 @@ def _replace(index: sqlite3.Connection, name: str, text: str) -> None:
 
 
 def _warn_of_folder(error: OSError) -> None:
-    _log.warning("folder skipped", why=clean_text(str(error)))
+    logger().warning("folder skipped", why=clean_text(str(error)))

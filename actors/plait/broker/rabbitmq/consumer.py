@@ -9,19 +9,17 @@ import random
 from collections import deque
 from contextlib import suppress
 
-import structlog
 from aio_pika.abc import AbstractChannel
 from aiormq.abc import DeliveredMessage
 
 from plait.broker.rabbitmq.link import Link
 from plait.broker.rabbitmq.topology import Topology
 from plait.core.errors import Unavailable
+from plait.diagnostics import logger
 
 PREFETCH = 4
 FIRST_BACKOFF = 0.1
 LONGEST_BACKOFF = 3.0
-
-log = structlog.get_logger("plait.broker")
 
 
 class Consumers:
@@ -35,12 +33,12 @@ class Consumers:
 
     def failed(self, subscription: "RabbitSubscription", error: Unavailable) -> None:
         if not self.failing:
-            log.warning("cannot consume from the broker; retrying", reason=str(error))
+            logger().warning("cannot consume from the broker; retrying", reason=str(error))
         self.failing.add(subscription)
 
     def recovered(self, subscription: "RabbitSubscription") -> None:
         if self.failing == {subscription}:
-            log.info("consuming from the broker again")
+            logger().info("consuming from the broker again")
         self.failing.discard(subscription)
 
     async def close(self) -> None:

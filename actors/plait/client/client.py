@@ -1,0 +1,213 @@
+"""`Client`: a runtime without actors."""
+
+import uuid
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from types import TracebackType
+from typing import Any, Self, TypeVar, get_args
+
+from plait.client.run import Run
+from plait.client.session import Session, signed
+from plait.client.signals import Signal, no_such_wait
+from plait.core.appends import Append
+from plait.core.durations import Duration, seconds
+from plait.core.errors import Conflict, InvalidValue
+from plait.core.names import SEPARATOR, check_name, check_run_id
+from plait.core.rows import Status
+from plait.core.shape import Shape
+from plait.core.snapshot import RunInfo
+from plait.graph.graph import Graph, programs_of
+from plait.graph.program import Program
+from plait.graph.starts import start_append
+from plait.wire import Settings, Wire
+
+S = TypeVar("S")
+MAX_LABELS = 32
+
+
+class Client:
+    """Starts, reads and answers runs. Use it as `async with Client() as client`."""
+
+    def __init__(
+        self,
+        *,
+        log: str | None = None,
+        broker: str | None = None,
+        namespace: str | None = None,
+        max_value: int | None = None,
+    ) -> None:
+        self._session = Session(Settings.read(log, broker, namespace, max_value=max_value))
+        self._programs: dict[Graph[Any], Program] = {}
+
+    async def __aenter__(self) -> Self:
+        if self._session.opened is not None:
+            raise Conflict("This client or runtime is open already.")
+        wire = self._make_wire()
+        await wire.open()
+        self._session.opened = wire
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        wire, self._session.opened = self._session.wire, None
+        await wire.close()
+
+    def _make_wire(self) -> Wire:
+        return Wire.of(self._session.settings)
+
+    async def start(
+        self,
+        graph: Graph[S] | str,
+        input: object = None,
+        *,
+        id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        version: str | None = None,
+        delay: Duration | datetime | None = None,
+        deadline: Duration | None = None,
+        breakpoints: Collection[str] = (),
+        signal: tuple[str, Any] | None = None,
+        signal_id: str | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Run[S]:
+        """Start a run, or return the one that has this `id` and this input.
+
+        With `signal=(mailbox, value)`, the signal is sent in the same commit, to the new run or
+        to the one that exists, whatever its input was.
+        """
+        log, limit = self._session.wire.log, self._session.settings.max_value
+        run = str(uuid.UUID(bytes=log.random(16), version=4)) if id is None else check_run_id(id)
+        found = await self._find(graph, version)
+        shape = found.shape if isinstance(found, Program) else found
+        start = start_append(run, found, input, log.random(12), limit)
+        start.payload = signed(by, reason, **(start.payload or {}), **_labels(labels))
+        start.needs = {**start.needs, **_times(delay, deadline)}
+        start.data = {**start.data, **_breakpoints(breakpoints, shape)}
+        if signal is None:
+            [receipt] = await self._session.write([start])
+            if receipt.refusal:
+                await self._require_same(start)
+        else:
+            await self._start_with(
+                start, shape, Signal(*signal, id=signal_id, by=by, reason=reason)
+            )
+        return Run(self._session, run)
+
+    def run(self, id: str) -> Run[Any]:
+        """A handle. Whether the run exists shows when it is used."""
+        for part in id.split(SEPARATOR) if isinstance(id, str) else [id]:
+            check_name(part, "A run's id")
+        return Run(self._session, id)
+
+    async def runs(
+        self,
+        *,
+        status: Status | None = None,
+        graph: Graph[Any] | str | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int | None = None,
+    ) -> list[RunInfo]:
+        """The runs that match, newest first."""
+        if status is not None and status not in get_args(Status):
+            raise InvalidValue(f"No status is {status!r:.40}. Use: {', '.join(get_args(Status))}.")
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise InvalidValue(f"limit must be a whole number; got {limit!r:.40}.")
+        name = graph.name if isinstance(graph, Graph) else graph
+        rows = await self._session.wire.log.find_runs(
+            1 << 62 if limit is None else min(limit, 1 << 62),
+            status=status,
+            graph=None if name is None else check_name(name, "A graph's name"),
+            labels=_labels(labels).get("labels"),
+        )
+        return [RunInfo.of(row) for row in rows]
+
+    async def _find(self, graph: Graph[Any] | str, version: str | None) -> Program | Shape:
+        shapes = self._session.wire.log.shapes
+        if isinstance(graph, str):
+            check_name(graph, "A graph's name")
+            loaded = [each for each in self._session.programs.values() if each.name == graph]
+            loaded = [each for each in loaded if version in (None, each.version)]
+            return loaded[-1] if loaded else await shapes.current(graph, version)
+        if not isinstance(graph, Graph) or graph not in self._programs:
+            programs = programs_of([graph])
+            for program in programs:
+                await shapes.save(program.shape)
+            self._know(programs)
+            self._programs[graph] = programs[0]
+        return self._programs[graph]
+
+    def _know(self, programs: list[Program]) -> None:
+        for program in programs:
+            program.max_value = self._session.settings.max_value
+            self._session.programs.setdefault((program.name, program.version), program)
+
+    async def _require_same(self, start: Append) -> None:
+        first = await self._session.wire.log.event(start.run, 1)
+        old, new = first.payload, start.payload or {}
+        if first.data["graph"] != start.data["graph"]:
+            differs = f"is of the graph {first.data['graph']!r}"
+        elif old["input"] != new["input"] and _first_state(old) != _first_state(new):
+            differs = "was started with other input"
+        else:
+            return
+        raise Conflict(f"Run {start.run!r} exists, and {differs}. Choose another id.")
+
+    async def _start_with(self, start: Append, shape: Shape, signal: Signal) -> None:
+        known = (await self._session.wire.log.runs([start.run])).get(start.run)
+        if known is not None:
+            if known.graph != shape["name"]:
+                raise Conflict(f"Run {start.run!r} exists, and is of the graph {known.graph!r}.")
+            shape = await self._session.wire.log.shapes.read(known.shape)
+        node = shape["nodes"].get(signal.name)
+        if node is None or "into" not in node:
+            raise no_such_wait(start.run, signal.name, shape)
+        if "mailbox" not in node:
+            raise InvalidValue(
+                f"A run can start with a signal only if {signal.name!r} is a mailbox."
+            )
+        mail = signal.append(start.run, start.run, shape, None, self._session.settings.max_value)
+        _, receipt = await self._session.write([start, mail])
+        signal.explain(start.run, receipt)
+
+
+def _first_state(payload: Mapping[str, Any]) -> dict[str, Any]:
+    return {**payload["defaults"], **payload["input"]}
+
+
+def _labels(labels: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not labels:
+        return {}
+    if not isinstance(labels, Mapping) or len(labels) > MAX_LABELS:
+        raise InvalidValue(f"labels must be a dict of at most {MAX_LABELS} names and values.")
+    values = {name: str(value) if type(value) is int else value for name, value in labels.items()}
+    return {
+        "labels": {
+            check_name(name, "A label's name"): check_name(value, f"The label {name!r:.40}")
+            for name, value in values.items()
+        }
+    }
+
+
+def _times(delay: Duration | datetime | None, deadline: Duration | None) -> dict[str, float]:
+    needs = {} if deadline is None else {"within": seconds(deadline, "deadline")}
+    if isinstance(delay, datetime):
+        if delay.utcoffset() is None:
+            raise InvalidValue("The time to start at has no time zone. Give it a tzinfo.")
+        needs["at"] = delay.timestamp()
+    elif delay is not None:
+        needs["delay"] = seconds(delay, "delay")
+    return needs
+
+
+def _breakpoints(nodes: Collection[Any], shape: Shape) -> dict[str, list[str]]:
+    names = [getattr(node, "name", node) for node in ([nodes] if isinstance(nodes, str) else nodes)]
+    for name in names:
+        if name not in shape["nodes"]:
+            known = ", ".join(shape["nodes"])
+            raise InvalidValue(f"There is no node {name!r:.60} to break before. Nodes: {known}.")
+    return {"breakpoints": names} if names else {}

@@ -1,0 +1,183 @@
+"""`Run`: the handle on one run."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any, Generic, TypeVar, cast
+
+from plait.client import control, signals
+from plait.client.session import Session
+from plait.core.decide import check_fit
+from plait.core.durations import Duration, seconds
+from plait.core.errors import InvalidValue, RunCancelled, RunFailed, StillRunning
+from plait.core.events import Event
+from plait.core.fold import Fold
+from plait.core.rows import ENDS, RunRow
+from plait.core.rules import Misfit
+from plait.core.snapshot import Snapshot, live_children, snapshot
+from plait.core.values import clone
+from plait.wire.history import LATEST
+
+S = TypeVar("S")
+
+
+class Run(Generic[S]):
+    """Whatever writes takes `by` and `reason`, which are logged, and is durable once it returns."""
+
+    def __init__(self, session: Session, id: str) -> None:
+        self._session, self.id = session, id
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id!r}>"
+
+    async def snapshot(self, *, at: int | None = None) -> Snapshot:
+        """The run now, or as it was after the event numbered `at`."""
+        if at is None:
+            return await self._snapshot(LATEST)
+        last = (await self._session.row(self.id)).seq
+        if type(at) is not int or not 1 <= at <= last:
+            raise InvalidValue(f"Run {self.id!r} has events 1 to {last}; there is no {at!r:.40}.")
+        fold = Fold(self.id)
+        async for event in self._session.wire.log.events(self.id):
+            if event.seq > at:
+                break
+            fold.apply(event)
+        return snapshot(fold, {})
+
+    async def settled(self, timeout: Duration | None = None) -> Snapshot:
+        """Wait until the status is no longer "running"."""
+        seen = 0
+
+        def newly_settled(row: RunRow) -> bool:
+            return row.seq > seen and row.status != "running"
+
+        async with self._within(timeout, "settled"):
+            while True:
+                row = await self._session.wire.watcher.until(self.id, newly_settled)
+                found = await self._snapshot(row.seq)
+                if found.status != "running":
+                    return found
+                seen = found.seq
+
+    async def result(self, timeout: Duration | None = None) -> S:
+        """Wait for the end, and return the state: typed if the graph's code is at hand."""
+        wire = self._session.wire
+        async with self._within(timeout, "ended"):
+            while True:
+                row = await wire.watcher.until(self.id, lambda row: row.status in ENDS)
+                fold = await wire.history.fold(self.id, row.seq)
+                if fold.run.status in ENDS:
+                    break
+        if fold.run.end == "failed":
+            raise RunFailed(f"Run {self.id!r} failed: {fold.error}")
+        if fold.run.end == "cancelled":
+            raise RunCancelled(f"Run {self.id!r} was cancelled.")
+        program = self._session.program(fold.run)
+        return cast(S, program.schema.load(fold.state) if program else clone(fold.state))
+
+    async def events(self, after: int = 0) -> list[Event]:
+        await self._session.row(self.id)
+        return [event async for event in self._session.wire.log.events(self.id, after)]
+
+    async def follow(self, after: int = 0) -> AsyncIterator[Event]:
+        """Each event after the one numbered `after`, as it is logged, until the run has ended."""
+        wire = self._session.wire
+
+        def has_news(row: RunRow) -> bool:
+            return row.seq > after or row.status in ENDS
+
+        while True:
+            row = await wire.watcher.until(self.id, has_news)
+            async for event in wire.log.events(self.id, after):
+                after = event.seq
+                yield event
+            if row.status in ENDS:
+                return
+
+    async def signal(
+        self,
+        name: str,
+        value: Any = None,
+        *,
+        step: str | None = None,
+        id: str | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+        roles: Collection[str] = (),
+    ) -> None:
+        """Answer a wait, or add to a mailbox. A signal repeated with the same `id` counts once."""
+        signal = signals.Signal(name, value, step, id, by, reason, roles)
+        await signals.send(self._session, self.id, signal)
+
+    async def resolve(
+        self,
+        doubt_id: str | None = None,
+        *,
+        happened: bool,
+        patch: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Settle a doubt. If the call `happened`, `patch` is its result; if not, it runs again."""
+        await control.resolve(self._session, self.id, doubt_id, happened, patch, by, reason)
+
+    async def cancel(
+        self, *, undo: bool = False, by: str | None = None, reason: str | None = None
+    ) -> None:
+        """Start no further step. With `undo`, finished tools are then undone, last first."""
+        data = {"undo": True} if undo else {}
+        await control.order(self._session, self.id, "cancel", by, reason, data)
+
+    async def pause(self, *, by: str | None = None, reason: str | None = None) -> None:
+        await control.order(self._session, self.id, "pause", by, reason)
+
+    async def resume(self, *, by: str | None = None, reason: str | None = None) -> None:
+        await control.order(self._session, self.id, "resume", by, reason)
+
+    async def retry(self, *, by: str | None = None, reason: str | None = None) -> None:
+        """Take up what failed, or ask `reconcile` again. A logged success never runs again."""
+        await control.retry(self._session, self.id, by, reason)
+
+    async def edit(
+        self, patch: Mapping[str, Any], *, by: str | None = None, reason: str | None = None
+    ) -> None:
+        """Set fields of a paused or failed run's state. Reducers do not apply."""
+        await control.edit(self._session, self.id, patch, by, reason)
+
+    async def _snapshot(self, seq: int) -> Snapshot:
+        wire = self._session.wire
+        while True:
+            fold = await wire.history.fold(self.id, seq)
+            read, children = fold.run.seq, dict[str, Fold]()
+            wanted = list(live_children(fold))
+            while wanted:
+                folds = await wire.history.folds(dict.fromkeys(wanted, LATEST))
+                level = {run: child for run, child in folds.items() if isinstance(child, Fold)}
+                children |= level
+                wanted = [run for child in level.values() for run in live_children(child)]
+            if fold.run.seq == read or fold.run.status == "running":
+                break
+        found = snapshot(fold, children, wire.log.now())
+        program = self._session.program(fold.run)
+        if (
+            program
+            and program.fingerprint != fold.run.shape
+            and not (fold.run.end or found.stalled)
+        ):
+            try:
+                check_fit(fold, program)
+            except Misfit as misfit:
+                return replace(found, stalled=str(misfit))
+        return found
+
+    @asynccontextmanager
+    async def _within(self, timeout: Duration | None, what: str) -> AsyncIterator[None]:
+        limit = asyncio.timeout(None if timeout is None else seconds(timeout, "timeout"))
+        try:
+            async with limit:
+                yield
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise StillRunning(f"Run {self.id!r} has not {what} yet. It goes on.") from None

@@ -1,0 +1,176 @@
+"""Turning a signal into an append: which run and step it is for, and the patch that it makes."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from plait.client.session import Session, signed
+from plait.core.appends import Append, Receipt
+from plait.core.errors import AmbiguousWait, InvalidValue, NotAllowed, NotWaiting
+from plait.core.names import SEPARATOR, check_name, short_digest, split_ref, step_ref
+from plait.core.patches import Patch, apply
+from plait.core.rows import RunRow
+from plait.core.shape import NodeShape, Shape
+from plait.graph.json_checks import field_value
+from plait.graph.plain import plain_data
+from plait.graph.reducers import Replace
+
+
+@dataclass
+class Signal:
+    name: str
+    value: Any
+    step: str | None = None
+    id: str | None = None
+    by: str | None = None
+    reason: str | None = None
+    roles: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        check_name(self.name, "A wait's name")
+        self.roles = [self.roles] if isinstance(self.roles, str) else list(self.roles)
+        for what, text in ("step", self.step), ("A signal's id", self.id):
+            if text is not None:
+                check_name(text, what)
+        for role in self.roles:
+            check_name(role, "A role")
+
+    def append(self, sent_to: str, run: str, shape: Shape, step: str | None, limit: int) -> Append:
+        node = shape["nodes"][self.name]
+        content: dict[str, Any] = {"roles": self.roles} if self.roles else {}
+        if "into" in node:
+            content["patch"] = checked_patch(shape, {node["into"]: self.value}, limit)
+        else:
+            content |= plain_data({"value": self.value}, "the answer", limit)
+        needs: dict[str, Any] = {"node": self.name, "roles": self.roles}
+        if self.id is not None:
+            content["id"] = self.id
+            needs["mark"] = step_ref(sent_to, short_digest(self.name, self.id))
+        payload = signed(self.by, self.reason, **content)
+        if "mailbox" in node:
+            return Append(run, "signal", None, {}, payload, needs)
+        return Append(run, "answer", step, {}, payload, needs)
+
+    def explain(self, run: str, receipt: Receipt) -> None:
+        if receipt.refusal == "not_allowed":
+            raise NotAllowed(
+                f"{self.name!r} may be answered only by the roles in its allow=, which "
+                f"`plait show` lists. Give one with roles= (--role)."
+            )
+        if receipt.refusal == "not_waiting":
+            raise NotWaiting(
+                f"Run {run!r} is not waiting for {self.name!r}"
+                f"{f' at step {self.step}' if self.step else ''}: it was answered, timed out or "
+                "has not been asked, or the run has ended. `plait show` tells what it waits for."
+            )
+
+
+async def send(session: Session, run_id: str, signal: Signal) -> None:
+    run, shape, step = await _target(session, await session.row(run_id), signal)
+    append = signal.append(run_id, run.id, shape, step, session.settings.max_value)
+    await check_with_code(session, run, (append.payload or {}).get("patch"))
+    [receipt] = await session.write([append])
+    if (
+        receipt.refusal == "not_waiting"
+        and step is None
+        and await _asked(session, run_id, signal) > 1
+    ):
+        raise AmbiguousWait(
+            f"{signal.name!r} has been asked more than once in run {run_id!r}, so say which "
+            "question you mean with step= (--step). The snapshot's waits have their steps."
+        )
+    signal.explain(run_id, receipt)
+
+
+async def _target(
+    session: Session, run: RunRow, signal: Signal
+) -> tuple[RunRow, Shape, str | None]:
+    """A question that is not open, or is ambiguous, gets no step, and so is refused by the log.
+
+    That is left to the log because only it can tell that the signal is a repeat of one it took.
+    """
+    if signal.step is not None:
+        owner, step = split_ref(step_ref(run.id, signal.step))
+        found = (await session.wire.log.runs([owner])).get(owner) if owner != run.id else run
+        if found and (shape := await shape_with(session, found, signal.name)):
+            return found, shape, step
+    own = await shape_with(session, run, signal.name)
+    if own and "mailbox" in own["nodes"][signal.name]:
+        return run, own, None
+    family = await _family(session, run)
+    owners = [(each, s) for each in family if (s := await shape_with(session, each, signal.name))]
+    if not owners:
+        raise no_such_wait(run.id, signal.name, await session.wire.log.shapes.read(run.shape))
+    mailboxes = [o for o in owners if "mailbox" in o[1]["nodes"][signal.name] and not o[0].end]
+    if len(mailboxes) > 1:
+        children = ", ".join(each.id for each, _ in mailboxes[:5])
+        raise AmbiguousWait(
+            f"Several children have the mailbox {signal.name!r}. Signal one: {children}"
+        )
+    if mailboxes:
+        return *mailboxes[0], None
+    if signal.step is None and sum(each.opened.get(signal.name, 0) for each in family) == 1:
+        for each, shape in owners:
+            if signal.name in each.opened:
+                return each, shape, await _first_question(session, each, signal.name)
+    return *owners[0], None
+
+
+async def _first_question(session: Session, run: RunRow, name: str) -> str | None:
+    """The open question of this name, if it was already open when `run` was read."""
+    for owner, step in await session.wire.log.open_steps(run.id):
+        if (owner, step.node, step.phase) == (run.id, name, "waiting") and step.asked <= run.seq:
+            return step.id
+    return None
+
+
+async def _family(session: Session, run: RunRow) -> list[RunRow]:
+    shape = await session.wire.log.shapes.read(run.shape)
+    has_children = any(node["kind"] == "child" for node in shape["nodes"].values())
+    return [run, *(await session.wire.log.descendants(run.id) if has_children else ())]
+
+
+async def _asked(session: Session, run_id: str, signal: Signal) -> int:
+    family = await _family(session, await session.row(run_id))
+    return sum(each.opened.get(signal.name, 0) for each in family if not family[0].end)
+
+
+async def shape_with(session: Session, run: RunRow, name: str) -> Shape | None:
+    """The run's shape if it has this wait; else the newest, to which it may have been added."""
+    shapes = session.wire.log.shapes
+    shape = await shapes.read(run.shape)
+    if name not in shape["nodes"] and SEPARATOR not in run.id:
+        shape = await shapes.current(run.graph, run.version)
+    return shape if name in shape["nodes"] and takes_signals(shape["nodes"][name]) else None
+
+
+def takes_signals(node: NodeShape) -> bool:
+    return node.get("wait") == "question" or ("mailbox" in node and "into" in node)
+
+
+def no_such_wait(run: str, name: str, shape: Shape) -> NotWaiting:
+    names = [repr(each) for each, node in shape["nodes"].items() if takes_signals(node)]
+    return NotWaiting(
+        f"Run {run!r} has no wait named {name!r}. Its waits: {', '.join(names) or 'none'}."
+    )
+
+
+def checked_patch(shape: Shape, update: object, limit: int, *, replace: bool = False) -> Patch:
+    """A patch from someone who may not have the code, checked against the JSON Schema."""
+    if not isinstance(update, Mapping):
+        raise InvalidValue(f"A patch must be a dict of fields (a JSON object); got {update!r:.60}.")
+    patch = []
+    for field, value in update.items():
+        forced = isinstance(value, Replace)
+        plain = field_value(shape["state"], field, value.value if forced else value, limit)
+        patch.append(["replace" if forced or replace else shape["reducers"][field], field, plain])
+    return patch
+
+
+async def check_with_code(session: Session, run: RunRow, patch: Patch | None) -> None:
+    """Where the code is at hand, its validators can refuse a value before it is logged."""
+    program = session.program(run)
+    if patch and program and program.fingerprint == run.shape:
+        state = (await session.wire.history.fold(run.id, run.seq)).state
+        if flaw := program.flaw(apply(state, [patch]), patch):
+            raise InvalidValue(flaw)

@@ -1,0 +1,50 @@
+"""What a body is told about the step that it runs."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from structlog.typing import FilteringBoundLogger
+
+from plait.core.names import UNDO, step_key
+from plait.diagnostics import logger
+from plait.graph.plain import plain_data
+
+
+@dataclass
+class Context:
+    run_id: str = "run"
+    step: str = "1"
+    attempt: int = 1
+    item: Any = None  # in a map, this strand's item
+    error: str | None = None  # in an error handler, an undo or the failure hook: what went wrong
+    deps: Any = field(default=None, repr=False)
+    _nonce: str = field(default="", repr=False)
+    _facts: dict[str, Any] = field(default_factory=dict, repr=False)
+    _emit: Callable[[Any], None] | None = field(default=None, repr=False)
+
+    @property
+    def key(self) -> str:
+        """A UUID that is the same for every attempt of this step, and unique otherwise."""
+        return step_key(self._nonce, self.step)
+
+    @property
+    def undoes(self) -> str | None:
+        """In an undo, the key of the step that is being undone."""
+        undone = self.step.removesuffix(UNDO)
+        return None if undone == self.step else step_key(self._nonce, undone)
+
+    @cached_property
+    def log(self) -> FilteringBoundLogger:
+        return logger(logging.INFO).bind(run=self.run_id, step=self.step, attempt=self.attempt)
+
+    def record(self, **facts: Any) -> None:
+        """Log these with the attempt's outcome, whatever that is."""
+        self._facts.update(plain_data(facts, "a recorded fact"))
+
+    def emit(self, chunk: Any) -> None:
+        """Show this to whoever follows the run now. It is live, and may be lost."""
+        if self._emit is not None:
+            self._emit(plain_data({"chunk": chunk}, "an emitted chunk")["chunk"])

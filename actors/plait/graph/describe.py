@@ -1,0 +1,60 @@
+"""A checked graph's shape."""
+
+from collections.abc import Iterator
+
+from plait.core.names import queue_name
+from plait.core.shape import EdgeShape, NodeShape, Shape
+from plait.graph.layout import Layout
+from plait.graph.nodes import ChildSpec, NodeSpec, WaitSpec, WorkSpec
+
+
+def role_of(spec: NodeSpec) -> str:
+    return "wait" if spec.kind == "child" else spec.kind
+
+
+def shape_of(layout: Layout) -> Shape:
+    declared = layout.declared
+    return Shape(
+        name=declared.name,
+        version=declared.version,
+        deadline=declared.deadline,
+        state=declared.schema.json_schema(),
+        reducers=declared.schema.reducers,
+        nodes={name: _node(layout, spec) for name, spec in layout.nodes.items()},
+        edges=list(_edges(layout)),
+    )
+
+
+def _node(layout: Layout, spec: NodeSpec) -> NodeShape:
+    queue = queue_name(layout.declared.name, layout.declared.version, role_of(spec), spec.pool)
+    shape = NodeShape(kind=spec.kind, pool=spec.pool, queue=queue, effect="none")
+    if spec.duty != "node":
+        shape["duty"] = spec.duty
+    if isinstance(spec, WaitSpec | WorkSpec) and spec.into:
+        shape["into"] = spec.into
+    if isinstance(spec, WorkSpec):
+        shape["effect"] = spec.effect
+        if spec.reconcile:
+            shape["reconcile"] = True
+    elif isinstance(spec, WaitSpec):
+        shape["wait"] = spec.style
+        if spec.mailbox:
+            shape["mailbox"] = spec.mailbox
+    elif isinstance(spec, ChildSpec):
+        shape["graph"] = spec.graph.name
+    return shape
+
+
+def _edges(layout: Layout) -> Iterator[EdgeShape]:
+    for source, routes in layout.routes.items():
+        for route in routes:
+            for to in route.to:
+                edge = EdgeShape(source=source, to=to, edge="fork" if route.join else route.number)
+                if route.edge.label:
+                    edge["label"] = route.edge.label
+                yield edge
+            if route.join:
+                yield EdgeShape(source=source, to=route.join, edge="join")
+    for source, exits in layout.exits.items():
+        for via, to in exits.items():
+            yield EdgeShape(source=source, to=to, edge=via)

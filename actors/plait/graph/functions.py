@@ -1,0 +1,67 @@
+"""What Plait reads off users' functions: which arguments they take, and how to show them."""
+
+import inspect
+import linecache
+from collections.abc import Callable
+from typing import Any
+
+from plait.core.errors import InvalidGraph
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def with_two_arguments(function: Any, what: str, second: str) -> Callable[[Any, Any], Any]:
+    """Call a function of `(state, second)`, `(state)` or `()` as if it took both.
+
+    A parameter with a default is left alone unless it has the expected name, so that
+    `lambda state, i=i: ...` works as it does elsewhere.
+    """
+    if not callable(function):
+        raise InvalidGraph(f"{what} must be a function; got {function!r:.60}.")
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # a built-in
+        return lambda state, _: function(state)
+    positional = [each for each in parameters if each.kind in _POSITIONAL]
+    by_keyword = [each for each in parameters if each.kind is each.KEYWORD_ONLY]
+    required = [each.name for each in positional if each.default is each.empty]
+    stray = [each for each in by_keyword if each.default is each.empty and each.name != second]
+    if len(required) > 2 or stray:
+        raise InvalidGraph(
+            f"{what} takes too many arguments. Give it (state) or (state, {second})."
+        )
+    if len(required) == 2 or (len(positional) > 1 and positional[1].name == second):
+        both: Callable[[Any, Any], Any] = function
+        return both
+    if any(each.name == second for each in by_keyword):
+        return lambda state, other: function(state, **{second: other})
+    if positional or any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        return lambda state, _: function(state)
+    return lambda _, __: function()
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+def label(function: Any) -> str:
+    """A lambda's expression if its source can be found, or else the function's name."""
+    name: str = getattr(function, "__name__", "a condition")
+    code = getattr(function, "__code__", None)
+    if name != "<lambda>" or code is None:
+        return name
+    spans = [
+        ((line, start), (last, end))
+        for line, last, start, end in code.co_positions()
+        if None not in (line, last, start, end) and (start, end) != (0, 0)
+    ]
+    if not spans:
+        return "a condition"
+    (line, start), (last, end) = min(span[0] for span in spans), max(span[1] for span in spans)
+    lines = [linecache.getline(code.co_filename, n).encode() for n in range(line, last + 1)]
+    lines[-1] = lines[-1][:end]
+    lines[0] = lines[0][start:]
+    text = " ".join(b" ".join(lines).decode(errors="replace").split())
+    return (text if len(text) <= 60 else text[:59] + "…") or "a condition"

@@ -1,0 +1,311 @@
+"""`Graph`: where users declare nodes and edges."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from itertools import pairwise
+from typing import Any, Generic, Protocol, TypeVar, Unpack, overload
+
+from plait.core.durations import Duration
+from plait.core.errors import InvalidGraph
+from plait.core.rows import Kind
+from plait.graph.edges import Edge, Limit
+from plait.graph.functions import label, with_two_arguments
+from plait.graph.layout import Declared
+from plait.graph.nodes import (
+    ChildSpec,
+    Node,
+    NodeSpec,
+    Options,
+    P,
+    R,
+    Ref,
+    Routing,
+    ToolOptions,
+    WaitSpec,
+    WorkSpec,
+    duration,
+    exits,
+    node_name,
+    positive,
+    work_spec,
+)
+from plait.graph.program import Program
+from plait.graph.retriever import Retriever, retrieve_body
+from plait.graph.schema import StateSchema
+
+S = TypeVar("S")
+Until = Duration | datetime | Callable[..., Duration | datetime | None]
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Node[P, R]: ...
+
+
+class Graph(Generic[S]):
+    """Nodes and edges over one state.
+
+    Routing functions (`when`, `ask`, `over`…) take the state, and in a map the strand's item too
+    if they have a second parameter. They may run more than once, so they must have no effect.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        state: type[S],
+        *,
+        version: str = "1",
+        max_steps: int | None = 10_000,
+        deadline: Duration | None = None,
+    ) -> None:
+        self.name = node_name(name, "A graph's name")
+        self.version = node_name(str(version), "A graph's version")
+        self.state = state
+        self._declared = Declared(
+            self.name,
+            self.version,
+            StateSchema(state),
+            None if max_steps is None else positive(max_steps, "max_steps"),
+            None if deadline is None else duration(deadline, name, "deadline"),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}, version {self.version!r}>"
+
+    def check(self) -> None:
+        """Raise `InvalidGraph`, naming every flaw at once. It runs by itself on first use."""
+        programs_of([self])
+
+    @overload
+    def model(self, function: Callable[P, R], /, **options: Unpack[Options]) -> Node[P, R]: ...
+    @overload
+    def model(self, /, **options: Unpack[Options]) -> _Decorator: ...
+    def model(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
+        """A call that costs something but changes nothing. It is retried with backoff."""
+        return self._work("model", options, function)
+
+    @overload
+    def tool(self, function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Node[P, R]: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> _Decorator: ...
+    def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """A call that has an effect. It is never repeated on a guess."""
+        return self._work("tool", options, function)
+
+    @overload
+    def compute(self, function: Callable[P, R], /, **options: Unpack[Options]) -> Node[P, R]: ...
+    @overload
+    def compute(self, /, **options: Unpack[Options]) -> _Decorator: ...
+    def compute(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
+        """Work with no outside effect. If it raises, it fails."""
+        return self._work("compute", options, function)
+
+    def retrieve(
+        self,
+        name: str,
+        retriever: Retriever,
+        *,
+        query: str | Callable[..., str],
+        into: str,
+        **options: Any,
+    ) -> str:
+        """Look passages up, and put them into a field. The query and the sources are logged."""
+        body = retrieve_body(retriever, _routing(query, "query"), self._declared.schema, into)
+        spec = work_spec("retrieve", body, {**options, "name": name})
+        spec.into = into
+        return self._add(spec)
+
+    def wait(
+        self,
+        name: str,
+        *,
+        into: str | None = None,
+        ask: Any = None,
+        timeout: Until | None = None,
+        on_timeout: Ref | None = None,
+        on_error: Ref | None = None,
+        mailbox: bool = False,
+        allow: str | Sequence[str] | Callable[..., Sequence[str]] | None = None,
+    ) -> str:
+        """Park until someone answers. With `mailbox`, signals are kept until a step takes them."""
+        if on_timeout is not None and timeout is None:
+            raise InvalidGraph(f"The wait {name!r} has on_timeout but no timeout. Give it one.")
+        if mailbox and (allow is not None or into is None):
+            raise InvalidGraph(f"The mailbox {name!r} needs into=, and cannot take allow=.")
+        spec = WaitSpec(
+            node_name(name),
+            "wait",
+            exits(error=on_error, timeout=on_timeout),
+            style="mailbox" if mailbox else "question",
+            into=into,
+            mailbox=name if mailbox else None,
+            ask=None if ask is None else _routing(ask, "ask"),
+            until=None if timeout is None else _until(timeout, name, "timeout"),
+            allow=None if allow is None else _routing(allow, "allow"),
+        )
+        return self._add(spec)
+
+    def drain(self, name: str, *, mailbox: str | None = None, into: str | None = None) -> str:
+        """Take all that is in another node's `mailbox`, or in one of its own, without waiting."""
+        if (mailbox is None) == (into is None):
+            raise InvalidGraph(
+                f"The drain {name!r} needs either mailbox= (the wait whose signals it takes) "
+                "or into= (to be a mailbox itself)."
+            )
+        name = node_name(name)
+        return self._add(WaitSpec(name, "wait", style="drain", into=into, mailbox=mailbox or name))
+
+    def sleep(self, name: str, duration: Until) -> str:
+        """Park for a duration or until a datetime, either of which may come from the state."""
+        until = _until(duration, name, "duration")
+        return self._add(WaitSpec(node_name(name), "wait", style="sleep", until=until))
+
+    def child(
+        self,
+        name: str,
+        graph: "Graph[Any]",
+        *,
+        input: Callable[..., Any] | None = None,
+        output: Callable[..., Any] | None = None,
+        on_error: Ref | None = None,
+    ) -> str:
+        """Run another graph as one step, with a log of its own."""
+        if not isinstance(graph, Graph):
+            raise InvalidGraph(f"The child {name!r} must be a Graph; got {graph!r:.60}.")
+        spec = ChildSpec(
+            node_name(name),
+            "child",
+            exits(error=on_error),
+            graph=graph._declared,
+            input=None if input is None else _routing(input, "input"),
+            output=None if output is None else _routing(output, "output"),
+        )
+        return self._add(spec)
+
+    @overload
+    def on_failure(self, function: Callable[P, R], /, **options: Unpack[Options]) -> Node[P, R]: ...
+    @overload
+    def on_failure(self, /, **options: Unpack[Options]) -> _Decorator: ...
+    def on_failure(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
+        """Tell someone. It runs at least once when the run fails or a step falls in doubt."""
+        if function is None:
+            return functools.partial(self.on_failure, **options)
+        if any(spec.duty == "hook" for spec in self._declared.nodes.values()):
+            raise InvalidGraph(f"{self.name!r} has a failure hook already. Merge the two.")
+        spec = work_spec("tool", function, {**options, "read_only": True}, duty="hook")
+        self._add(spec)
+        return Node(function, spec)
+
+    def edge(self, source: Ref, to: Ref, *, when: Callable[..., object] | None = None) -> None:
+        """A node's edges are tried in the order of their declaration. The first that holds wins."""
+        if isinstance(to, list | tuple | set):
+            raise InvalidGraph("An edge leads to one node. To run several, use graph.fork.")
+        edge = Edge(source, [to])
+        if when is not None:
+            edge.when, edge.label = with_two_arguments(when, "when", "item"), label(when)
+        self._declared.edges.append(edge)
+
+    def chain(self, *nodes: Ref) -> None:
+        for source, to in pairwise(nodes):
+            self.edge(source, to)
+
+    def branch(self, source: Ref, choose: Callable[..., Ref], *, to: Iterable[Ref]) -> None:
+        """Go to the node that `choose` returns, which must be one of `to`."""
+        chooser = with_two_arguments(choose, "choose", "item")
+        self._declared.edges.append(Edge(source, _nodes(to), label(choose), choose=chooser))
+
+    def fork(self, source: Ref, *, to: Iterable[Ref], join: Ref, first: bool = False) -> None:
+        """Start a strand at each of `to`. `join` runs once all have reached it, or the `first`."""
+        self._declared.edges.append(Edge(source, _nodes(to), join=join, first=first))
+
+    def map(
+        self,
+        source: Ref,
+        *,
+        over: Callable[..., Iterable[Any]],
+        to: Ref,
+        join: Ref,
+        concurrency: int | None = None,
+        first: bool = False,
+    ) -> None:
+        """Start a strand at `to` for each item, at most `concurrency` at a time."""
+        edge = Edge(source, [to], label(over), join=join, first=first)
+        edge.over = with_two_arguments(over, "over", "item")
+        edge.concurrency = None if concurrency is None else positive(concurrency, "concurrency")
+        self._declared.edges.append(edge)
+
+    def limit(
+        self,
+        *nodes: Ref,
+        pool: str | None = None,
+        key: Callable[..., object] | None = None,
+        concurrency: int | None = None,
+        rate: int | None = None,
+        per: Duration = 1,
+    ) -> None:
+        """Cap the steps of these nodes, of a pool, or of the whole graph, across all processes.
+
+        At most `concurrency` run at once, and at most `rate` start in any `per`. With `key`, each
+        of its values has the whole allowance to itself.
+        """
+        if (concurrency is None and rate is None) or (nodes and pool):
+            raise InvalidGraph("A limit needs concurrency= or rate=, for either nodes or a pool.")
+        limit = Limit(list(nodes), pool, period=duration(per, self.name, "per"))
+        limit.key = None if key is None else with_two_arguments(key, "key", "item")
+        limit.concurrency = None if concurrency is None else positive(concurrency, "concurrency")
+        limit.rate = None if rate is None else positive(rate, "rate")
+        self._declared.limits.append(limit)
+
+    def _work(self, kind: Kind, options: Any, function: Any) -> Any:
+        if function is None:
+            return functools.partial(self._work, kind, options)
+        if isinstance(function, str):
+            raise InvalidGraph(f"To name a {kind} node, write @graph.{kind}(name={function!r}).")
+        spec: WorkSpec = work_spec(kind, function, options)
+        self._add(spec)
+        return Node(function, spec)
+
+    def _add(self, spec: NodeSpec) -> str:
+        if spec.name in self._declared.nodes:
+            raise InvalidGraph(
+                f"{self.name!r} has two nodes named {spec.name!r}. Rename one with name=."
+            )
+        self._declared.nodes[spec.name] = spec
+        return spec.name
+
+
+def programs_of(graphs: Iterable[Graph[Any]]) -> list[Program]:
+    """These graphs, checked and in order, followed by the graphs of their children."""
+    declared = []
+    for graph in graphs:
+        if not isinstance(graph, Graph):
+            raise InvalidGraph(f"Expected a plait.Graph; got {graph!r:.60}.")
+        declared.append(graph._declared)
+    programs: dict[tuple[str, str], Program] = {}
+    for each in declared:
+        known = programs.get((each.name, each.version))
+        if known is None:
+            programs[each.name, each.version] = Program(each)
+            declared += each.children
+        elif known.declared is not each:
+            raise InvalidGraph(
+                f"Two graphs are named {each.name!r} with version {each.version!r}. "
+                "Give one another name or version."
+            )
+    return list(programs.values())
+
+
+def _routing(value: Any, what: str) -> Routing:
+    return with_two_arguments(value, what, "item") if callable(value) else lambda _, __: value
+
+
+def _until(value: Until, owner: str, option: str) -> Routing:
+    if not callable(value) and not isinstance(value, datetime):
+        value = duration(value, owner, option)
+    return _routing(value, option)
+
+
+def _nodes(to: Iterable[Ref]) -> list[Ref]:
+    if isinstance(to, str) or not isinstance(to, Iterable):
+        raise InvalidGraph("to= takes a list of nodes. For one node, write to=[node].")
+    return list(to)

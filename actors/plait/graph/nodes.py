@@ -1,0 +1,203 @@
+"""The kinds of node, as they are declared."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+from plait.core.durations import Duration, seconds
+from plait.core.errors import InvalidGraph, InvalidValue
+from plait.core.names import DEFAULT_POOL, check_name
+from plait.core.rows import Duty, Effect, Kind
+from plait.graph.functions import is_async, with_two_arguments
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+Ref = str | Callable[..., Any]
+"""A node: its name, or its function."""
+
+Routing = Callable[[Any, Any], Any]
+"""A function of the state and the strand's item."""
+
+
+class Options(TypedDict, total=False):
+    name: str
+    attempts: int
+    backoff: Duration
+    timeout: Duration | None
+    on_error: Ref | None
+    pool: str | None
+    fails_on: type[BaseException] | Sequence[type[BaseException]]
+
+
+class ToolOptions(Options, total=False):
+    idempotent: bool
+    read_only: bool
+    yields_to: str
+    on_yield: Ref
+
+
+class Body:
+    """A user's function, as a worker calls it."""
+
+    def __init__(self, function: Any, what: str) -> None:
+        function = function.__wrapped__ if isinstance(function, Node) else function
+        self.function = function
+        self.call = with_two_arguments(function, what, "ctx")
+        self.is_async = is_async(function)
+
+
+@dataclass(eq=False)
+class NodeSpec:
+    name: str
+    kind: Kind
+    exits: dict[str, Ref] = field(default_factory=dict)  # by "error", "timeout" and "mail"
+    pool: str = DEFAULT_POOL
+    duty: Duty = "node"
+
+
+@dataclass(eq=False, kw_only=True)
+class WorkSpec(NodeSpec):
+    """A node that has a body."""
+
+    body: Body
+    effect: Effect
+    attempts: int
+    backoff: float
+    timeout: float | None
+    fails_on: tuple[type[BaseException], ...]
+    reconcile: Body | None = None
+    grace: float | None = None
+    undo: "WorkSpec | None" = None
+    yields_to: str | None = None
+    into: str | None = None  # a retrieve node's
+
+
+@dataclass(eq=False, kw_only=True)
+class WaitSpec(NodeSpec):
+    style: str  # "question", "mailbox", "drain" or "sleep"
+    into: str | None = None
+    mailbox: str | None = None
+    ask: Routing | None = None
+    until: Routing | None = None  # gives a duration, a datetime or None
+    allow: Routing | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class ChildSpec(NodeSpec):
+    graph: Any
+    input: Routing | None
+    output: Routing | None
+
+
+class Node(Generic[P, R]):
+    """A declared node. It stays callable as the plain function that it was."""
+
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, function: Callable[P, R], spec: WorkSpec) -> None:
+        functools.update_wrapper(self, spec.body.function, updated=())
+        self.name, self._spec = spec.name, spec
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.__wrapped__(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<{self._spec.kind} node {self.name!r}>"
+
+    @overload
+    def reconcile(self, function: F, /, *, grace: Duration = 30) -> F: ...
+    @overload
+    def reconcile(self, /, *, grace: Duration = 30) -> Callable[[F], F]: ...
+    def reconcile(self, function: Any = None, /, *, grace: Duration = 30) -> Any:
+        """Declare who is asked about an attempt in doubt.
+
+        It returns the tool's patch if the effect happened, `NOT_DONE` if it did not, and None if
+        it cannot tell. `NOT_DONE` counts only once `grace` has passed.
+        """
+        if function is None:
+            return functools.partial(self.reconcile, grace=grace)
+        self._require_effect("reconcile")
+        self._spec.reconcile = Body(function, f"The reconcile function of {self.name!r}")
+        self._spec.grace = duration(grace, self.name, "grace")
+        return function
+
+    @overload
+    def undo(self, function: F, /, **options: Unpack[ToolOptions]) -> "Node[..., Any]": ...
+    @overload
+    def undo(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], "Node[..., Any]"]: ...
+    def undo(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Declare the tool that reverses this one. It sees the state as this one left it."""
+        if function is None:
+            return functools.partial(self.undo, **options)
+        self._require_effect("undo")
+        settings = {"name": f"{self.name}.undo", "pool": self._spec.pool, **options}
+        self._spec.undo = work_spec("tool", function, settings, duty="undo")
+        return Node(function, self._spec.undo)
+
+    def _require_effect(self, what: str) -> None:
+        if self._spec.effect == "none":
+            raise InvalidGraph(
+                f"{self.name!r} has no effect, so it needs no {what}. If it does have one, "
+                "declare it with @graph.tool, without read_only."
+            )
+
+
+def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> WorkSpec:
+    name = node_name(options.get("name", getattr(function, "__name__", None)))
+    known = (ToolOptions if kind == "tool" else Options).__optional_keys__
+    known -= set() if duty == "node" else {"on_error", "yields_to", "on_yield"}
+    if unknown := sorted(options.keys() - known):
+        raise InvalidGraph(
+            f"{name!r} cannot take the option {unknown[0]!r}. It takes: {', '.join(sorted(known))}."
+        )
+    fails_on = options.get("fails_on", ())
+    fails_on = tuple(fails_on) if isinstance(fails_on, Sequence) else (fails_on,)
+    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in fails_on):
+        raise InvalidGraph(f"fails_on of {name!r} must be a tuple of exception classes.")
+    if ("yields_to" in options) != ("on_yield" in options):
+        raise InvalidGraph(f"{name!r} needs yields_to (a mailbox) and on_yield (a node) together.")
+    effect: Effect = "idempotent" if options.get("idempotent") else "once"
+    timeout = options.get("timeout")
+    return WorkSpec(
+        name,
+        kind,
+        exits(error=options.get("on_error"), mail=options.get("on_yield")),
+        node_name(options.get("pool") or DEFAULT_POOL, "A pool's name"),
+        duty,
+        body=Body(function, f"The node {name!r}"),
+        effect="none" if kind != "tool" or options.get("read_only") else effect,
+        attempts=positive(options.get("attempts", 3), f"attempts of {name!r}"),
+        backoff=duration(options.get("backoff", 1), name, "backoff"),
+        timeout=None if timeout is None else duration(timeout, name, "timeout"),
+        fails_on=fails_on,
+        yields_to=options.get("yields_to"),
+    )
+
+
+def exits(**targets: Ref | None) -> dict[str, Ref]:
+    return {via: target for via, target in targets.items() if target is not None}
+
+
+def node_name(name: object, what: str = "A node's name") -> str:
+    if name == "<lambda>":
+        raise InvalidGraph("A lambda has no name. Give the node one with name=.")
+    try:
+        return check_name(name, what)
+    except InvalidValue as error:
+        raise InvalidGraph(str(error)) from None
+
+
+def duration(value: Duration, owner: str, option: str) -> float:
+    try:
+        return seconds(value, f"{option} of {owner!r}")
+    except InvalidValue as error:
+        raise InvalidGraph(str(error)) from None
+
+
+def positive(number: object, what: str) -> int:
+    if type(number) is not int or number < 1:
+        raise InvalidGraph(f"{what} must be a whole number, 1 or more; got {number!r:.40}.")
+    return number

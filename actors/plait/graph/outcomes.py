@@ -1,0 +1,37 @@
+"""How a body says something definite."""
+
+from enum import Enum
+from typing import Final
+
+from plait.core.durations import Duration, seconds
+from plait.core.errors import PlaitError
+from plait.core.values import clean_text
+
+
+class Fail(PlaitError):
+    """Raise it to fail the step now. From a tool, it says that nothing happened."""
+
+
+class Retry(PlaitError):
+    """Raise it to say that nothing happened, and to ask for another attempt."""
+
+    def __init__(self, message: str = "", *, after: Duration | None = None) -> None:
+        super().__init__(message)
+        self.after = None if after is None else seconds(after, "Retry's after")
+
+
+class NotDone(Enum):
+    NOT_DONE = "NOT_DONE"
+
+
+NOT_DONE: Final = NotDone.NOT_DONE
+"""What `reconcile` returns when the call is known not to have had its effect."""
+
+
+def describe_error(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    name = type(error).__name__
+    return clean_text(f"{name}: {message}" if message else name)

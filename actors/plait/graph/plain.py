@@ -1,0 +1,18 @@
+"""Values that have no field of the state to type them: facts, questions, chunks."""
+
+from typing import Any
+
+from plait.core.errors import InvalidValue
+from plait.core.values import MAX_VALUE, check_bounds, check_value, clean_text
+from plait.graph.state.plain import to_plain
+
+
+def plain_data(values: dict[str, Any], what: str, limit: int = MAX_VALUE) -> dict[str, Any]:
+    check_bounds(values, what, limit)
+    try:
+        plain = {name: to_plain(value) for name, value in values.items()}
+    except (ValueError, TypeError, RecursionError) as error:
+        cause = clean_text(str(error), 200)
+        raise InvalidValue(f"{what} cannot be stored ({cause}); use JSON's types") from None
+    check_value(plain, what, limit)
+    return plain

@@ -1,0 +1,145 @@
+"""A checked graph, ready to run: it gives the core its rules, and the workers their nodes."""
+
+from collections import Counter
+from typing import Any
+
+from plait.core.errors import InvalidValue
+from plait.core.messages import View
+from plait.core.names import queue_name, short_digest
+from plait.core.patches import Patch
+from plait.core.rules import Go, Misfit, Policy, RoutingFailed, Split
+from plait.core.shape import fingerprint
+from plait.core.values import MAX_VALUE
+from plait.graph.checks import check
+from plait.graph.describe import shape_of
+from plait.graph.edges import Limit, Route
+from plait.graph.layout import Declared, Layout, shown
+from plait.graph.nodes import NodeSpec, Routing, WorkSpec
+from plait.graph.outcomes import describe_error
+
+
+class Program:
+    def __init__(self, declared: Declared) -> None:
+        self._layout = layout = Layout(declared)
+        check(layout)
+        self.declared, self.schema, self.nodes = declared, declared.schema, layout.nodes
+        self.name, self.version, self.max_steps = (
+            declared.name,
+            declared.version,
+            declared.max_steps,
+        )
+        self.max_value = MAX_VALUE
+        self.local = self.schema.local
+        self.shape = shape_of(layout)
+        self.fingerprint = fingerprint(self.shape)
+        self.queue = queue_name(self.name, self.version, "router")
+        self.hook = next((name for name, spec in self.nodes.items() if spec.duty == "hook"), None)
+        self._policies = {name: self._policy(spec) for name, spec in self.nodes.items()}
+        self._limits: dict[str, list[tuple[str, Limit]]] = {}
+        self._add_limits()
+
+    def policy(self, node: str) -> Policy:
+        return self._policies[self.node(node).name]
+
+    def node(self, name: str) -> NodeSpec:
+        if name not in self.nodes:
+            raise Misfit(f"it is at the node {name!r}, which this code does not have")
+        return self.nodes[name]
+
+    def load(self, view: View) -> tuple[Any, Any]:
+        """The state and the item, typed, as a user's function gets them."""
+        try:
+            item = None if view.item is None else self.schema.load_item(view.item, view.item_like)
+            return self.schema.load(view.state), item
+        except InvalidValue as error:
+            raise Misfit(f"its state does not fit the schema: {error}") from None
+
+    def evaluate(self, function: Routing, view: View, what: str) -> Any:
+        arguments = self.load(view)
+        try:
+            return function(*arguments)
+        except (Exception, SystemExit) as error:
+            raise RoutingFailed(f"{what} raised {describe_error(error)}") from None
+
+    def route(self, node: str, via: str, view: View) -> Go | Split:
+        if via != "next":
+            if via not in self._layout.exits[self.node(node).name]:
+                raise Misfit(f"the node {node!r} has lost its on_{via}")
+            return Go(self._layout.exits[node][via], via)
+        if node not in self._layout.routes:
+            raise Misfit(f"it is at the node {node!r}, which this code does not have")
+        *conditional, last = self._layout.routes[node]
+        for route in conditional:
+            if self._holds(node, route, view):
+                return Go(route.to[0], route.number)
+        if last.join is not None:
+            return self._split(node, last, last.join, view)
+        if last.edge.choose is None:
+            return Go(last.to[0], last.number)
+        chosen = self.evaluate(last.edge.choose, view, f"the branch at {shown(node)}")
+        if (name := self._layout.name_of(chosen)) not in last.to:
+            raise RoutingFailed(
+                f"the branch at {shown(node)} chose {name!r:.80}, which is not in its to= "
+                f"({', '.join(map(shown, last.to))})"
+            )
+        return Go(name, last.number)
+
+    def lanes(self, node: str, view: View) -> list[list[Any]]:
+        lanes = []
+        for scope, limit in self._limits.get(node, ()):
+            key = limit.key and self.evaluate(limit.key, view, f"the key of a limit on {node!r}")
+            lane = "#" + short_digest(scope, str(key))
+            lanes.append([lane, limit.concurrency, limit.rate, limit.period])
+        return lanes
+
+    def defaults(self, state: dict[str, Any]) -> Patch:
+        try:
+            return self.schema.missing(state)
+        except InvalidValue as error:
+            raise Misfit(f"its state does not fit the schema: {error}") from None
+
+    def flaw(self, state: dict[str, Any], patch: Patch | None = None) -> str | None:
+        try:
+            if patch is None:
+                self.schema.check(state)
+            else:
+                self.schema.check_patch(state, patch)
+        except InvalidValue as error:
+            return str(error)
+        return None
+
+    def _holds(self, node: str, route: Route, view: View) -> bool:
+        when = route.edge.when
+        assert when
+        what = f"the condition from {shown(node)} to {shown(route.to[0])}"
+        return bool(self.evaluate(lambda *arguments: bool(when(*arguments)), view, what))
+
+    def _split(self, node: str, route: Route, join: str, view: View) -> Split:
+        edge, items, like = route.edge, None, None
+        if over := edge.over:
+            items, like = self.evaluate(
+                lambda *arguments: self.schema.dump_items(over(*arguments), self.max_value),
+                view,
+                f"over= of the map at {shown(node)}",
+            )
+        return Split(route.to, join, edge.first, edge.concurrency, items, like)
+
+    def _policy(self, spec: NodeSpec) -> Policy:
+        queue, undo = self.shape["nodes"][spec.name]["queue"], self._layout.undos.get(spec.name)
+        exits = frozenset(spec.exits)
+        if not isinstance(spec, WorkSpec):
+            return Policy(spec.kind, queue, exits=exits, undo=undo)
+        retries = (spec.attempts, spec.backoff, spec.grace)
+        return Policy(spec.kind, queue, spec.effect, *retries, exits, undo, spec.yields_to)
+
+    def _add_limits(self) -> None:
+        """A pool's limit is shared by all graphs that declare it, and any limit by all versions."""
+        seen: Counter[str] = Counter()
+        for limit, nodes in self._layout.limited:
+            owner = ["pool", limit.pool] if limit.pool else ["graph", self.name, *nodes]
+            scope = repr([*owner, limit.key is not None])
+            seen[scope] += 1
+            for name, spec in self.nodes.items():
+                chosen = name in nodes if nodes else limit.pool in (None, spec.pool)
+                if chosen and isinstance(spec, WorkSpec):
+                    self._limits.setdefault(name, []).append((f"{scope}{seen[scope]}", limit))

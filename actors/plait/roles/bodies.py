@@ -1,0 +1,60 @@
+"""Calling a body, and reading what came of it."""
+
+import asyncio
+import inspect
+from typing import Any, NamedTuple
+
+from plait.core.messages import View
+from plait.core.patches import Patch
+from plait.graph.context import Context
+from plait.graph.nodes import Body, WorkSpec
+from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
+from plait.graph.program import Program
+from plait.roles.threads import Returned, Threads
+
+
+class Outcome(NamedTuple):
+    result: str
+    patch: Patch | None = None
+    error: str | None = None
+    after: float | None = None
+    lingers: bool = False
+
+
+async def call(body: Body, state: Any, ctx: Context, threads: Threads) -> Returned:
+    """Whatever the body raises is its outcome. Only our own cancellation passes through."""
+    try:
+        if body.is_async:
+            return await body.call(state, ctx), None
+        value, error = await threads.run(lambda: body.call(state, ctx))
+        return (await value if inspect.isawaitable(value) else value), error
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as raised:
+        task = asyncio.current_task()
+        if isinstance(raised, asyncio.CancelledError) and task and task.cancelling():
+            raise
+        return None, raised
+
+
+def read_outcome(
+    program: Program, node: WorkSpec, view: View, returned: Returned, *, check: bool
+) -> Outcome:
+    value, error = returned
+    if isinstance(error, Retry):
+        return Outcome("retry", error=describe_error(error), after=error.after)
+    if error is not None:
+        definite = isinstance(error, Fail) or node.kind == "compute"
+        # The exceptions of `fails_on` are the tool's. From `reconcile` they settle nothing.
+        definite |= not check and isinstance(error, node.fails_on)
+        return Outcome("fail" if definite else "error", error=describe_error(error))
+    if check and value is None:
+        return Outcome("unknown")
+    if check and value is NOT_DONE:
+        return Outcome("not_done")
+    if node.duty == "hook":
+        return Outcome("success")
+    try:
+        return Outcome("success", program.schema.patch(value, view.state, program.max_value))
+    except Exception as invalid:  # the schema's own validators may raise anything
+        return Outcome("invalid", error=describe_error(invalid))

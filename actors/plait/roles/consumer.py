@@ -1,0 +1,92 @@
+"""The loop that every kind of worker shares: take what can start now, and hand back the rest."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+from plait.core.messages import Command, Message
+from plait.log import sweeps
+from plait.roles.inbox import Inbox
+from plait.wire import Wire
+from plait.wire.tasks import Tasks, forever, wait_for
+
+PATIENCE: Final = 0.1  # how long a full worker keeps commands that another could start
+
+
+class Consumer:
+    def __init__(
+        self,
+        wire: Wire,
+        inbox: Inbox,
+        handle: Callable[[Command], Awaitable[None]],
+        concurrency: int,
+    ) -> None:
+        self._wire, self._inbox, self._handle = wire, inbox, handle
+        self._concurrency = concurrency
+        self._patience = PATIENCE if wire.broker.shared else None
+        self._busy: set[tuple[str, str, int, str]] = set()
+        self._room = asyncio.Event()
+        self._room.set()
+        self._loop = Tasks()
+        self.steps = Tasks()
+
+    def start(self) -> None:
+        self._loop.spawn(forever(self._turn))
+
+    async def stop(self) -> None:
+        """Take nothing more. The steps under way go on."""
+        await self._loop.cancel()
+        await self._inbox.subscription.close()
+
+    async def _turn(self) -> None:
+        if not self._room.is_set() and not await wait_for(self._room, self._patience):
+            await self._inbox.subscription.pause()
+            await self._room.wait()
+        delivery, messages = await self._inbox.get()
+        commands = deque(message for message in messages if isinstance(message, Command))
+        try:
+            await self._start_all(commands)
+            if commands:
+                await self._hand_back(list(commands))
+        except Exception:
+            await delivery.ack()  # the sweeper sends them again
+            raise
+        await delivery.ack()
+        self._inbox.pass_markers(messages)
+
+    async def _start_all(self, commands: deque[Command]) -> None:
+        # One read for the whole delivery, and not one for each command.
+        wanted = {command.run: command.seq for command in commands if command.view is None}
+        folds = await self._wire.history.folds(wanted) if wanted else {}
+        time = asyncio.get_running_loop().time
+        began = time()
+        while commands:
+            if not self._room.is_set():
+                left = self._patience and max(0.0, began + self._patience - time())
+                if not await wait_for(self._room, left):
+                    return
+            command = commands.popleft()
+            if not command.seq and not wanted.get(command.run, 1):
+                fold = folds[command.run]
+                command = (
+                    command if isinstance(fold, Exception) else command._replace(seq=fold.run.seq)
+                )
+            if (key := (command.run, command.step, command.turn, command.task)) not in self._busy:
+                self._busy.add(key)
+                self.steps.spawn(self._step(command, key))
+                if len(self._busy) >= self._concurrency:
+                    self._room.clear()
+
+    async def _step(self, command: Command, key: tuple[str, str, int, str]) -> None:
+        try:
+            await self._handle(command)
+        finally:
+            self._busy.remove(key)
+            self._room.set()
+
+    async def _hand_back(self, commands: list[Command]) -> None:
+        """To the end of the queue, in pieces that one worker can start at once."""
+        messages: list[Message] = list(commands)
+        await self._wire.post.publish(self._inbox.queue, messages, self._concurrency)
+        await sweeps.mark_resent(self._wire.log, [(each.run, each.step) for each in commands])

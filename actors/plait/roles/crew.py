@@ -1,0 +1,119 @@
+"""The actors of one process, started and stopped together."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Final, Protocol
+
+from plait.core.errors import InvalidSetting
+from plait.graph.describe import role_of
+from plait.graph.program import Program
+from plait.roles import ROLES
+from plait.roles.consumer import Consumer
+from plait.roles.inbox import Inbox
+from plait.roles.lease import Lease
+from plait.roles.router import Router
+from plait.roles.sweeper import Sweeper
+from plait.roles.threads import Threads
+from plait.roles.waiter import Waiter
+from plait.roles.warden import Warden
+from plait.roles.worker import Worker
+from plait.wire import Wire
+
+_WAITS_AT_ONCE: Final = 500
+
+
+class Pulse(Protocol):
+    """What keeps a lease renewed."""
+
+    @property
+    def lease(self) -> Lease: ...
+
+    async def start(self) -> None: ...
+
+    async def stop(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Duties:
+    """Which queues a process consumes, each with its graph and its role."""
+
+    programs: list[Program]
+    queues: dict[str, tuple[Program, str]]
+
+    @classmethod
+    def of(
+        cls, programs: list[Program], roles: Collection[str] | None, pools: Collection[str] | None
+    ) -> "Duties":
+        known = sorted({spec.pool for program in programs for spec in program.nodes.values()})
+        roles = _chosen(roles, ROLES, "role")
+        pools = _chosen(pools, known, "pool")
+        queues = {}
+        for program in programs:
+            if "router" in roles:
+                queues[program.queue] = (program, "router")
+            for name, spec in program.nodes.items():
+                role = role_of(spec)
+                if role in roles and (role == "wait" or spec.pool in pools):
+                    queues[program.policy(name).queue] = (program, role)
+        return cls(programs, queues)
+
+
+def _chosen(names: Collection[str] | None, known: Collection[str], what: str) -> Collection[str]:
+    names = [names] if isinstance(names, str) else names
+    for name in names or ():
+        if name not in known:
+            raise InvalidSetting(f"There is no {what} {name!r}. Choose from: {', '.join(known)}.")
+    return known if names is None else names
+
+
+class Crew:
+    def __init__(
+        self,
+        wire: Wire,
+        duties: Duties,
+        pulse: Pulse,
+        threads: Threads,
+        concurrency: int,
+        deps: Any,
+    ) -> None:
+        self._pulse, self._threads = pulse, threads
+        routed = {q: program for q, (program, role) in duties.queues.items() if role == "router"}
+        self._sweeper = Sweeper(wire, duties.queues, routed)
+        self._worker = Worker(wire, pulse.lease, threads, deps)
+        waiter = Waiter(wire, {(each.name, each.version): each for each in duties.programs})
+        self._routing: list[Router | Warden] = []
+        self._consumers: list[Consumer] = []
+        for queue, (program, role) in duties.queues.items():
+            inbox = Inbox(wire, queue, self._sweeper.on_marker)
+            if role == "router":
+                self._routing.append(Router(wire, program, inbox))
+            else:
+                handle = partial((waiter if role == "wait" else self._worker).handle, program)
+                at_once = _WAITS_AT_ONCE if role == "wait" else concurrency
+                self._consumers.append(Consumer(wire, inbox, handle, at_once))
+        if routed:
+            self._routing.append(Warden(wire, list(routed.values()), self._sweeper))
+
+    async def start(self) -> None:
+        await self._pulse.start()
+        self._sweeper.start()
+        for actor in self._routing:
+            actor.start()
+        for consumer in self._consumers:
+            consumer.start()
+
+    async def stop(self, drain: float) -> None:
+        """Claim nothing more, let the steps under way finish, and only then give up the lease."""
+        self._worker.draining = True
+        try:
+            await asyncio.gather(*(consumer.stop() for consumer in self._consumers))
+            await asyncio.gather(*(consumer.steps.wait(drain) for consumer in self._consumers))
+        finally:
+            steps = [*(consumer.steps for consumer in self._consumers), self._worker.timed]
+            await asyncio.gather(*(tasks.cancel(timeout=1.0) for tasks in steps))
+            await asyncio.gather(*(actor.stop() for actor in self._routing))
+            await self._sweeper.stop()
+            await self._pulse.stop()
+            self._threads.close()

@@ -1,0 +1,104 @@
+"""The router: a thin shell around `fold` and `decide`. Two on one run are still correct."""
+
+import asyncio
+from typing import Final
+
+from plait.broker import Delivery
+from plait.core.appends import Append
+from plait.core.decide import decide
+from plait.core.errors import UnknownRun
+from plait.core.fold import Fold
+from plait.core.messages import Message, Nudge
+from plait.diagnostics import logger
+from plait.graph.program import Program
+from plait.roles.inbox import Inbox
+from plait.wire import Wire
+from plait.wire.history import LATEST
+from plait.wire.tasks import Tasks, forever
+
+_READ_AHEAD: Final = 32  # deliveries
+_MAX_RUNS: Final = 500  # in one round
+
+
+class Router:
+    def __init__(self, wire: Wire, program: Program, inbox: Inbox) -> None:
+        self._wire, self._program, self._inbox = wire, program, inbox
+        self._deliveries = asyncio.Queue[tuple[Delivery, list[Message]]](_READ_AHEAD)
+        self._tasks = Tasks()
+        self._complaint: dict[str, None] = {}
+
+    def start(self) -> None:
+        self._tasks.spawn(forever(self._receive))
+        self._tasks.spawn(forever(self._round))
+
+    async def stop(self) -> None:
+        await self._tasks.cancel()
+        await self._inbox.subscription.close()
+
+    async def _receive(self) -> None:
+        await self._deliveries.put(await self._inbox.get())
+
+    async def _round(self) -> None:
+        taken = [await self._deliveries.get()]
+        messages = list(taken[0][1])
+        while not self._deliveries.empty() and len(messages) < _MAX_RUNS:
+            taken.append(self._deliveries.get_nowait())
+            messages += taken[-1][1]
+        # A nudge that is lost from here on is found again in the log, like any other.
+        for delivery, _ in taken:
+            await delivery.ack()
+        wanted: dict[str, int] = {}
+        for message in messages:
+            if isinstance(message, Nudge):
+                seqs = (message.seq, wanted.get(message.run, message.seq))
+                wanted[message.run] = LATEST if LATEST in seqs else max(seqs)
+        while wanted:
+            wanted = dict.fromkeys(await self._route(wanted), LATEST)
+        self._inbox.pass_markers(messages)
+
+    async def _route(self, wanted: dict[str, int]) -> list[str]:
+        """Returns the runs that have moved on since they were read."""
+        history, log = self._wire.history, self._wire.log
+        decisions = []
+        for run, fold in (await history.folds(wanted)).items():
+            if isinstance(fold, Exception):
+                self._complain(run, fold)
+            elif decision := self._decide(fold, log.now()):
+                decisions.append(decision)
+                if history.needs_checkpoint(fold):
+                    self._tasks.spawn(history.checkpoint(fold))
+        if not decisions:
+            return []
+        receipts = await asyncio.gather(
+            *(log.append_all([decision]) for decision in decisions), return_exceptions=True
+        )
+        stale = []
+        for decision, receipt in zip(decisions, receipts, strict=True):
+            if isinstance(receipt, BaseException):
+                self._complain(decision.run, receipt)
+            elif receipt[0].refusal == "stale":
+                if wanted[decision.run] == LATEST:  # twice: the log may have been restored
+                    history.forget(decision.run)
+                stale.append(decision.run)
+            elif receipt[0].event and decision.type == "stall":
+                reason = receipt[0].event.payload["reason"]
+                logger().warning("this code does not fit a run", run=decision.run, reason=reason)
+        return stale
+
+    def _decide(self, fold: Fold, now: float) -> Append | None:
+        program = self._program
+        if (fold.run.graph, fold.run.version) != (program.name, program.version):
+            return None
+        try:
+            return decide(fold, program, now)
+        except Exception as error:
+            self._complain(fold.run.id, error)
+            return None
+
+    def _complain(self, run: str, error: BaseException) -> None:
+        """Once for each run, although the sweeper keeps offering it."""
+        if run not in self._complaint and not isinstance(error, UnknownRun):
+            logger().error("a run cannot be routed", run=run, error=repr(error))
+            self._complaint[run] = None
+            if len(self._complaint) > 10_000:
+                del self._complaint[next(iter(self._complaint))]

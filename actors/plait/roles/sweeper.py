@@ -1,0 +1,106 @@
+"""The sweeper: for the queues that this process consumes, it finds in the log what is due.
+
+That is timers, retries, and whatever the broker lost. A backlog is not a loss, so it sends a
+marker through the queue, and sends again only what the marker has overtaken.
+"""
+
+import asyncio
+import heapq
+from collections.abc import Collection
+from typing import Final
+
+from plait.core.changes import News
+from plait.core.messages import Marker, Nudge
+from plait.log import sweeps
+from plait.wire import Wire
+from plait.wire.history import LATEST
+from plait.wire.tasks import Tasks, forever, wait_for
+
+PAGE: Final = 500
+QUICKEST: Final = 0.02
+SLOWEST: Final = 0.25
+_MAX_TIMERS: Final = 1000
+_EVER: Final = 1e18
+
+
+class Sweeper:
+    def __init__(self, wire: Wire, queues: Collection[str], routers: Collection[str]) -> None:
+        self._wire, self._queues, self._routers = wire, queues, routers
+        # How long a message may be on its way. Without a shared broker, the log is the only way
+        # by which work comes from another process.
+        self._slack = 1.0 if wire.broker.shared else QUICKEST
+        self._pause = QUICKEST
+        self._marked: dict[str, float] = {}  # when each queue was last sent a marker
+        self._timers: list[float] = []
+        self._roused = asyncio.Event()
+        self._tasks = Tasks()
+
+    def start(self) -> None:
+        self._wire.log.listeners.append(self._on_commit)
+        self._tasks.spawn(forever(self._turn))
+
+    async def stop(self) -> None:
+        self._wire.log.listeners.remove(self._on_commit)
+        await self._tasks.cancel()
+
+    def on_marker(self, queue: str, marker: Marker) -> None:
+        if not self._wire.broker.shared:
+            self._marked.pop(queue, None)
+        self._tasks.spawn(self._send_again(queue, marker))
+
+    async def release(self, lane: str, room: int) -> None:
+        """Let the steps that have waited longest for a limit try again."""
+        log = self._wire.log
+        for run, step in await sweeps.send_steps(log, lane, sent=False, before=_EVER, limit=room):
+            self._wire.post.send(step.queue, step.command(run, LATEST))
+
+    def _on_commit(self, news: News) -> None:
+        for lane in dict.fromkeys(news.freed_lanes):
+            self._tasks.spawn(self.release(lane, news.freed_lanes.count(lane)))
+        soon = self._wire.log.now() + 2 * SLOWEST
+        for timer in news.timers:
+            if timer < soon and len(self._timers) < _MAX_TIMERS:
+                heapq.heappush(self._timers, timer)
+                self._roused.set()
+
+    async def _turn(self) -> None:
+        log = self._wire.log
+        self._pause = min(self._pause * 1.25, SLOWEST)
+        for line in await sweeps.survey(log, self._queues, self._slack):
+            if line.due:
+                await self._send(line.name, sent=False, before=log.now())
+            if line.overdue and log.now() - self._marked.get(line.name, 0.0) > 1.0:
+                self._marked[line.name] = log.now()
+                self._wire.post.send(line.name, Marker(log.now() - self._slack))
+        self._wire.history.forget_idle()
+        await self._rest()
+
+    async def _rest(self) -> None:
+        log = self._wire.log
+        until = log.now() + self._pause
+        while (now := log.now()) < until and not (self._timers and self._timers[0] <= now):
+            self._roused.clear()
+            if not await wait_for(self._roused, min([until, *self._timers[:1]]) - now + 0.001):
+                break
+        while self._timers and self._timers[0] <= log.now():
+            heapq.heappop(self._timers)
+
+    async def _send_again(self, queue: str, marker: Marker) -> None:
+        await asyncio.sleep(self._slack / 4)  # the claims of what came before it are on their way
+        await self._send(queue, sent=True, before=min(marker.before, self._wire.log.now()))
+
+    async def _send(self, queue: str, *, sent: bool, before: float) -> None:
+        log, post, count = self._wire.log, self._wire.post, PAGE
+        while count == PAGE:
+            if queue in self._routers:
+                runs = await sweeps.send_runs(log, queue, sent=sent, before=before, limit=PAGE)
+                for run in runs:
+                    post.send(queue, Nudge(run, LATEST))
+                count = len(runs)
+            else:
+                steps = await sweeps.send_steps(log, queue, sent=sent, before=before, limit=PAGE)
+                for run, step in steps:
+                    post.send(queue, step.command(run, LATEST))
+                count = len(steps)
+            if count:
+                self._pause = QUICKEST

@@ -1,0 +1,60 @@
+"""Threads for bodies that are a plain `def`.
+
+They are daemons and their number is open, unlike an executor's: a body that hangs must neither
+keep the process from exiting nor use up the places of others.
+"""
+
+import asyncio
+import contextvars
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+Returned = tuple[Any, BaseException | None]
+_Job = tuple[Callable[[], Any], asyncio.Future[Returned]]
+
+
+class Threads:
+    def __init__(self) -> None:
+        self._jobs = queue.SimpleQueue[_Job | None]()
+        self._lock = threading.Lock()
+        self._started = 0
+        self.busy = 0
+
+    def run(self, function: Callable[[], Any]) -> asyncio.Future[Returned]:
+        """Gives what the function returned, or what it raised."""
+        future: asyncio.Future[Returned] = asyncio.get_running_loop().create_future()
+        context = contextvars.copy_context()
+        with self._lock:
+            if self.busy == self._started:
+                threading.Thread(target=self._serve, name="plait-body", daemon=True).start()
+                self._started += 1
+            self.busy += 1
+        self._jobs.put((lambda: context.run(function), future))
+        return future
+
+    def close(self) -> None:
+        for _ in range(self._started):
+            self._jobs.put(None)
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            self._do(*job)
+            del job  # so that an idle thread holds no state
+
+    def _do(self, function: Callable[[], Any], future: asyncio.Future[Returned]) -> None:
+        try:
+            returned: Returned = (function(), None)
+        except BaseException as error:
+            returned = (None, error)
+        with self._lock:
+            self.busy -= 1
+        with suppress(RuntimeError):  # the loop has closed
+            future.get_loop().call_soon_threadsafe(_deliver, future, returned)
+
+
+def _deliver(future: asyncio.Future[Returned], returned: Returned) -> None:
+    if not future.done():
+        future.set_result(returned)

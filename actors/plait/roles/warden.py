@@ -1,0 +1,119 @@
+"""What every router also looks after: claims whose workers are gone, and steps left behind."""
+
+import asyncio
+from collections.abc import Collection
+from typing import Final
+
+from plait.core.appends import Append
+from plait.core.decide import stall
+from plait.core.rows import StepRow
+from plait.diagnostics import logger
+from plait.graph.program import Program
+from plait.log import sweeps
+from plait.roles.lease import is_dead, machine
+from plait.roles.sweeper import PAGE, Sweeper
+from plait.wire import Wire
+from plait.wire.history import LATEST
+from plait.wire.tasks import Tasks, forever
+
+_TIDY_EVERY: Final = 60.0
+
+
+class Warden:
+    def __init__(self, wire: Wire, programs: Collection[Program], sweeper: Sweeper) -> None:
+        self._wire, self._programs, self._sweeper = wire, programs, sweeper
+        self._lease = wire.settings.lease
+        self._machine = machine() if wire.log.database.local else None
+        self._outage = 0.0  # the last time at which the log may have been out of reach
+        self._looked: float | None = None
+        self._tidied = 0.0
+        self._tasks = Tasks()
+
+    def start(self) -> None:
+        self._tasks.spawn(forever(self._expire_claims))
+        self._tasks.spawn(forever(self._adopt_orphans))
+        if any(program.declared.limits for program in self._programs):
+            self._tasks.spawn(forever(self._open_lanes))
+
+    async def stop(self) -> None:
+        await self._tasks.cancel()
+
+    async def _expire_claims(self) -> None:
+        log, interval = self._wire.log, min(self._lease / 5, 0.5)
+        try:
+            holders = await sweeps.holders(log)
+        except Exception:
+            self._outage = log.now()
+            raise
+        now = log.now()
+        if log.writer.outage or (self._looked and now - self._looked > self._lease / 2 + interval):
+            self._outage = now
+        for holder in holders:
+            if self._is_gone(holder):
+                held = await sweeps.held_by(log, holder.id)
+                if lost := [each for step in held for each in _losses(holder, *step)]:
+                    logger().warning("a worker is gone", worker=holder.id, claims=len(lost))
+                    await asyncio.gather(*map(log.append, lost))
+        self._looked = log.now()
+        await asyncio.sleep(interval)
+
+    def _is_gone(self, holder: sweeps.Holder) -> bool:
+        if holder.lease is None or (self._machine and is_dead(holder.about, self._machine)):
+            return True
+        # After an outage, every worker gets one whole lease in which to be heard from.
+        return holder.now > max(
+            holder.lease, max(self._outage, holder.server_started) + self._lease
+        )
+
+    async def _open_lanes(self) -> None:
+        """A freed place is passed on at once. This is for rates, and for whatever that missed."""
+        log = self._wire.log
+        lanes = await sweeps.crowded_lanes(log)
+        for key, lane in lanes.items():
+            if (room := lane.room(log.now())) > 0:
+                await self._sweeper.release(key, min(room, PAGE))
+        await asyncio.sleep(0.05 if lanes else 0.25)
+
+    async def _adopt_orphans(self) -> None:
+        """A deploy can move a node to another pool, or drop it, and leave its queue unread."""
+        log = self._wire.log
+        for program in self._programs:
+            shapes = await log.shapes.history(program.name, program.version)
+            queues = {node["queue"] for shape in shapes for node in shape["nodes"].values()}
+            queues -= {node["queue"] for node in program.shape["nodes"].values()}
+            for line in await sweeps.survey(log, sorted(queues), 1.0) if queues else ():
+                for sent in [False] * line.due + [True] * line.overdue:
+                    before = log.now() - sent
+                    steps = await sweeps.send_steps(
+                        log, line.name, sent=sent, before=before, limit=PAGE
+                    )
+                    await asyncio.gather(*(self._adopt(program, *each) for each in steps))
+        if log.now() - self._tidied > _TIDY_EVERY:
+            self._tidied = log.now()
+            await sweeps.tidy(log)
+        await asyncio.sleep(min(self._lease, 2.0))
+
+    async def _adopt(self, program: Program, run: str, step: StepRow) -> None:
+        if step.node in program.nodes:
+            self._wire.post.send(program.policy(step.node).queue, step.command(run, LATEST))
+        elif step.phase == "ready":
+            reason = f"it is at the node {step.node!r}, which this code does not have"
+            await self._wire.log.append(stall(run, step.id, reason, turn=step.turn, read=1 << 62))
+
+
+def _losses(holder: sweeps.Holder, run: str, step: StepRow) -> list[Append]:
+    """A claim made after its holder was found gone shows that the holder is back."""
+    turns: list[tuple[int, int, dict[str, bool]]]
+    turns = [(turn, attempt, {}) for turn, worker, attempt in step.lingering if worker == holder.id]
+    if step.holder == holder.id and step.began <= holder.now:
+        turns.append((step.turn, step.attempt, {"check": True} if step.check else {}))
+    return [
+        Append(
+            run,
+            "outcome",
+            step.id,
+            {"turn": turn, "result": "lost", "worker": holder.id, **check},
+            needs={"node": step.node, "attempt": attempt},
+        )
+        for turn, attempt, check in turns
+    ]

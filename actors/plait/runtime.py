@@ -1,0 +1,133 @@
+"""`Runtime`: a client that also runs actors. And `run`, for scripts."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from types import TracebackType
+from typing import Any, Final, Self, TypeVar
+
+from plait.client import Client, Run
+from plait.core.durations import Duration, seconds
+from plait.core.errors import InvalidSetting
+from plait.diagnostics import logger
+from plait.graph.graph import Graph, programs_of
+from plait.roles.crew import Crew, Duties, Pulse
+from plait.roles.lease import Heartbeat
+from plait.roles.threads import Threads
+from plait.wire import Settings
+
+S = TypeVar("S")
+
+CONCURRENCY: Final = 64
+DRAIN: Final = 25.0  # less than the 30 s that orchestrators usually allow
+
+
+class Runtime(Client):
+    """Runs these graphs, and their children, for as long as its `async with` block lasts.
+
+    `roles` and `pools` narrow what it consumes; `concurrency` is the steps at once for each queue.
+    On leaving the block, steps under way get `drain` to finish.
+    """
+
+    def __init__(
+        self,
+        *graphs: Graph[Any],
+        log: str | None = None,
+        broker: str | None = None,
+        namespace: str | None = None,
+        roles: Collection[str] | None = None,
+        pools: Collection[str] | None = None,
+        concurrency: int = CONCURRENCY,
+        lease: Duration | None = None,
+        drain: Duration = DRAIN,
+        deps: Any = None,
+        max_value: int | None = None,
+    ) -> None:
+        super().__init__(log=log, broker=broker, namespace=namespace, max_value=max_value)
+        self._session.settings = Settings.read(log, broker, namespace, lease, max_value)
+        if type(concurrency) is not int or concurrency < 1:
+            raise InvalidSetting(f"concurrency must be 1 or more; got {concurrency!r:.40}.")
+        programs = programs_of(graphs)
+        self._know(programs)
+        self._programs = {g: self._session.programs[g.name, g.version] for g in graphs}
+        self._duties = Duties.of(programs, roles, pools)
+        self._concurrency, self._deps, self._drain = concurrency, deps, seconds(drain, "drain")
+        self._crew: Crew | None = None
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        try:
+            wire, threads = self._session.wire, Threads()
+            for program in self._duties.programs:
+                await wire.log.shapes.save(program.shape)
+            pulse = self._make_pulse(lambda: threads.busy)
+            crew = Crew(wire, self._duties, pulse, threads, self._concurrency, self._deps)
+            await crew.start()
+        except BaseException:
+            await super().__aexit__(None, None, None)
+            raise
+        self._crew = crew
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        crew, self._crew = self._crew, None
+        try:
+            if crew is not None:
+                await crew.stop(self._drain)
+        finally:
+            await super().__aexit__(kind, error, traceback)
+
+    def _make_pulse(self, bodies_alive: Callable[[], object]) -> Pulse:
+        return Heartbeat(self._session.wire, list(self._duties.queues), bodies_alive)
+
+
+def run(
+    graph: Graph[S],
+    input: object = None,
+    *,
+    id: str | None = None,
+    timeout: Duration | None = None,
+    **settings: Any,
+) -> S:
+    """Run a graph to its end and return its state. With a known `id`, it carries on.
+
+    It blocks through waits and doubts, which another process can settle. `settings` are those of
+    `Runtime`.
+    """
+
+    async def main() -> S:
+        async with Runtime(graph, **settings) as runtime:
+            handle = await runtime.start(graph, input, id=id)
+            notice = asyncio.create_task(_say_if_parked(handle))
+            try:
+                return await handle.result(timeout)
+            finally:
+                notice.cancel()
+                await asyncio.gather(notice, return_exceptions=True)
+
+    if not _in_a_loop():
+        return asyncio.run(main())
+    with ThreadPoolExecutor(1) as thread:  # as in a notebook
+        return thread.submit(lambda: asyncio.run(main())).result()
+
+
+def _in_a_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
+
+
+async def _say_if_parked(handle: Run[Any]) -> None:
+    snapshot = await handle.settled()
+    if snapshot.doubts or any(wait.kind != "sleep" for wait in snapshot.waits):
+        logger().warning(
+            "the run needs someone; `plait show` prints what to type",
+            run=handle.id,
+            status=snapshot.status,
+        )

@@ -1,0 +1,83 @@
+"""Publishing. Whatever is sent while one round is being confirmed makes up the next."""
+
+import asyncio
+from collections import defaultdict
+from typing import Final
+
+from plait.broker import Broker
+from plait.core.changes import News
+from plait.core.errors import PlaitError
+from plait.core.messages import MAX_BATCH, Command, Message, pack_batches
+from plait.core.values import is_small
+from plait.diagnostics import logger
+from plait.wire.history import History
+from plait.wire.tasks import Tasks
+
+_MAX_UNSENT: Final = 100_000
+
+
+class Post:
+    """A message that cannot be published is dropped: its row is in the log, for the sweeper."""
+
+    def __init__(self, broker: Broker, history: History) -> None:
+        self._broker, self._history = broker, history
+        self._unsent: dict[str, list[Message]] = defaultdict(list)
+        self._publishing: set[str] = set()
+        self._tasks = Tasks()
+        self._failing = False
+        self.consumed: set[str] = set()  # the queues that this process consumes
+
+    def on_commit(self, news: News) -> None:
+        for queue, message in news.messages:
+            if self._broker.shared and isinstance(message, Command):
+                message = self._with_view(message)
+            self.send(queue, message)
+
+    def send(self, queue: str, message: Message) -> None:
+        if not self._broker.shared and queue not in self.consumed:
+            return  # the process that consumes it will find it in the log
+        if len(unsent := self._unsent[queue]) < _MAX_UNSENT:
+            unsent.append(message)
+        if queue not in self._publishing:
+            self._publishing.add(queue)
+            self._tasks.spawn(self._publish_all(queue))
+
+    async def publish(self, queue: str, messages: list[Message], size: int = MAX_BATCH) -> None:
+        bodies = list(pack_batches(messages, size))
+        try:
+            for first in range(0, len(bodies), 16):
+                if len(bodies) == 1:
+                    await self._broker.publish(queue, bodies[0])
+                else:
+                    await self._publish_together(queue, bodies[first : first + 16])
+            self._failing = False
+        except PlaitError as error:
+            if not self._failing:
+                logger().warning("cannot publish; the work stays in the log", error=str(error))
+            self._failing = True
+
+    async def close(self, patience: float = 2.0) -> None:
+        await self._tasks.wait(patience)
+        await self._tasks.cancel()
+
+    async def _publish_together(self, queue: str, bodies: list[bytes]) -> None:
+        confirms = (self._broker.publish(queue, body) for body in bodies)
+        for result in await asyncio.gather(*confirms, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+
+    async def _publish_all(self, queue: str) -> None:
+        try:
+            while messages := self._unsent.pop(queue, None):
+                await self.publish(queue, messages)
+        finally:
+            self._publishing.discard(queue)
+
+    def _with_view(self, command: Command) -> Command:
+        """A small state travels with its command, which saves the worker a read."""
+        fold = self._history.peek(command.run, command.seq)
+        step = fold and fold.steps.get(command.step)
+        view = fold.view(step) if fold and step else None
+        if view and is_small(view.state) and is_small(view.item):
+            return command._replace(view=view)
+        return command

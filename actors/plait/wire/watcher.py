@@ -1,0 +1,78 @@
+"""Waiting for runs to change: at once for this process's commits, by polling for others'."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+from plait.core.changes import News
+from plait.core.rows import RunRow
+from plait.log.log import Log
+from plait.wire.history import unknown_run
+from plait.wire.tasks import wait_for
+
+_QUICKEST: Final = 0.005
+_SLOWEST: Final = 0.2
+_PER_RUN: Final = 0.0002  # so that watching many runs takes a bounded share of the time
+
+
+class _Watch(NamedTuple):
+    condition: Callable[[RunRow], object]
+    met: asyncio.Future[RunRow]
+
+
+class Watcher:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._watches: dict[str, list[_Watch]] = {}
+        self._new: set[str] = set()
+        self._added = asyncio.Event()
+        self._pause = _QUICKEST
+        self._due = 0.0
+
+    async def until(self, run: str, condition: Callable[[RunRow], object]) -> RunRow:
+        watch = _Watch(condition, asyncio.get_running_loop().create_future())
+        self._watches.setdefault(run, []).append(watch)
+        self._new.add(run)
+        self._added.set()
+        try:
+            return await watch.met
+        finally:
+            self._watches[run].remove(watch)
+            if not self._watches[run]:
+                del self._watches[run]
+
+    def on_commit(self, news: News) -> None:
+        for run in news.runs:
+            if run.id in self._watches:
+                self._offer(run)
+
+    async def poll(self) -> None:
+        time = asyncio.get_running_loop().time
+        if await wait_for(self._added, max(0.0, self._due - time()) if self._watches else None):
+            self._pause = _QUICKEST
+        self._added.clear()
+        everything = time() >= self._due
+        ids, self._new = list(self._watches if everything else self._new), set()
+        found = await self._log.runs(ids) if ids else {}
+        for run in ids:
+            if run in found:
+                self._offer(found[run])
+            else:
+                self._fail(run, unknown_run(run))
+        due = time() + self._pause + _PER_RUN * len(self._watches)
+        self._due = due if everything else min(due, self._due)
+        self._pause = min(self._pause * 1.3, _SLOWEST)
+
+    def close(self, error: Exception) -> None:
+        for run in self._watches:
+            self._fail(run, error)
+
+    def _offer(self, run: RunRow) -> None:
+        for condition, met in self._watches.get(run.id, ()):
+            if not met.done() and condition(run):
+                met.set_result(run)
+
+    def _fail(self, run: str, error: Exception) -> None:
+        for watch in self._watches.get(run, ()):
+            if not watch.met.done():
+                watch.met.set_exception(error)
