@@ -1,0 +1,56 @@
+"""Values, patches and times as short lines of text."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Final
+
+from plait.core.names import END, START
+from plait.core.patches import Patch
+from plait.core.snapshot import moment
+
+_OPERATORS: Final = {"replace": "=", "append": "+=", "add": "+=", "merge": "|="}
+WIDTH: Final = 100
+
+
+def printable(text: str) -> str:
+    """Control characters, line breaks and changes of direction are spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def value_text(value: Any, width: int | None = WIDTH) -> str:
+    """As JSON. Only as much of the value is read as is shown."""
+    text = ""
+    try:
+        for piece in json.JSONEncoder(ensure_ascii=False).iterencode(value):
+            text += piece
+            if width and len(text) > width:
+                return text[: width - 1] + "…"
+    except ValueError:  # an integer too long to spell
+        return text + "…"
+    return text
+
+
+def patch_lines(patch: Patch, width: int | None = WIDTH) -> Iterator[str]:
+    for op, field, value in patch:
+        yield (
+            f"{field} removed"
+            if op == "remove"
+            else (f"{field} {_OPERATORS[op]} {value_text(value, width)}")
+        )
+
+
+def node_text(node: str) -> str:
+    return {START: "START", END: "END"}.get(node, node)
+
+
+def time_text(time: float) -> str:
+    return f"{moment(time):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def span_text(seconds: float) -> str:
+    for unit, size in ("d", 86400), ("h", 3600), ("min", 60), ("s", 1):
+        if seconds >= size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{max(seconds, 0) * 1000:.0f} ms"

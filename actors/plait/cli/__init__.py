@@ -1,0 +1,41 @@
+"""The `plait` command."""
+
+import sys
+from typing import Any
+
+import typer
+
+from plait.cli import answering, reading, running
+from plait.cli.demo import demo
+from plait.cli.terminal import complain
+from plait.core.errors import PlaitError
+
+_PANELS: dict[str, list[Any]] = {
+    "Run": [demo, running.run, running.start, running.worker],
+    "Read": [reading.ls, reading.show, reading.replay, reading.graph],
+    "Answer and steer": [answering.signal, answering.resolve, answering.cancel, answering.retry],
+}
+
+app = typer.Typer(
+    help="Run durable agent graphs. APP is file.py or a module, with :name to pick one graph.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        # So that a negative number can be an answer.
+        _lenient = {"ignore_unknown_options": _command is answering.signal}
+        app.command(rich_help_panel=_panel, context_settings=_lenient)(_command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="plait")
+    except PlaitError as error:
+        complain(str(error))
+        sys.exit(2)

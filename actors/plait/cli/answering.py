@@ -1,0 +1,101 @@
+"""The commands by which people answer and steer a run."""
+
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated, Any
+
+import typer
+
+from plait.cli.json_input import read_json
+from plait.cli.options import By, Json, Reason, RunId, Where, command, who
+from plait.cli.terminal import say, say_json
+from plait.client import Run
+from plait.core.errors import InvalidValue
+from plait.core.names import root_of
+from plait.core.snapshot import as_json
+
+
+@command
+async def signal(
+    where: Where,
+    run: RunId,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The wait's name.")],
+    value: Annotated[str, typer.Argument(metavar="JSON|@FILE", help="The answer.")],
+    step: Annotated[
+        str | None, typer.Option(help="Which question, if asked more than once.")
+    ] = None,
+    id: Annotated[
+        str | None, typer.Option("--id", help="With the same id, it counts once.")
+    ] = None,
+    role: Annotated[list[str] | None, typer.Option(help="A role in which you answer.")] = None,
+    by: By = None,
+    reason: Reason = None,
+    json: Json = False,
+) -> None:
+    """Answer a wait, or add to a mailbox."""
+    answer = read_json(value, "The answer", where.settings.max_value)
+    async with _acting(where, run, "Recorded", json) as handle:
+        await handle.signal(
+            name, answer, step=step, id=id, by=who(by), reason=reason, roles=role or ()
+        )
+
+
+@command
+async def resolve(
+    where: Where,
+    run: RunId,
+    doubt: Annotated[str | None, typer.Argument(help="Its id, if the run has several.")] = None,
+    happened: Annotated[bool, typer.Option("--happened", help="The call had its effect.")] = False,
+    not_done: Annotated[bool, typer.Option("--not-done", help="It did not: run it again.")] = False,
+    patch: Annotated[
+        str | None, typer.Option(metavar="JSON|@FILE", help="What the call would have returned.")
+    ] = None,
+    by: By = None,
+    reason: Reason = None,
+    json: Json = False,
+) -> None:
+    """Settle a step that is in doubt."""
+    if happened == not_done:
+        raise InvalidValue("Say what you found: either --happened or --not-done.")
+    update = None if patch is None else read_json(patch, "--patch", where.settings.max_value)
+    async with _acting(where, run, "Resolved", json) as handle:
+        await handle.resolve(doubt, happened=happened, patch=update, by=who(by), reason=reason)
+
+
+@command
+async def cancel(
+    where: Where,
+    run: RunId,
+    undo: Annotated[bool, typer.Option("--undo", help="Also undo the finished tools.")] = False,
+    by: By = None,
+    reason: Reason = None,
+    json: Json = False,
+) -> None:
+    """Start no further step of a run or of its children."""
+    async with _acting(where, run, "Cancelled", json) as handle:
+        await handle.cancel(undo=undo, by=who(by), reason=reason)
+
+
+@command
+async def retry(
+    where: Where, run: RunId, by: By = None, reason: Reason = None, json: Json = False
+) -> None:
+    """Take up what failed. A logged success never runs again."""
+    async with _acting(where, run, "Taken up again", json) as handle:
+        await handle.retry(by=who(by), reason=reason)
+
+
+@asynccontextmanager
+async def _acting(where: Where, run: str, done: str, json: bool) -> AsyncIterator[Run[Any]]:
+    async with where.client() as client:
+        yield client.run(run)
+        snapshot = await client.run(run).snapshot()
+        if json:
+            say_json(as_json(snapshot))
+        else:
+            say(f"{done}. Run {run} is {snapshot.status}.")
+        workers = await client._session.wire.log.database.fetch("live_workers")
+        if snapshot.status == "running" and not workers:
+            line = shlex.join(["plait", "run", "APP", "--id", root_of(run), *where.flags])
+            say("No worker is running. To carry on, with your file as APP: ", line, err=True)

@@ -1,0 +1,69 @@
+"""JSON from the command line, a file (`@FILE`) or standard input (`@-`)."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from plait.core.errors import InvalidValue
+from plait.core.text import decode_text
+from plait.core.values import MAX_DEPTH
+
+
+def read_json(given: str, what: str, max_value: int) -> Any:
+    text = given.removeprefix("\ufeff")
+    if given.startswith("@"):
+        what = f"{what} {given}"
+        text = _read(given[1:], what, most=16 * max_value)
+    try:
+        return json.loads(text, parse_constant=_refuse_constant, object_pairs_hook=_unique)
+    except json.JSONDecodeError as error:
+        raise InvalidValue(
+            f"{what} is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, "
+            f"column {error.colno}. {_advice(given, text)}"
+        ) from None
+    except RecursionError:
+        raise InvalidValue(f"{what} is nested deeper than the limit of {MAX_DEPTH}.") from None
+    except ValueError as error:
+        raise InvalidValue(f"{what}: {str(error).partition(';')[0]}.") from None
+
+
+def _read(name: str, what: str, most: int) -> str:
+    try:
+        with sys.stdin.buffer if name == "-" else Path(name).expanduser().open("rb") as file:
+            data = file.read(most + 1)
+    except OSError as error:
+        raise InvalidValue(f"{what} cannot be read: {error.strerror}. Check the path.") from None
+    if len(data) > most:
+        raise InvalidValue(
+            f"{what} is over the limit of {most >> 20} MiB for a file. Pass a reference."
+        )
+    try:
+        return decode_text(data)
+    except InvalidValue as error:
+        raise InvalidValue(f"{what}: {error}") from None
+
+
+def _advice(given: str, text: str) -> str:
+    if not text.strip():
+        return "It is empty; write {} for no fields."
+    if given.endswith(".json") and not given.startswith("@"):
+        return f"To read a file, write @{given}."
+    if text.strip() in ("True", "False", "None"):
+        return "JSON spells these true, false and null."
+    if text.lstrip()[0] not in '{["':
+        return """Text needs double quotes inside the shell's own, as in '"yes"'."""
+    return "Names and text take double quotes, and neither comments nor a last comma are allowed."
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in found:
+            raise ValueError(f"{name!r:.60} is given twice, so remove one")
+        found[name] = value
+    return found

@@ -1,0 +1,120 @@
+"""What the commands share: the settings as flags, and being async."""
+
+import asyncio
+import functools
+import getpass
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from plait import diagnostics
+from plait.client import Client
+from plait.core.errors import InvalidSetting, InvalidValue
+from plait.core.urls import redact
+from plait.log import sqlite_path
+from plait.wire import Settings
+
+App = Annotated[
+    str, typer.Argument(metavar="APP", help="file.py or a module, with :name for one graph.")
+]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+By = Annotated[str | None, typer.Option(help="On whose word, for the log. Default: your login.")]
+Reason = Annotated[str | None, typer.Option(help="Why, for the log.")]
+Input = Annotated[
+    str | None, typer.Option("--input", metavar="JSON|@FILE", help="The fields of the first state.")
+]
+Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A label.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+_SETTINGS = {
+    "log": "sqlite:///FILE or postgresql://… (PLAIT_LOG; default: sqlite:///plait.db)",
+    "broker": "amqp://… (PLAIT_BROKER; default: in this process)",
+    "namespace": "Keeps runs apart on shared servers (PLAIT_NAMESPACE)",
+}
+
+
+@dataclass(frozen=True)
+class Where:
+    """The log and the broker, as far as flags name them."""
+
+    log: str | None = None
+    broker: str | None = None
+    namespace: str | None = None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {"log": self.log, "broker": self.broker, "namespace": self.namespace}
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.read(**self.arguments)
+
+    @property
+    def flags(self) -> list[str]:
+        """To repeat in a command that is printed. A password is not printed."""
+        given = {name: value for name, value in self.arguments.items() if value}
+        shown = {n: redact(value) if "@" in value else value for n, value in given.items()}
+        return [word for name, value in shown.items() for word in (f"--{name}", value)]
+
+    @property
+    def missing_file(self) -> str | None:
+        path = sqlite_path(self.settings.log)
+        return str(path) if path and path.parent.is_dir() and not path.exists() else None
+
+    def client(self, *, reading: bool = False) -> Client:
+        """For a log that exists: a mistyped path must not leave an empty one behind."""
+        if missing := self.missing_file:
+            raise InvalidSetting(
+                f"There is no log at {missing}, so it knows no run and no graph. Start with "
+                "`plait run APP` or `plait worker APP`, or point PLAIT_LOG at your log."
+            )
+        broker = "memory://" if reading else self.broker
+        return Client(log=self.log, broker=broker, namespace=self.namespace)
+
+
+def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
+    """Make a Typer command of an async function whose first parameter is a `Where`."""
+
+    @functools.wraps(function)
+    def wrapper(**arguments: Any) -> None:
+        diagnostics.configure(logging.WARNING)
+        where = Where(**{name: arguments.pop(name) for name in _SETTINGS})
+
+        async def main() -> int | None:
+            return await function(where, **arguments)
+
+        raise typer.Exit(asyncio.run(main()) or 0)
+
+    _, *own = inspect.signature(function).parameters.values()
+    settings = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[str | None, typer.Option(help=help, rich_help_panel="Settings")],
+        )
+        for name, help in _SETTINGS.items()
+    ]
+    parameters = [*own, *settings]
+    wrapper.__dict__["__signature__"] = inspect.Signature(parameters)
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapper
+
+
+def pairs(given: list[str] | None, flag: str = "--label") -> dict[str, str]:
+    for each in given or ():
+        if "=" not in each:
+            raise InvalidValue(f"{flag} takes NAME=VALUE; got {each!r:.60}.")
+    return dict(each.split("=", 1) for each in given or ())
+
+
+def who(by: str | None) -> str | None:
+    try:
+        return getpass.getuser() if by is None else by
+    except (KeyError, OSError):  # a user without a name, as in some containers
+        return None

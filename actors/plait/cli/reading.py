@@ -1,0 +1,107 @@
+"""`ls`, `show`, `replay` and `graph`. They change nothing."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+import typer
+
+from plait.audit.mermaid import mermaid
+from plait.audit.wording import WIDTH, time_text
+from plait.cli.apps import load_app
+from plait.cli.options import App, Json, Labels, RunId, Where, command, pairs
+from plait.cli.terminal import STATUS_TONES, Part, say, say_json, say_table
+from plait.cli.trace import narrate, say_by_step, say_line, say_next, say_snapshot
+from plait.client import Client
+from plait.core.events import Event
+from plait.core.snapshot import RunInfo, Snapshot, as_json
+from plait.graph.graph import programs_of
+
+Full = Annotated[bool, typer.Option("--full", help="Do not shorten long values.")]
+
+
+@command
+async def ls(
+    where: Where,
+    status: Annotated[str | None, typer.Option(help="Such as waiting or in_doubt.")] = None,
+    graph: Annotated[str | None, typer.Option(help="Only runs of this graph.")] = None,
+    label: Labels = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="At most this many. Default: 50, or all with --json.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    runs: list[RunInfo] = []
+    limit = limit or (None if json else 50)
+    if not where.missing_file:
+        async with where.client(reading=True) as client:
+            wanted: Any = status
+            runs = await client.runs(status=wanted, graph=graph, labels=pairs(label), limit=limit)
+    if json:
+        return say_json(as_json(runs))
+    if not runs:
+        return say("No runs.")
+    rows: list[list[Part]] = [
+        [
+            run.id,
+            run.graph,
+            run.version,
+            (run.status, STATUS_TONES[run.status]),
+            time_text(run.updated.timestamp()),
+        ]
+        for run in runs
+    ]
+    say_table(["RUN", "GRAPH", "VERSION", "STATUS", "LAST EVENT"], rows)
+    if len(runs) == limit:
+        say((f"These are the newest {limit}. --limit shows more.", "quiet"), err=True)
+
+
+@command
+async def show(where: Where, run: RunId, full: Full = False, json: Json = False) -> None:
+    """Print a run's trace: each step, its attempts, its changes and the edge taken."""
+    width = None if full else WIDTH
+    async with where.client(reading=True) as client:
+        snapshot = await client.run(run).snapshot()
+        if json:
+            return say_json(as_json(snapshot))
+        lines = [line async for line in narrate(client, _up_to(client, snapshot), width, run=run)]
+        say((f" seq  UTC, from {time_text(lines[0].time)[:10]}", "quiet"))
+        say_by_step(lines)
+        say()
+        say_snapshot(snapshot, width)
+        await say_next(client, where, snapshot)
+
+
+@command
+async def replay(
+    where: Where,
+    run: RunId,
+    at: Annotated[int | None, typer.Option(metavar="SEQ", help="Stop after this event.")] = None,
+    full: Full = False,
+    json: Json = False,
+) -> None:
+    """Walk a run's events in order, and print its state then. No node runs."""
+    width = None if full else WIDTH
+    async with where.client(reading=True) as client:
+        snapshot = await client.run(run).snapshot(at=at)
+        if json:
+            return say_json(as_json(snapshot))
+        async for line in narrate(client, _up_to(client, snapshot), width, run=run):
+            say_line(line, named="." in (line.step or ""))
+        say()
+        say_snapshot(snapshot, width)
+
+
+def graph(app: App, json: Json = False) -> None:
+    """Check a graph, and print it as a Mermaid flowchart."""
+    shape = programs_of([load_app(app).main])[0].shape
+    if json:
+        return say_json(shape)
+    for line in mermaid(shape).split("\n"):
+        say(line)
+
+
+async def _up_to(client: Client, snapshot: Snapshot) -> AsyncIterator[Event]:
+    async for event in client._session.wire.log.events(snapshot.id):
+        if event.seq <= snapshot.seq:
+            yield event

@@ -1,0 +1,165 @@
+"""`run`, `start` and `worker`."""
+
+import logging
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import typer
+
+from plait import diagnostics
+from plait.cli.apps import LoadedApp, load_app
+from plait.cli.json_input import read_json
+from plait.cli.live import show_live
+from plait.cli.options import App, By, Input, Json, Labels, Where, command, pairs, who
+from plait.cli.stopping import stop_signal, until_stopped
+from plait.cli.terminal import say, say_json
+from plait.cli.trace import say_next, say_snapshot
+from plait.client import Run
+from plait.core.errors import Conflict, InvalidSetting, UnknownRun
+from plait.core.names import check_run_id
+from plait.core.snapshot import as_json
+from plait.graph.graph import programs_of
+from plait.runtime import CONCURRENCY, DRAIN, Runtime
+
+Id = Annotated[str | None, typer.Option("--id", help="The run's id. Default: a new UUID.")]
+Concurrency = Annotated[int, typer.Option(help="Steps at once, for each queue.")]
+Lease = Annotated[
+    str | None, typer.Option(help="How long a silent worker keeps its claims (PLAIT_LEASE; 10s).")
+]
+
+EXIT_CODES = {"failed": 1, "cancelled": 1, "in_doubt": 3}
+INTERRUPTED = 130
+
+
+@command
+async def run(
+    where: Where,
+    app: App,
+    input: Input = None,
+    id: Id = None,
+    label: Labels = None,
+    by: By = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Stay through waits, to the end.")] = False,
+    concurrency: Concurrency = CONCURRENCY,
+    lease: Lease = None,
+    json: Json = False,
+) -> int:
+    """Run a graph here until it ends or needs someone. With a known --id, carry on."""
+    max_value = where.settings.max_value
+    given = None if input is None else read_json(input, "--input", max_value)
+    options: dict[str, Any] = {"id": id, "labels": pairs(label), "by": who(by)}
+    loaded = load_app(app)
+    if id is not None:
+        check_run_id(id)
+    if input is not None or id is None or where.missing_file:  # before a log file is made
+        programs_of([loaded.main])[0].schema.first(given, max_value)
+    runtime = Runtime(
+        *loaded.graphs, **where.arguments, concurrency=concurrency, lease=lease, deps=loaded.deps
+    )
+    with stop_signal() as stop, redirect_stdout(sys.stderr if json else sys.stdout):
+        async with runtime:
+            seen = await _known(runtime, loaded, id)
+            if id is not None and seen and input is None:
+                handle = runtime.run(id)
+            else:
+                handle = await runtime.start(loaded.main, given, **options)
+            say((f"Run {handle.id}", "title"), " carries on" * bool(seen), err=True)
+            await until_stopped(show_live(runtime, handle, seen, to_the_end=wait), stop)
+    # Only now, since steps that were under way have had their time to finish.
+    async with where.client(reading=True) as client:
+        snapshot = await client.run(handle.id).snapshot()
+        if json:
+            say_json(as_json(snapshot))
+        else:
+            say(err=True)
+            say_snapshot(snapshot)
+        await say_next(client, where, snapshot, app, err=json)
+    if snapshot.status == "running" and stop.is_set():
+        return INTERRUPTED
+    return EXIT_CODES.get(snapshot.status, 0)
+
+
+async def _known(runtime: Runtime, app: LoadedApp, id: str | None) -> int:
+    """How many events the run has already. It must be a run that this code can carry on."""
+    try:
+        row = await runtime._session.row(id or "")
+    except UnknownRun:
+        return 0
+    if not row.end and runtime._session.program(row) is None:
+        has = ", ".join(f"{graph.name!r} version {graph.version!r}" for graph in app.graphs)
+        raise Conflict(
+            f"Run {id!r} is of {row.graph!r} version {row.version!r}, and {app.spec} has {has}. "
+            "Carry it on with the code of its own version."
+        )
+    return row.seq
+
+
+@command
+async def start(
+    where: Where,
+    graph: Annotated[str, typer.Argument(metavar="GRAPH", help="The graph's name.")],
+    input: Input = None,
+    id: Id = None,
+    label: Labels = None,
+    version: Annotated[str | None, typer.Option(help="Default: the newest that is served.")] = None,
+    by: By = None,
+    json: Json = False,
+) -> None:
+    """Start a run for the workers to take up, and print its id."""
+    if graph.endswith(".py"):
+        raise InvalidSetting("`plait start` takes a graph's name. For a file, use `plait run`.")
+    given = None if input is None else read_json(input, "--input", where.settings.max_value)
+    async with where.client() as client:
+        run: Run[Any] = await client.start(
+            graph, given, id=id, labels=pairs(label), version=version, by=who(by)
+        )
+        if json:
+            say_json(as_json(await run.snapshot()))
+        else:
+            say(run.id)
+
+
+@command
+async def worker(
+    where: Where,
+    apps: Annotated[list[str], typer.Argument(metavar="APP…", help="One or more, as for `run`.")],
+    role: Annotated[
+        list[str] | None,
+        typer.Option(help="router, model, tool, wait, retrieve or compute. Default: all."),
+    ] = None,
+    pool: Annotated[
+        list[str] | None, typer.Option(help="Only this pool, such as `default`. Default: all.")
+    ] = None,
+    concurrency: Concurrency = CONCURRENCY,
+    lease: Lease = None,
+    drain: Annotated[
+        str, typer.Option(help="After SIGTERM, the time for steps under way to finish.")
+    ] = f"{DRAIN:g}s",
+    quiet: Annotated[bool, typer.Option("--quiet", help="Log only what goes wrong.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Log JSON at a terminal too.")] = False,
+) -> None:
+    """Serve graphs until SIGTERM or Ctrl-C."""
+    diagnostics.configure(logging.WARNING if quiet else logging.INFO, json=json or None)
+    loaded = [load_app(app) for app in apps]
+    graphs = [graph for app in loaded for graph in app.graphs]
+    runtime = Runtime(
+        *graphs,
+        **where.arguments,
+        roles=role or None,
+        pools=pool or None,
+        concurrency=concurrency,
+        lease=lease,
+        drain=drain,
+        deps=next((app.deps for app in loaded if app.deps is not None), None),
+    )
+    log = diagnostics.logger()
+    with stop_signal() as stop:
+        async with runtime:
+            queues, actor = list(runtime._duties.queues), runtime._session.wire.log.actor
+            log.info("ready", worker=actor, queues=queues)
+            if not queues:
+                log.warning("these graphs have no node for these roles and pools")
+            await stop.wait()
+            log.info("draining")
+    log.info("stopped")

@@ -1,0 +1,44 @@
+"""Stopping in good order on SIGTERM or Ctrl-C."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from plait.cli.terminal import say
+
+
+@contextmanager
+def stop_signal() -> Iterator[asyncio.Event]:
+    """The first SIGTERM or Ctrl-C asks for an orderly stop. The second kills, which is safe too."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    numbers = (signal.SIGINT, signal.SIGTERM)
+
+    def handle(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+        loop.call_soon_threadsafe(stop.set)
+
+    before = [signal.signal(number, handle) for number in numbers]
+    with suppress(NotImplementedError):  # this also wakes the loop if another thread is signalled
+        for number in numbers:
+            loop.add_signal_handler(number, handle)
+    try:
+        yield stop
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            with suppress(NotImplementedError):
+                loop.remove_signal_handler(number)
+            signal.signal(number, handler)
+
+
+async def until_stopped(work: Coroutine[Any, Any, None], stop: asyncio.Event) -> None:
+    tasks: list[asyncio.Task[Any]] = [asyncio.create_task(work), asyncio.create_task(stop.wait())]
+    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in reversed(tasks):
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+    if stop.is_set():
+        say(("Stopping once the steps under way have finished. Nothing is lost.", "warn"), err=True)

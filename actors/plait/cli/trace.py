@@ -1,0 +1,148 @@
+"""Printing a run: its trace, its snapshot, and what to type next."""
+
+import shlex
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+from plait.audit.narrator import Line, Narrator
+from plait.audit.wording import WIDTH, time_text, value_text
+from plait.cli.options import Where
+from plait.cli.terminal import STATUS_TONES, say
+from plait.client import Client
+from plait.core.events import Event
+from plait.core.names import split_ref, step_ref
+from plait.core.snapshot import Snapshot, Wait, moment
+from plait.graph.json_checks import field_schema
+
+
+async def narrate(
+    client: Client, events: AsyncIterator[Event], width: int | None = WIDTH, *, run: str
+) -> AsyncIterator[Line]:
+    shapes = client._session.wire.log.shapes
+    narrator = Narrator(await shapes.read((await client._session.row(run)).shape), width)
+    async for event in events:
+        if key := event.data.get("shape"):
+            narrator.use(await shapes.read(key))
+        for line in narrator.tell(event):
+            yield line
+
+
+def say_by_step(lines: Iterable[Line]) -> None:
+    """Each step's lines together, however its strand was interleaved with others."""
+    groups: dict[str | int, list[Line]] = {}
+    for number, line in enumerate(lines):
+        groups.setdefault(line.step or number, []).append(line)
+    for group in groups.values():
+        for line in group:
+            say_line(line)
+
+
+def say_line(line: Line, *, named: bool = False, err: bool = False) -> None:
+    margin = f"{line.seq:>4}  {moment(line.time):%H:%M:%S}  "
+    indent = "" if line.opens or line.step is None else "    "
+    step = f"step {line.step}: " if line.opens else f"[{line.step}] " if named and indent else ""
+    say((margin, "quiet"), (indent + step + line.text, line.tone), err=err)
+    for detail in line.details:
+        say(" " * len(margin) + indent + "  " + detail, err=err)
+
+
+def say_heading(snapshot: Snapshot) -> None:
+    say(
+        (f"Run {snapshot.id}", "title"),
+        f" of {snapshot.graph}, version {snapshot.version}: ",
+        (snapshot.status, STATUS_TONES[snapshot.status]),
+    )
+
+
+def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
+    say_heading(snapshot)
+    if path := snapshot.path:
+        shown = path if width is None or len(path) <= 20 else [*path[:5], "…", *path[-10:]]
+        say(("  path: ", "quiet"), " → ".join(shown))
+    for name, value in snapshot.state.items():
+        say(f"  {name} = {value_text(value, width)}")
+    for signal in snapshot.unread:
+        say(("  unread: ", "warn"), f"{signal.name} {value_text(signal.value, width)}")
+    for label, text in ("error", snapshot.error), ("stalled", snapshot.stalled):
+        for line in (text or "").splitlines():
+            say((f"  {label}: ", "bad"), line)
+
+
+async def say_next(
+    client: Client, where: Where, snapshot: Snapshot, app: str | None = None, *, err: bool = False
+) -> None:
+    def offer(why: str, name: str, *words: str, options: Iterable[str] = ()) -> None:
+        flags = [*options, *where.flags]
+        dashed = any(word.startswith("-") for word in words)
+        rest = [*flags, "--", *words] if dashed else [*words, *flags]
+        if why:
+            say(err=err)
+            say(why, err=err)
+        say(("  " + shlex.join(["plait", name, *rest]), "title"), err=err)
+
+    run, needs = snapshot.id, [wait for wait in snapshot.waits if wait.kind != "sleep"]
+    for wait in snapshot.waits[:10]:
+        until = f" until {time_text(wait.deadline.timestamp())}" if wait.deadline else ""
+        if wait.kind == "sleep":
+            say(f"{wait.name} sleeps{until}.", err=err)
+            continue
+        question = "" if wait.question is None else f": {value_text(wait.question, 400)}"
+        options = ["--step", wait.step] + (["--role", wait.allow[0]] if wait.allow else [])
+        answer = value_text(await _example(client, run, wait), None)
+        offer(
+            f"{wait.name} waits{until}{question}", "signal", run, wait.name, answer, options=options
+        )
+    for doubt in snapshot.doubts[:10]:
+        why = (
+            f"{doubt.name} is in doubt ({doubt.cause}). Find out whether the call with the key "
+            f"{doubt.key} happened, and type one of these; --patch JSON gives its result."
+        )
+        offer(why, "resolve", run, doubt.id, options=["--happened"])
+        offer("", "resolve", run, doubt.id, options=["--not-done"])
+    if (more := max(0, len(snapshot.waits) - 10) + max(0, len(snapshot.doubts) - 10)) > 0:
+        say(f"… and {more} more, which --json lists.", err=err)
+    row = await client._session.row(run)
+    retry = row.undo_failed or (snapshot.status == "failed" and not row.undo)
+    if retry:
+        offer("Once the cause is mended, take up what failed:", "retry", run)
+    if snapshot.status == "paused":
+        offer("To let it go on:", "resume", run)
+    if app and (snapshot.waits or snapshot.doubts or retry or snapshot.status == "paused"):
+        then = "Then, unless" if needs or not snapshot.waits else "After that, unless"
+        offer(f"{then} a worker is running, carry on with:", "run", app, options=["--id", run])
+
+
+async def _example(client: Client, run: str, wait: Wait) -> Any:
+    row = await client._session.row(split_ref(step_ref(run, wait.step))[0])
+    shape = await client._session.wire.log.shapes.read(row.shape)
+    node = shape["nodes"].get(wait.name)
+    if node is None or "into" not in node:
+        return True
+    schema = field_schema(shape["state"], node["into"])
+    return _sample(schema, schema.get("$defs", {}), depth=0)
+
+
+def _sample(schema: dict[str, Any], definitions: dict[str, Any], depth: int) -> Any:
+    """A value of the right form, to edit."""
+
+    def inner(part: Any) -> Any:
+        return (
+            _sample(part, definitions, depth + 1) if isinstance(part, dict) and depth < 8 else None
+        )
+
+    if "$ref" in schema:
+        return inner(definitions.get(schema["$ref"].rpartition("/")[2]))
+    if "const" in schema or "enum" in schema:
+        return schema["enum"][0] if "enum" in schema else schema["const"]
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return inner(options[0])
+    match schema.get("type"):
+        case "integer" | "number":
+            return schema.get("minimum", schema.get("exclusiveMinimum", 0) + 1)
+        case "string":
+            return "1.00" if schema.get("format") == "decimal" else schema.get("format", "text")
+        case "array":
+            return [inner(schema.get("items", {}))]
+        case "object":
+            return {name: inner(schema["properties"][name]) for name in schema.get("required", ())}
+    return True
