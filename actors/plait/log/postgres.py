@@ -1,6 +1,7 @@
 """The log in PostgreSQL. Nothing outlives a transaction, so it also works through PgBouncer."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import fields
@@ -27,10 +28,11 @@ from plait.log.database import (
 _CONNECTIONS: Final = 6
 _CONNECT_TIMEOUT: Final = 5.0
 _QUERY_TIMEOUT: Final = 30.0
+# A plan made for a tiny table scans it, and would be kept while a burst makes the table large.
+PLAN_LIFE: Final = 2.0
 _WIDTHS: Final = dict(zip((each.name for each in fields(Writes)), (5, 9, 9, 8, 1), strict=True))
 
-# A frozen process must not keep its runs locked. And plans are cached while the tables are still
-# tiny, when scanning them looks cheap.
+# A frozen process must not keep its runs locked. And planning each statement anew is slow.
 _BEGIN: Final = """BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL idle_in_transaction_session_timeout = '10s';
 SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
@@ -68,7 +70,7 @@ class PostgresDatabase:
             name: self._adapt(sql) for name, sql in read_queries("queries.sql").items()
         }
         self._begin = _BEGIN
-        self._idle: list[asyncpg.Connection] = []
+        self._idle: list[tuple[asyncpg.Connection, float]] = []  # each with its plans' birth
         self._places = asyncio.Semaphore(_CONNECTIONS)
 
     def twin(self) -> "PostgresDatabase":
@@ -89,7 +91,7 @@ class PostgresDatabase:
 
     async def close(self) -> None:
         while self._idle:
-            self._idle.pop().terminate()
+            self._idle.pop()[0].terminate()
 
     async def fetch(self, name: str, *args: Any, where: str = "") -> Records:
         sql = self._queries[name]
@@ -134,10 +136,14 @@ class PostgresDatabase:
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[asyncpg.Connection]:
         async with self._places:
-            while self._idle and self._idle[-1].is_closed():
+            while self._idle and self._idle[-1][0].is_closed():
                 self._idle.pop()
-            connection = self._idle.pop() if self._idle else await self._connect()
+            now = time.monotonic()
+            connection, planned = self._idle.pop() if self._idle else (await self._connect(), now)
             try:
+                if now - planned > PLAN_LIFE:
+                    await connection.execute("DISCARD PLANS")
+                    planned = now
                 yield connection
             except BaseException as error:
                 connection.terminate()  # whatever it was in the middle of is rolled back
@@ -145,7 +151,7 @@ class PostgresDatabase:
                     await self.close()  # the others are likely to be as dead
                     raise self._unavailable(error) from None
                 raise
-            self._idle.append(connection)
+            self._idle.append((connection, planned))
 
     async def _connect(self) -> asyncpg.Connection:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import sqlite3
 import time
@@ -83,7 +84,7 @@ class SqliteDatabase:
                 f"This Python has SQLite {sqlite3.sqlite_version}, and Plait needs 3.38 or newer. "
                 "Use a newer Python, or PostgreSQL."
             )
-        if not self.path.parent.is_dir() or self.path.is_dir():
+        if not os.path.isdir(self.path.parent) or os.path.isdir(self.path):
             raise InvalidSetting(
                 f"The log cannot be at {self.path}: it must be a file in a folder that exists."
             )

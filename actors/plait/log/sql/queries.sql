@@ -175,10 +175,21 @@ DELETE FROM plait.workers WHERE lease < clock() - 3600
 SELECT id, data FROM plait.workers WHERE lease > clock()
 
 -- name: holders
-SELECT held.id, lease, data, clock(), server_started() FROM (
-    SELECT holder AS id FROM plait.steps WHERE holder IS NOT NULL
-    UNION SELECT lingerer FROM plait.steps WHERE lingerer IS NOT NULL
-) AS held LEFT JOIN plait.workers AS workers ON workers.id = held.id
+-- It hops too. A plain DISTINCT scans every parked step while the table has no statistics.
+WITH RECURSIVE holding(id) AS (
+    SELECT min(holder) FROM plait.steps WHERE holder IS NOT NULL
+    UNION ALL
+    SELECT (SELECT min(holder) FROM plait.steps WHERE holder > id) FROM holding WHERE id IS NOT NULL
+), lingering(id) AS (
+    SELECT min(lingerer) FROM plait.steps WHERE lingerer IS NOT NULL
+    UNION ALL
+    SELECT (SELECT min(lingerer) FROM plait.steps WHERE lingerer > id)
+    FROM lingering WHERE id IS NOT NULL
+)
+SELECT held.id, lease, data, clock(), server_started()
+FROM (SELECT id FROM holding UNION SELECT id FROM lingering) AS held
+LEFT JOIN plait.workers AS workers ON workers.id = held.id
+WHERE held.id IS NOT NULL
 
 -- name: held_by
 SELECT ref, data FROM plait.steps WHERE holder = $1

@@ -1,0 +1,31 @@
+from contextlib import AsyncExitStack
+
+import pytest
+
+from plait.wire import Settings, Wire
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'plait.db'}"
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+async def connect(url, namespace):
+    """Opens a log with connections of its own, as another process would."""
+    async with AsyncExitStack() as stack:
+
+        async def connect(name=namespace):
+            wire = Wire.of(Settings.read(url, namespace=name))
+            await wire.open()
+            stack.push_async_callback(wire.close)
+            return wire.log
+
+        yield connect
+
+
+@pytest.fixture
+async def log(connect):
+    return await connect()

@@ -1,0 +1,111 @@
+"""The hot queries use their indexes."""
+
+import re
+
+import pytest
+
+from plait.log.database import Script
+
+IDS = ["r"]
+SEND = ["q", False, 1.0, 10]
+# Each query's arguments, and the indexes that it needs. A table's name is its primary key.
+READS = {
+    "read_runs": ([IDS], "runs"),
+    "read_step_ranges": ([IDS], "steps"),
+    "read_tails": ([IDS, [0], 10], "events"),
+    "read_checkpoints": ([IDS], "checkpoints"),
+    "read_descendants": (["r"], "runs"),
+    "survey_lines": ([IDS, 1.0], "steps_due runs_due"),
+    "crowded_lanes": ([], "steps_due"),
+    "holders": ([], "steps_held steps_lingering"),
+    "held_by": (["w"], "steps_held steps_lingering"),
+}
+IN_TRANSACTIONS = {
+    "lock_runs": ([IDS], "runs"),
+    "read_runs": READS["read_runs"],
+    "read_steps_and_time": ([IDS], "steps"),
+    "read_step_ranges": READS["read_step_ranges"],
+    "find_tokens": ([IDS, [1]], "events"),
+    "read_marks": ([IDS], "marks"),
+    "send_steps": (SEND, "steps_due steps"),
+    "send_runs": (SEND, "runs_due runs"),
+    "mark_resent": ([IDS], "steps"),
+}
+LARGE = "(runs|steps|events|marks|checkpoints)"
+
+
+async def sqlite_faults(database):
+    connection, faults = database._connections[1], {}
+    for name, (args, indexes) in (READS | IN_TRANSACTIONS).items():
+        values = ["[]" if isinstance(arg, list) else arg for arg in args]
+        rows = connection.execute(f"EXPLAIN QUERY PLAN {database._queries[name]}", values)
+        plan = "\n".join(row[3] for row in rows)
+        used = [rf"INDEX \w+_{index}(_1)?\b" for index in indexes.split()]
+        scans = re.search(rf"SCAN \w*{LARGE}\b(?! USING (COVERING )?INDEX \w+_(held|lin))", plan)
+        if scans or not all(re.search(index, plan) for index in used):
+            faults[name] = plan
+    return faults
+
+
+GROW = """
+INSERT INTO plait.events SELECT n, 1, n, '', '' FROM generate_series(1, 30000) AS n;
+INSERT INTO plait.runs SELECT run, 'g', '1', 'waiting', token, 'q', false, NULL, ''
+FROM plait.events;
+INSERT INTO plait.steps SELECT run, 'q', true, token, 'q', NULL, NULL, '' FROM plait.events;
+INSERT INTO plait.checkpoints SELECT run, 1, '' FROM plait.events;
+INSERT INTO plait.marks SELECT run FROM plait.events
+"""
+
+
+def script(sql):
+    yield Script(sql)
+
+
+async def postgres_faults(database, stage):
+    """A stage's statements are prepared once, so that they keep their plans as the log's do."""
+    faults = {}
+    async with database._connection() as connection:
+
+        async def explain(name, args, indexes):
+            statement = f"{stage}_{name}"
+            if statement not in prepared:
+                await connection.execute(f"PREPARE {statement} AS {database._queries[name]}")
+            arguments = f"({', '.join(['NULL'] * len(args))})" if args else ""
+            query = await connection.prepare(f"EXPLAIN EXECUTE {statement}{arguments}")
+            plan = "\n".join(row[0] for row in await query.fetch())
+            used = [rf"(using|Index Scan on) {index}(_pkey)?\b" for index in indexes.split()]
+            # A walk through a whole primary key is a scan by another name.
+            whole = re.search(rf"using {LARGE}_pkey .*$(?!\n *Index Cond)", plan, re.MULTILINE)
+            scans = whole or re.search(rf"Seq Scan on {LARGE}\b", plan)
+            if scans or not all(re.search(index, plan) for index in used):
+                faults[name] = plan
+
+        prepared = {row[0] for row in await connection.fetch("TABLE pg_prepared_statements")}
+        generic = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan"
+        await connection.execute(generic if stage == "read" else database._begin)
+        writes = IN_TRANSACTIONS | {"write": ([None] * 32, "runs steps")}
+        for name, (args, indexes) in (READS if stage == "read" else writes).items():
+            await explain(name, args, indexes)
+        await connection.execute("ROLLBACK")
+    return faults
+
+
+def assert_none(faults):
+    assert not faults, "\n\n".join(f"{name}\n{plan}" for name, plan in faults.items())
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)
+async def test_sqlite(log):
+    assert_none(await sqlite_faults(log.database))
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+@pytest.mark.parametrize("stage", ["read", "write"])
+async def test_postgres_gives_up_the_plans_it_made_for_empty_tables(log, monkeypatch, stage):
+    database = log.database
+    analyze = "ANALYZE plait.runs, plait.steps, plait.events, plait.checkpoints"
+    await database.transact(lambda: script(analyze))  # as autovacuum does to a quiet log
+    assert await postgres_faults(database, stage)
+    await database.transact(lambda: script(GROW))
+    monkeypatch.setattr("plait.log.postgres.PLAN_LIFE", 0.0)
+    assert_none(await postgres_faults(database, stage))
