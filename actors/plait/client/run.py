@@ -77,11 +77,13 @@ class Run(Generic[S]):
         return cast(S, program.schema.load(fold.state) if program else clone(fold.state))
 
     async def events(self, after: int = 0) -> list[Event]:
+        _check_after(after)
         await self._session.row(self.id)
         return [event async for event in self._session.wire.log.events(self.id, after)]
 
     async def follow(self, after: int = 0) -> AsyncIterator[Event]:
         """Each event after the one numbered `after`, as it is logged, until the run has ended."""
+        _check_after(after)
         wire = self._session.wire
 
         def has_news(row: RunRow) -> bool:
@@ -181,3 +183,8 @@ class Run(Generic[S]):
             if not limit.expired():
                 raise
             raise StillRunning(f"Run {self.id!r} has not {what} yet. It goes on.") from None
+
+
+def _check_after(after: object) -> None:
+    if type(after) is not int or not 0 <= after < 1 << 31:
+        raise InvalidValue(f"after must be an event's number, or 0; got {after!r:.40}.")

@@ -43,9 +43,10 @@ class Session:
             async with asyncio.timeout(PATIENCE):
                 receipts = await log.append_all(appends)
         except TimeoutError:
+            cause = f" {log.writer.outage}" if log.writer.outage else ""
             raise Unavailable(
                 f"The log did not answer within {PATIENCE:g} s, so this may or may not be "
-                f"recorded. With the same id it is safe to repeat. {log.writer.outage or ''}".strip()
+                f"recorded. With the same id it is safe to repeat.{cause}"
             ) from None
         for append, receipt in zip(appends, receipts, strict=True):
             if receipt.refusal == "unknown_run":

@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any, Final
 
 from plait.core.appends import Append
-from plait.core.fold import Fold
+from plait.core.fold import LOST, Fold
 from plait.core.messages import View
 from plait.core.names import END, ROOT, UNDO, nested_id, outer_id, short_digest
 from plait.core.recovery import MAX_LOSSES, recover
@@ -227,7 +227,7 @@ class _Decision:
             return "nobody answered before its deadline"
         if step.losses >= MAX_LOSSES:
             return f"its worker was lost {step.losses} times. Does the step kill its process?"
-        return self.fold.errors.get(step.id, "its worker was lost")
+        return self.fold.errors.get(step.id, LOST)
 
     def _explain(self, about: str, error: str) -> None:
         self.payload.setdefault("errors", {})[about] = error

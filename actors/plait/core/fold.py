@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Final
 
 from plait.core.events import Data, Event, check_link
 from plait.core.messages import View
@@ -11,6 +11,9 @@ from plait.core.patches import Patch
 from plait.core.rows import RunRow, StepRow
 from plait.core.strands import Fork, State, Strand, joined_patch
 from plait.core.transitions import Rows
+
+LOST: Final = "its worker was lost"
+_THEN: Final = "; then reconcile: "
 
 
 class Fold:
@@ -85,8 +88,8 @@ class Fold:
                     self._change_root([each for each in defaults if each[1] not in self.state])
                 for move in event.data["moves"]:
                     self._move(move, payload)
-            case "outcome" if "error" in payload and not event.data.get("late"):
-                self.errors[event.step or ""] = payload["error"]
+            case "outcome" if not event.data.get("late"):
+                self._note_error(event.step or "", payload.get("error"), "check" in event.data)
             case "question":
                 self.questions[event.step or ""] = payload.get("question")
             case "signal":
@@ -100,6 +103,15 @@ class Fold:
                 self._change_root(payload["patch"], checked=False)
             case "stall":
                 self.stalled = payload["reason"]
+
+    def _note_error(self, step: str, error: str | None, check: bool) -> None:
+        """What went wrong in `reconcile` is added to the cause of the doubt, and never hides it."""
+        if check and error:
+            self.errors[step] = self.errors.get(step, LOST).partition(_THEN)[0] + _THEN + error
+        elif error:
+            self.errors[step] = error
+        elif not check:
+            self.errors.pop(step, None)  # an earlier attempt's error does not explain this one
 
     def _succeeded(self, step: StepRow, event: Event, payload: Data) -> None:
         patch = payload.get("patch", [])

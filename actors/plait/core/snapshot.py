@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Any
 
-from plait.core.fold import Fold
+from plait.core.fold import LOST, Fold
 from plait.core.names import SEPARATOR, UNDO, step_key, step_ref
 from plait.core.rows import RunRow, Status, StepRow
 from plait.core.values import clone
@@ -141,5 +141,5 @@ def _wait(fold: Fold, step: StepRow, prefix: str) -> Wait:
 
 
 def _doubt(fold: Fold, step: StepRow, prefix: str) -> Doubt:
-    cause = fold.errors.get(step.id, "its worker was lost")
+    cause = fold.errors.get(step.id, LOST)
     return Doubt(prefix + step.doubt_id, step.node, step_key(fold.run.nonce, step.id), cause)

@@ -40,6 +40,23 @@ def with_two_arguments(function: Any, what: str, second: str) -> Callable[[Any, 
     return lambda _, __: function()
 
 
+def routing_function(function: Any, what: str) -> Callable[[Any, Any], Any]:
+    """Nothing awaits what it gives, and a coroutine would pass for a condition that holds."""
+    call = with_two_arguments(function, what, "item")
+    refusal = f"{what}= cannot be async. Await in a node, and put the result in the state."
+    if is_async(function):
+        raise InvalidGraph(refusal)
+
+    def checked(state: Any, item: Any) -> Any:
+        value = call(state, item)
+        if inspect.iscoroutine(value):
+            value.close()
+            raise InvalidGraph(refusal)
+        return value
+
+    return checked
+
+
 def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
         type(function).__call__

@@ -10,7 +10,7 @@ from plait.core.durations import Duration
 from plait.core.errors import InvalidGraph
 from plait.core.rows import Kind
 from plait.graph.edges import Edge, Limit
-from plait.graph.functions import label, with_two_arguments
+from plait.graph.functions import label, routing_function
 from plait.graph.layout import Declared
 from plait.graph.nodes import (
     ChildSpec,
@@ -202,7 +202,7 @@ class Graph(Generic[S]):
             raise InvalidGraph("An edge leads to one node. To run several, use graph.fork.")
         edge = Edge(source, [to])
         if when is not None:
-            edge.when, edge.label = with_two_arguments(when, "when", "item"), label(when)
+            edge.when, edge.label = routing_function(when, "when"), label(when)
         self._declared.edges.append(edge)
 
     def chain(self, *nodes: Ref) -> None:
@@ -211,7 +211,7 @@ class Graph(Generic[S]):
 
     def branch(self, source: Ref, choose: Callable[..., Ref], *, to: Iterable[Ref]) -> None:
         """Go to the node that `choose` returns, which must be one of `to`."""
-        chooser = with_two_arguments(choose, "choose", "item")
+        chooser = routing_function(choose, "choose")
         self._declared.edges.append(Edge(source, _nodes(to), label(choose), choose=chooser))
 
     def fork(self, source: Ref, *, to: Iterable[Ref], join: Ref, first: bool = False) -> None:
@@ -230,7 +230,7 @@ class Graph(Generic[S]):
     ) -> None:
         """Start a strand at `to` for each item, at most `concurrency` at a time."""
         edge = Edge(source, [to], label(over), join=join, first=first)
-        edge.over = with_two_arguments(over, "over", "item")
+        edge.over = routing_function(over, "over")
         edge.concurrency = None if concurrency is None else positive(concurrency, "concurrency")
         self._declared.edges.append(edge)
 
@@ -251,7 +251,7 @@ class Graph(Generic[S]):
         if (concurrency is None and rate is None) or (nodes and pool):
             raise InvalidGraph("A limit needs concurrency= or rate=, for either nodes or a pool.")
         limit = Limit(list(nodes), pool, period=duration(per, self.name, "per"))
-        limit.key = None if key is None else with_two_arguments(key, "key", "item")
+        limit.key = None if key is None else routing_function(key, "key")
         limit.concurrency = None if concurrency is None else positive(concurrency, "concurrency")
         limit.rate = None if rate is None else positive(rate, "rate")
         self._declared.limits.append(limit)
@@ -296,7 +296,7 @@ def programs_of(graphs: Iterable[Graph[Any]]) -> list[Program]:
 
 
 def _routing(value: Any, what: str) -> Routing:
-    return with_two_arguments(value, what, "item") if callable(value) else lambda _, __: value
+    return routing_function(value, what) if callable(value) else lambda _, __: value
 
 
 def _until(value: Until, owner: str, option: str) -> Routing:

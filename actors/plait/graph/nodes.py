@@ -1,6 +1,7 @@
 """The kinds of node, as they are declared."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
@@ -44,6 +45,8 @@ class Body:
 
     def __init__(self, function: Any, what: str) -> None:
         function = function.__wrapped__ if isinstance(function, Node) else function
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidGraph(f"{what} is a generator. Return a patch, and stream with ctx.emit.")
         self.function = function
         self.call = with_two_arguments(function, what, "ctx")
         self.is_async = is_async(function)
@@ -159,6 +162,9 @@ def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> W
         raise InvalidGraph(f"fails_on of {name!r} must be a tuple of exception classes.")
     if ("yields_to" in options) != ("on_yield" in options):
         raise InvalidGraph(f"{name!r} needs yields_to (a mailbox) and on_yield (a node) together.")
+    for promise in ("idempotent", "read_only"):  # "false", from a setting, must not allow repeats
+        if not isinstance(options.get(promise, False), bool):
+            raise InvalidGraph(f"{promise} of {name!r} must be True or False.")
     effect: Effect = "idempotent" if options.get("idempotent") else "once"
     timeout = options.get("timeout")
     return WorkSpec(

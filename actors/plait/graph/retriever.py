@@ -1,6 +1,7 @@
 """The one seam to the data layer: anything that finds passages for a query."""
 
 import dataclasses
+import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, get_args, get_origin, runtime_checkable
 
@@ -93,10 +94,14 @@ def retrieve_body(
         ctx.record(sources=[{"source": each.source, "score": each.score} for each in found])
         return {into: value}
 
-    async def retrieve_async(state: Any, ctx: Context) -> dict[str, Any]:
-        return keep(await ask(state, ctx), ctx)
+    async def keep_later(found: Awaitable[Any], ctx: Context) -> dict[str, Any]:
+        return keep(await found, ctx)
 
-    def retrieve(state: Any, ctx: Context) -> dict[str, Any]:
-        return keep(ask(state, ctx), ctx)
+    async def retrieve_async(state: Any, ctx: Context) -> dict[str, Any]:
+        return await keep_later(ask(state, ctx), ctx)
+
+    def retrieve(state: Any, ctx: Context) -> Any:
+        found = ask(state, ctx)
+        return keep_later(found, ctx) if inspect.isawaitable(found) else keep(found, ctx)
 
     return retrieve_async if is_async(retriever.retrieve) else retrieve

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from plait.core.messages import View
@@ -23,16 +24,27 @@ class Outcome(NamedTuple):
 
 async def call(body: Body, state: Any, ctx: Context, threads: Threads) -> Returned:
     """Whatever the body raises is its outcome. Only our own cancellation passes through."""
+    if body.is_async:
+        return await _in_a_task(lambda: body.call(state, ctx))
+    value, error = await threads.run(lambda: body.call(state, ctx))
+    return await _in_a_task(lambda: value) if inspect.isawaitable(value) else (value, error)
+
+
+async def _in_a_task(begin: Callable[[], Awaitable[Any]]) -> Returned:
+    """A body that cancels the task it runs in must not cancel the logging of its outcome."""
+
+    async def caught() -> Returned:
+        try:
+            return await begin(), None
+        except (KeyboardInterrupt, GeneratorExit, asyncio.CancelledError):
+            raise
+        except BaseException as raised:
+            return None, raised
+
     try:
-        if body.is_async:
-            return await body.call(state, ctx), None
-        value, error = await threads.run(lambda: body.call(state, ctx))
-        return (await value if inspect.isawaitable(value) else value), error
-    except (KeyboardInterrupt, GeneratorExit):
-        raise
-    except BaseException as raised:
-        task = asyncio.current_task()
-        if isinstance(raised, asyncio.CancelledError) and task and task.cancelling():
+        return await asyncio.create_task(caught())
+    except asyncio.CancelledError as raised:
+        if (task := asyncio.current_task()) and task.cancelling():
             raise
         return None, raised
 
