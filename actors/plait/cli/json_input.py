@@ -51,6 +51,8 @@ def _advice(given: str, text: str) -> str:
         return f"To read a file, write @{given}."
     if text.strip() in ("True", "False", "None"):
         return "JSON spells these true, false and null."
+    if text.lstrip().startswith(("```", "//", "/*", "#")):
+        return "Remove the comment or the Markdown fence before it."
     if text.lstrip()[0] not in '{["':
         return """Text needs double quotes inside the shell's own, as in '"yes"'."""
     return "Names and text take double quotes, and neither comments nor a last comma are allowed."
