@@ -8,6 +8,8 @@ import pytest
 from plait.core.errors import Unavailable, UnreadableLog
 from plait.core.events import check_chain
 from plait.log.database import Script
+from plait.roles.lease import Heartbeat
+from plait.wire import Settings, Wire
 from tests.support.appends import accept, claim, decision, events, schedule, signal, start
 from tests.support.waiting import until
 
@@ -117,3 +119,38 @@ async def test_a_refusal_stays_a_refusal_when_its_commit_is_repeated(log, monkey
     monkeypatch.setattr(log.database, "transact", drop)
     receipts = await log.append_all([claim(), claim()])
     assert [receipt.refusal for receipt in receipts] == [None, "stale"]
+
+
+async def test_closing_tells_those_who_wait_for_a_commit(url, namespace, monkeypatch):
+    wire = Wire.of(Settings.read(url, namespace=namespace))
+    await wire.open()
+
+    async def away(transaction):
+        raise Unavailable("The connection dropped.")
+
+    monkeypatch.setattr(wire.log.database, "transact", away)
+    trying = wire.log.append_all([start("a")])
+    await until(lambda: wire.log.writer.outage)
+    queued = wire.log.append_all([start("b")])
+    await wire.close()
+    for receipts in trying, queued:
+        with pytest.raises(Unavailable, match="may or may not"):
+            receipts.result()
+
+
+async def test_the_heartbeat_outlives_an_unforeseen_error(url, namespace, monkeypatch):
+    wire = Wire.of(Settings.read(url, namespace=namespace, lease=0.1))
+    await wire.open()
+    heartbeat, tries = Heartbeat(wire, [], lambda: False), []
+    await heartbeat.start()
+
+    async def renew(database):
+        tries.append(database)
+        raise LookupError
+
+    monkeypatch.setattr(heartbeat.lease, "renew", renew)
+    try:
+        await until(lambda: len(tries) > 1)
+    finally:
+        await heartbeat.stop()
+        await wire.close()

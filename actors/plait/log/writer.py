@@ -36,11 +36,18 @@ class Writer:
         return request.receipts
 
     async def run(self) -> None:
-        while True:
-            await self._wanted.wait()
-            self._wanted.clear()
-            while requests := self._take():
-                await self._commit(requests)
+        requests: list[_Request] = []
+        try:
+            while True:
+                await self._wanted.wait()
+                self._wanted.clear()
+                while requests := self._take():
+                    await self._commit(requests)
+        finally:
+            closed = Unavailable("The log was closed, so this may or may not be recorded.")
+            for request in (*requests, *self._queue):
+                if not request.receipts.done():
+                    request.receipts.set_exception(closed)
 
     def _take(self) -> list[_Request]:
         requests: list[_Request] = []

@@ -15,6 +15,7 @@ from plait.core.names import short_digest
 from plait.core.values import pack
 from plait.log.database import Database, execute
 from plait.wire import Wire
+from plait.wire.tasks import report
 
 
 class Lease:
@@ -72,11 +73,14 @@ class Heartbeat:
         while not self._stopping.wait(interval) or self._bodies_alive():
             if self._stopping.is_set():
                 time.sleep(min(interval, 0.5))
-            # RuntimeError: the interpreter is exiting.
-            with suppress(PlaitError, TimeoutError, RuntimeError):
+            try:
                 async with asyncio.timeout(max(1.0, self.lease.length / 3)):
                     opened = opened or await _open(database)
                     await self.lease.renew(database)
+            except (PlaitError, TimeoutError, RuntimeError):
+                pass  # an outage, or the interpreter is exiting
+            except Exception as error:  # were the thread to end, no body would start again
+                report(error)
         with suppress(PlaitError, RuntimeError):
             try:
                 opened = opened or await _open(database)

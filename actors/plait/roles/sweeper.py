@@ -11,6 +11,7 @@ from typing import Final
 
 from plait.core.changes import News
 from plait.core.messages import Marker, Nudge
+from plait.diagnostics import logger
 from plait.log import sweeps
 from plait.wire import Wire
 from plait.wire.history import LATEST
@@ -104,3 +105,5 @@ class Sweeper:
                 count = len(steps)
             if count:
                 self._pause = QUICKEST
+            if count and sent and self._wire.broker.shared:
+                logger().info("sent lost work again", queue=queue, count=count)
