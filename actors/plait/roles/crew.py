@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final, Protocol
@@ -109,7 +110,11 @@ class Crew:
         self._worker.draining = True
         try:
             await asyncio.gather(*(consumer.stop() for consumer in self._consumers))
-            await asyncio.gather(*(consumer.steps.wait(drain) for consumer in self._consumers))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(drain):
+                    for consumer in self._consumers:
+                        await consumer.steps.wait()
+                    await self._worker.timed.wait()  # a late result can still settle its doubt
         finally:
             steps = [*(consumer.steps for consumer in self._consumers), self._worker.timed]
             await asyncio.gather(*(tasks.cancel(timeout=1.0) for tasks in steps))
