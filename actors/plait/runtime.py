@@ -10,7 +10,7 @@ from plait.client import Client, Run
 from plait.core.durations import Duration, seconds
 from plait.core.errors import InvalidSetting
 from plait.diagnostics import logger
-from plait.graph.graph import Graph, programs_of
+from plait.graph.graph import Graph
 from plait.roles.crew import Crew, Duties, Pulse
 from plait.roles.lease import Heartbeat
 from plait.roles.threads import Threads
@@ -47,10 +47,7 @@ class Runtime(Client):
         self._session.settings = Settings.read(log, broker, namespace, lease, max_value)
         if type(concurrency) is not int or concurrency < 1:
             raise InvalidSetting(f"concurrency must be 1 or more; got {concurrency!r:.40}.")
-        programs = programs_of(graphs)
-        self._know(programs)
-        self._programs = {g: self._session.programs[g.name, g.version] for g in graphs}
-        self._duties = Duties.of(programs, roles, pools)
+        self._duties = Duties.of(self._session.know(graphs), roles, pools)
         self._concurrency, self._deps, self._drain = concurrency, deps, seconds(drain, "drain")
         self._crew: Crew | None = None
 

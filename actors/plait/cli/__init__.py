@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from plait.cli import answering, reading, running
+from plait.cli import answering, deploying, reading, running
 from plait.cli.demo import demo
 from plait.cli.terminal import complain
 from plait.core.errors import PlaitError
@@ -13,7 +13,17 @@ from plait.core.errors import PlaitError
 _PANELS: dict[str, list[Any]] = {
     "Run": [demo, running.run, running.start, running.worker],
     "Read": [reading.ls, reading.show, reading.replay, reading.graph],
-    "Answer and steer": [answering.signal, answering.resolve, answering.cancel, answering.retry],
+    "Answer and steer": [
+        answering.signal,
+        answering.resolve,
+        answering.cancel,
+        answering.retry,
+        answering.pause,
+        answering.resume,
+        answering.edit,
+        answering.fork,
+    ],
+    "Deploy": [deploying.check, deploying.migrate],
 }
 
 app = typer.Typer(

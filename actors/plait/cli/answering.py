@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from plait.cli.json_input import read_json
-from plait.cli.options import By, Json, Reason, RunId, Where, command, who
-from plait.cli.terminal import say, say_json
-from plait.client import Run
+from plait.cli.options import By, Json, Reason, RunId, Where, Yes, command, who
+from plait.cli.terminal import confirm, say, say_json
+from plait.client import Client, Run, forks
 from plait.core.errors import InvalidValue
 from plait.core.names import root_of
 from plait.core.snapshot import as_json
@@ -86,16 +86,83 @@ async def retry(
         await handle.retry(by=who(by), reason=reason)
 
 
+@command
+async def pause(
+    where: Where, run: RunId, by: By = None, reason: Reason = None, json: Json = False
+) -> None:
+    """Hold a run and its children. Steps under way finish."""
+    async with _acting(where, run, "Paused", json) as handle:
+        await handle.pause(by=who(by), reason=reason)
+
+
+@command
+async def resume(
+    where: Where, run: RunId, by: By = None, reason: Reason = None, json: Json = False
+) -> None:
+    """Let a paused run go on."""
+    async with _acting(where, run, "Resumed", json) as handle:
+        await handle.resume(by=who(by), reason=reason)
+
+
+@command
+async def edit(
+    where: Where,
+    run: RunId,
+    patch: Annotated[str, typer.Option(metavar="JSON|@FILE", help="The fields to set.")],
+    by: By = None,
+    reason: Reason = None,
+    json: Json = False,
+) -> None:
+    """Set fields of a paused or failed run's state."""
+    update = read_json(patch, "--patch", where.settings.max_value)
+    async with _acting(where, run, "Edited", json) as handle:
+        await handle.edit(update, by=who(by), reason=reason)
+
+
+@command
+async def fork(
+    where: Where,
+    run: RunId,
+    at: Annotated[int, typer.Option(metavar="SEQ", help="The last event to keep.")],
+    patch: Annotated[str | None, typer.Option(metavar="JSON|@FILE", help="Fields to set.")] = None,
+    id: Annotated[str | None, typer.Option("--id", help="The new run's id.")] = None,
+    yes: Yes = False,
+    by: By = None,
+    reason: Reason = None,
+    json: Json = False,
+) -> None:
+    """Start a new run from a point of an old one, which stays as it is."""
+    update = None if patch is None else read_json(patch, "--patch", where.settings.max_value)
+    async with where.client() as client:
+        plan = await forks.plan(
+            client._session, client.run(run).id, at, update, id, who(by), reason
+        )
+        for node, count in plan.acted.items():
+            times = "once" if count == 1 else f"{count} times"
+            say((f"{node} would act again", "warn"), f": it ran {times} from there on.", err=True)
+        for node in plan.ahead:
+            say(f"{node} may act too.", err=True)
+        if not plan.acted and not plan.ahead:
+            say("No tool with an effect lies ahead.", err=True)
+        elif not yes:
+            confirm("Start the fork?")
+        await _report(client, where, await forks.carry_out(client._session, plan), "Forked", json)
+
+
 @asynccontextmanager
 async def _acting(where: Where, run: str, done: str, json: bool) -> AsyncIterator[Run[Any]]:
     async with where.client() as client:
         yield client.run(run)
-        snapshot = await client.run(run).snapshot()
-        if json:
-            say_json(as_json(snapshot))
-        else:
-            say(f"{done}. Run {run} is {snapshot.status}.")
-        workers = await client._session.wire.log.database.fetch("live_workers")
-        if snapshot.status == "running" and not workers:
-            line = shlex.join(["plait", "run", "APP", "--id", root_of(run), *where.flags])
-            say("No worker is running. To carry on, with your file as APP: ", line, err=True)
+        await _report(client, where, run, done, json)
+
+
+async def _report(client: Client, where: Where, run: str, done: str, json: bool) -> None:
+    snapshot = await client.run(run).snapshot()
+    if json:
+        say_json(as_json(snapshot))
+    else:
+        say(f"{done}. Run {run} is {snapshot.status}.")
+    workers = await client._session.wire.log.database.fetch("live_workers")
+    if snapshot.status == "running" and not workers:
+        line = shlex.join(["plait", "run", "APP", "--id", root_of(run), *where.flags])
+        say("No worker is running. To carry on, with your file as APP: ", line, err=True)

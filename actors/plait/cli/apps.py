@@ -3,6 +3,7 @@
 import importlib
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,15 @@ class LoadedApp:
             return graph
         names = ", ".join(f"{self.spec}:{graph.name}" for graph in self.graphs)
         raise InvalidSetting(f"{self.spec} has several graphs. Pick one of: {names}")
+
+    def function(self, name: str, flag: str) -> Callable[..., Any]:
+        """A function of the app by its name, or of another file or module as `source:name`."""
+        source, _, attribute = name.rpartition(":")
+        found = getattr(_import(source) if source else self.module, attribute, None)
+        if not callable(found):
+            raise InvalidSetting(f"{flag}: {source or self.spec} has no function {attribute!r}.")
+        function: Callable[..., Any] = found
+        return function
 
 
 def load_app(spec: str) -> LoadedApp:

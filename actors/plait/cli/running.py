@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
+from datetime import datetime
 from typing import Annotated, Any
 
 import typer
@@ -28,6 +29,11 @@ Lease = Annotated[
     str | None, typer.Option(help="How long a silent worker keeps its claims (PLAIT_LEASE; 10s).")
 ]
 
+Deadline = Annotated[str | None, typer.Option(help="Fail the run if it lasts longer, such as 3d.")]
+Breaks = Annotated[
+    list[str] | None, typer.Option("--break", metavar="NODE", help="Pause before this node.")
+]
+
 EXIT_CODES = {"failed": 1, "cancelled": 1, "in_doubt": 3}
 INTERRUPTED = 130
 
@@ -40,6 +46,8 @@ async def run(
     id: Id = None,
     label: Labels = None,
     by: By = None,
+    deadline: Deadline = None,
+    breaks: Breaks = None,
     wait: Annotated[bool, typer.Option("--wait", help="Stay through waits, to the end.")] = False,
     concurrency: Concurrency = CONCURRENCY,
     lease: Lease = None,
@@ -49,6 +57,7 @@ async def run(
     max_value = where.settings.max_value
     given = None if input is None else read_json(input, "--input", max_value)
     options: dict[str, Any] = {"id": id, "labels": pairs(label), "by": who(by)}
+    options.update(deadline=deadline, breakpoints=breaks or ())
     loaded = load_app(app)
     if id is not None:
         check_run_id(id)
@@ -103,6 +112,16 @@ async def start(
     id: Id = None,
     label: Labels = None,
     version: Annotated[str | None, typer.Option(help="Default: the newest that is served.")] = None,
+    delay: Annotated[
+        str | None, typer.Option(help="Begin later: after 2h, or at 2030-01-31T09:00+01:00.")
+    ] = None,
+    deadline: Deadline = None,
+    breaks: Breaks = None,
+    signal: Annotated[
+        str | None,
+        typer.Option(metavar="MAILBOX=JSON", help="Also send this, even if the run exists."),
+    ] = None,
+    signal_id: Annotated[str | None, typer.Option(help="With the same id, it counts once.")] = None,
     by: By = None,
     json: Json = False,
 ) -> None:
@@ -110,14 +129,24 @@ async def start(
     if graph.endswith(".py"):
         raise InvalidSetting("`plait start` takes a graph's name. For a file, use `plait run`.")
     given = None if input is None else read_json(input, "--input", where.settings.max_value)
+    options: dict[str, Any] = {"id": id, "labels": pairs(label), "by": who(by), "version": version}
+    options.update(delay=_delay(delay), deadline=deadline, breakpoints=breaks or ())
+    for name, value in pairs([signal] if signal else None, "--signal").items():
+        sent = read_json(value, "--signal", where.settings.max_value)
+        options.update(signal=(name, sent), signal_id=signal_id)
     async with where.client() as client:
-        run: Run[Any] = await client.start(
-            graph, given, id=id, labels=pairs(label), version=version, by=who(by)
-        )
+        run: Run[Any] = await client.start(graph, given, **options)
         if json:
             say_json(as_json(await run.snapshot()))
         else:
             say(run.id)
+
+
+def _delay(text: str | None) -> datetime | str | None:
+    with suppress(ValueError):
+        if text and "-" in text[1:]:
+            return datetime.fromisoformat(text)
+    return text
 
 
 @command

@@ -8,6 +8,7 @@ from typing import Any, Final
 import typer
 
 from plait.audit.wording import printable
+from plait.core.errors import PlaitError
 
 _STYLES: Final[dict[str, dict[str, Any]]] = {
     "plain": {},
@@ -43,6 +44,13 @@ def complain(message: str) -> None:
     say(("error: ", "bad"), first, err=True)
     for line in rest:
         say(line, err=True)
+
+
+def confirm(question: str) -> None:
+    typer.echo(f"{question} [y/N] ", nl=False, err=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        typer.echo(err=True)
+        raise PlaitError("Nothing was done. Answer y, or pass --yes.")
 
 
 def say_json(value: Any) -> None:

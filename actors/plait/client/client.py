@@ -1,6 +1,5 @@
 """`Client`: a runtime without actors."""
 
-import uuid
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from types import TracebackType
@@ -12,11 +11,11 @@ from plait.client.signals import Signal, no_such_wait
 from plait.core.appends import Append
 from plait.core.durations import Duration, seconds
 from plait.core.errors import Conflict, InvalidValue
-from plait.core.names import SEPARATOR, check_name, check_run_id
+from plait.core.names import SEPARATOR, check_name
 from plait.core.rows import Status
 from plait.core.shape import Shape
 from plait.core.snapshot import RunInfo
-from plait.graph.graph import Graph, programs_of
+from plait.graph.graph import Graph
 from plait.graph.program import Program
 from plait.graph.starts import start_append
 from plait.wire import Settings, Wire
@@ -37,7 +36,6 @@ class Client:
         max_value: int | None = None,
     ) -> None:
         self._session = Session(Settings.read(log, broker, namespace, max_value=max_value))
-        self._programs: dict[Graph[Any], Program] = {}
 
     async def __aenter__(self) -> Self:
         if self._session.opened is not None:
@@ -81,7 +79,7 @@ class Client:
         to the one that exists, whatever its input was.
         """
         log, limit = self._session.wire.log, self._session.settings.max_value
-        run = str(uuid.UUID(bytes=log.random(16), version=4)) if id is None else check_run_id(id)
+        run = self._session.new_id(id)
         found = await self._find(graph, version)
         shape = found.shape if isinstance(found, Program) else found
         start = start_append(run, found, input, log.random(12), limit)
@@ -133,18 +131,7 @@ class Client:
             loaded = [each for each in self._session.programs.values() if each.name == graph]
             loaded = [each for each in loaded if version in (None, each.version)]
             return loaded[-1] if loaded else await shapes.current(graph, version)
-        if not isinstance(graph, Graph) or graph not in self._programs:
-            programs = programs_of([graph])
-            for program in programs:
-                await shapes.save(program.shape)
-            self._know(programs)
-            self._programs[graph] = programs[0]
-        return self._programs[graph]
-
-    def _know(self, programs: list[Program]) -> None:
-        for program in programs:
-            program.max_value = self._session.settings.max_value
-            self._session.programs.setdefault((program.name, program.version), program)
+        return await self._session.learn(graph)
 
     async def _require_same(self, start: Append) -> None:
         first = await self._session.wire.log.event(start.run, 1)

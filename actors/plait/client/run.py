@@ -1,25 +1,28 @@
 """`Run`: the handle on one run."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
 
-from plait.client import control, signals
+from plait.client import control, forks, migrations, signals
 from plait.client.session import Session
 from plait.core.decide import check_fit
 from plait.core.durations import Duration, seconds
 from plait.core.errors import InvalidValue, RunCancelled, RunFailed, StillRunning
 from plait.core.events import Event
 from plait.core.fold import Fold
+from plait.core.fold import fold as fold_events
 from plait.core.rows import ENDS, RunRow
 from plait.core.rules import Misfit
 from plait.core.snapshot import Snapshot, live_children, snapshot
 from plait.core.values import clone
+from plait.graph.graph import Graph
 from plait.wire.history import LATEST
 
 S = TypeVar("S")
+T = TypeVar("T")
 
 
 class Run(Generic[S]):
@@ -35,15 +38,7 @@ class Run(Generic[S]):
         """The run now, or as it was after the event numbered `at`."""
         if at is None:
             return await self._snapshot(LATEST)
-        last = (await self._session.row(self.id)).seq
-        if type(at) is not int or not 1 <= at <= last:
-            raise InvalidValue(f"Run {self.id!r} has events 1 to {last}; there is no {at!r:.40}.")
-        fold = Fold(self.id)
-        async for event in self._session.wire.log.events(self.id):
-            if event.seq > at:
-                break
-            fold.apply(event)
-        return snapshot(fold, {})
+        return snapshot(fold_events(self.id, await self._session.events_until(self.id, at)), {})
 
     async def settled(self, timeout: Duration | None = None) -> Snapshot:
         """Wait until the status is no longer "running"."""
@@ -146,6 +141,41 @@ class Run(Generic[S]):
     ) -> None:
         """Set fields of a paused or failed run's state. Reducers do not apply."""
         await control.edit(self._session, self.id, patch, by, reason)
+
+    async def fork(
+        self,
+        *,
+        at: int,
+        patch: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> "Run[S]":
+        """Start a new run from just after the event numbered `at`, with these fields set.
+
+        The tools that come after that point act again, with new keys. This run is not touched.
+        """
+        plan = await forks.plan(self._session, self.id, at, patch, id, by, reason)
+        return Run(self._session, await forks.carry_out(self._session, plan))
+
+    async def migrate(
+        self,
+        graph: Graph[T],
+        *,
+        rename: Mapping[str, str] | None = None,
+        state: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+        dry_run: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> "Run[T]":
+        """Move a parked run to another version of its graph, or raise `Conflict` with why not.
+
+        `rename` maps old node names to new ones; `state` turns old plain data into new.
+        """
+        program = await self._session.learn(graph, save=not dry_run)
+        move = migrations.Move(program, rename or {}, state, by, reason)
+        await migrations.migrate(self._session, self.id, move, dry_run=dry_run)
+        return Run(self._session, self.id)
 
     async def _snapshot(self, seq: int) -> Snapshot:
         wire = self._session.wire

@@ -1,14 +1,17 @@
 """What a client and its runs share: the wire, and whichever graphs are known by their code."""
 
 import asyncio
+import uuid
 from collections.abc import Sequence
 from typing import Any, Final
 
 from plait.core.appends import Append, Receipt
 from plait.core.errors import InvalidValue, Unavailable
-from plait.core.names import check_name
+from plait.core.events import Event
+from plait.core.names import check_name, check_run_id
 from plait.core.rows import RunRow
 from plait.core.values import check_value
+from plait.graph.graph import Graph, programs_of
 from plait.graph.program import Program
 from plait.wire import Settings, Wire
 from plait.wire.history import unknown_run
@@ -21,6 +24,8 @@ class Session:
         self.settings = settings
         self.programs: dict[tuple[str, str], Program] = {}
         self.opened: Wire | None = None
+        self._by_graph: dict[Graph[Any], Program] = {}
+        self._saved: set[Program] = set()
 
     @property
     def wire(self) -> Wire:
@@ -37,6 +42,42 @@ class Session:
             raise unknown_run(run)
         return found[run]
 
+    async def events_until(self, run: str, seq: int) -> list[Event]:
+        last = (await self.row(run)).seq
+        if type(seq) is not int or not 1 <= seq <= last:
+            raise InvalidValue(f"Run {run!r} has events 1 to {last}; there is no {seq!r:.40}.")
+        events = []
+        async for event in self.wire.log.events(run):
+            if event.seq > seq:
+                break
+            events.append(event)
+        return events
+
+    def know(self, graphs: Sequence[Graph[Any]]) -> list[Program]:
+        """Check these graphs and their children, and use their code for runs of theirs."""
+        programs = programs_of(graphs)
+        for program in programs:
+            program.max_value = self.settings.max_value
+            self.programs.setdefault((program.name, program.version), program)
+        by_name = {(program.name, program.version): program for program in programs}
+        self._by_graph |= {graph: by_name[graph.name, graph.version] for graph in graphs}
+        return programs
+
+    async def learn(self, graph: Graph[Any], *, save: bool = True) -> Program:
+        """`know` it, and have the log hold its shape."""
+        if not isinstance(graph, Graph) or graph not in self._by_graph:
+            self.know([graph])
+        program, shapes = self._by_graph[graph], self.wire.log.shapes
+        if save and program not in self._saved:
+            await shapes.save(program.shape)
+            self._saved.add(program)
+        return program
+
+    def new_id(self, id: str | None) -> str:
+        if id is None:
+            return str(uuid.UUID(bytes=self.wire.log.random(16), version=4))
+        return check_run_id(id)
+
     async def write(self, appends: Sequence[Append]) -> list[Receipt]:
         log = self.wire.log
         try:
@@ -46,7 +87,7 @@ class Session:
             cause = f" {log.writer.outage}" if log.writer.outage else ""
             raise Unavailable(
                 f"The log did not answer within {PATIENCE:g} s, so this may or may not be "
-                f"recorded. With the same id it is safe to repeat.{cause}"
+                f"recorded. With the same id, repeat it safely.{cause}"
             ) from None
         for append, receipt in zip(appends, receipts, strict=True):
             if receipt.refusal == "unknown_run":

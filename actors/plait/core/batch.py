@@ -48,7 +48,7 @@ class Batch:
         return Receipt(event, None, self.runs[append.run].run.nonce)
 
     def _guarded(self, rows: Rows, append: Append) -> Event:
-        require(rows.run.seq or append.type == "start", "unknown_run")
+        require(rows.run.seq or append.type in ("start", "fork"), "unknown_run")
         mark = append.needs.get("mark")
         require(mark not in self.marks, "duplicate")
         type, data = append.type, GUARDS[append.type](rows, append, self.now)
@@ -65,6 +65,8 @@ class Batch:
                 self._enter_lanes(append.run, step)
         elif type == "stall":
             self._put_off(rows, append)
+        elif type == "fork":
+            self._copy(rows, append.needs["history"])
         if mark:
             self.marks.add(mark)
             self.new_marks.append(mark)
@@ -104,6 +106,14 @@ class Batch:
         if type in ("question", "signal", "resume", "retry"):
             self._deliver_mail(rows, event, cause)
         return event
+
+    def _copy(self, rows: Rows, history: list[Event]) -> None:
+        """A fork's log explains it whole, so it begins with the same events in its own chain."""
+        for old in history:
+            fields = (old.seq, old.type, old.time, old.actor, old.node, old.step, old.attempt)
+            event = chain_event(rows.run.id, *fields, old.data, old.payload_bytes, rows.run.head)
+            rows.apply(event)
+            self.events.append((event, 0))
 
     def _pass_down(self, parent: Rows, step: StepRow, type: EventType, cause: Append) -> None:
         """Stop a child, or let it go on, with its parent."""

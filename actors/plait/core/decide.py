@@ -10,7 +10,7 @@ from typing import Any, Final
 from plait.core.appends import Append
 from plait.core.fold import LOST, Fold
 from plait.core.messages import View
-from plait.core.names import END, ROOT, UNDO, nested_id, outer_id, short_digest
+from plait.core.names import END, ROOT, START, UNDO, nested_id, outer_id, short_digest
 from plait.core.recovery import MAX_LOSSES, recover
 from plait.core.rows import StepRow
 from plait.core.rules import Go, Misfit, RoutingFailed, Rules, Split
@@ -40,6 +40,11 @@ def check_fit(fold: Fold, rules: Rules) -> None:
     for step in fold.steps.values():
         if (rules.policy(step.node).kind in ("wait", "child")) != (step.kind in ("wait", "child")):
             raise Misfit(f"the node {step.node!r} is no longer a {step.kind} node")
+    for strand in fold.strands.values():
+        ahead = [*strand.fork.targets, strand.fork.join] if strand.fork else []
+        for node in [strand.node] if strand.phase in ("leaving", "entering") else ahead:
+            if node not in (START, END):
+                rules.policy(node)
     root = fold.strands[ROOT]
     state = root.checked_state if root.unchecked else root.state
     if state is not None and (flaw := rules.flaw(state.value)):

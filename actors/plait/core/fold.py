@@ -101,6 +101,13 @@ class Fold:
                 self.error = None
             case "edit":
                 self._change_root(payload["patch"], checked=False)
+            case "migration":
+                self._migrate(event.data["rename"], payload)
+            case "fork":
+                # What the old run did is the old run's to undo.
+                self.undoable, self.kept, self.alarms, self.error = [], {}, [], None
+                self.errors, self.labels = {}, payload.get("labels", {})
+                self._change_root(payload.get("patch", []), checked=False)
             case "stall":
                 self.stalled = payload["reason"]
 
@@ -206,6 +213,28 @@ class Fold:
         strand.change(patch, checked=False)
         strand.phase, strand.node, strand.fork = "entering", strand.fork.join, None
         strand.error = None
+
+    def _migrate(self, rename: Data, payload: Data) -> None:
+        def renamed(node: str) -> str:
+            return str(rename.get(node, node))
+
+        for strand in self.strands.values():
+            strand.node, strand.unchecked, strand.checked_state = renamed(strand.node), [], None
+            strand.patch = payload.get("strands", {}).get(strand.id, strand.patch)
+            if fork := strand.fork:
+                fork.targets, fork.join = [*map(renamed, fork.targets)], renamed(fork.join)
+        self.strands[ROOT].change(payload.get("patch", []), checked=True)
+        self.rebase()
+        for step, patch in payload.get("kept", {}).items():
+            if kept := self.kept.get(step):
+                self.kept[step] = (kept[0].then(patch), *kept[1:])
+        signals = payload.get("mail", {})
+        self.mail = {
+            renamed(name): deque([seq, signals.get(str(seq), patch)] for seq, patch in unread)
+            for name, unread in self.mail.items()
+        }
+        self.undoable = [[step, renamed(node)] for step, node in self.undoable]
+        self.breakpoints = [*map(renamed, self.breakpoints)]
 
     def fork_of(self, strand_id: str) -> tuple[Strand, Fork]:
         parent = self.strands[outer_id(outer_id(strand_id))]

@@ -156,6 +156,17 @@ def _edit(rows: Rows, append: Append, now: float) -> Data:
     return append.data
 
 
+def _migration(rows: Rows, append: Append, now: float) -> Data:
+    require(rows.run.seq == append.needs["read"], "stale")
+    require(not any(step.holder or step.lingering for step in rows.steps.values()), "wrong_status")
+    return append.data
+
+
+def _fork(rows: Rows, append: Append, now: float) -> Data:
+    require(rows.run.seq == 0, "exists")
+    return append.data
+
+
 def _stall(rows: Rows, append: Append, now: float) -> Data:
     if append.step is None:
         require(rows.run.decisions == append.needs["decisions"], "stale")
@@ -179,5 +190,7 @@ GUARDS: Final[dict[EventType, Callable[[Rows, Append, float], Data]]] = {
     "resume": _resume,
     "retry": _retry,
     "edit": _edit,
+    "migration": _migration,
+    "fork": _fork,
     "stall": _stall,
 }

@@ -301,6 +301,42 @@ def _edit(rows: Rows, event: Event) -> None:
     rows.run.control = rows.run.edited = event.seq
 
 
+def _migration(rows: Rows, event: Event) -> None:
+    run, data = rows.run, event.data
+    run.version, run.shape, run.stall = data["version"], data["shape"], None
+    run.control = run.edited = event.seq
+
+    def renamed(node: str) -> str:
+        return str(data["rename"].get(node, node))
+
+    run.opened = {renamed(node): count for node, count in run.opened.items()}
+    run.mail = {renamed(node): count for node, count in run.mail.items()}
+    for step in rows.steps.values():
+        step.node = renamed(step.node)
+        step.queue = data["queues"][step.node]
+        step.mailbox = step.mailbox and renamed(step.mailbox)
+        step.yields_to = step.yields_to and renamed(step.yields_to)
+        rows.put(step)
+
+
+def _fork(rows: Rows, event: Event) -> None:
+    """The events before it are another run's. From here on it has its own keys and attempts."""
+    run = rows.run
+    run.nonce, run.created, run.deadline = event.data["nonce"], event.time, None
+    run.end = run.stall = run.start_at = None
+    run.paused = run.unwinding = False
+    run.control = run.edited = run.input = event.seq
+    for old in list(rows.steps.values()):
+        if old.asked and old.kind == "wait":
+            run.opened[old.node] -= 1  # it is asked anew
+        rows.close(old)
+        if old.duty == "node" and not old.abandoned:
+            step = StepRow(old.id, old.node, old.kind, old.queue, due=event.time, turn=old.turn + 1)
+            step.undoable, step.yields_to, step.lanes = old.undoable, old.yields_to, old.lanes
+            step.tell = old.tell or old.phase == "doubt"
+            rows.put(step)
+
+
 def _stall(rows: Rows, event: Event) -> None:
     rows.run.stall = event.data["reason"]
 
@@ -322,5 +358,7 @@ _TRANSITIONS: Final[dict[EventType, Callable[[Rows, Event], None]]] = {
     "resume": _pause_or_resume,
     "retry": _retry,
     "edit": _edit,
+    "migration": _migration,
+    "fork": _fork,
     "stall": _stall,
 }

@@ -30,7 +30,7 @@ def commit(appends: Sequence[Append], repeated: bool) -> Transaction[Commit]:
             receipts.append(Receipt(event, None, rows.run.nonce if rows else ""))
             continue
         receipts.append(receipt := batch.append(append))
-        if receipt.event and append.type == "start" and append.payload:
+        if receipt.event and append.type in ("start", "fork") and append.payload:
             labels += [(append.run, *label) for label in append.payload.get("labels", {}).items()]
 
     writes, news = changes(batch)

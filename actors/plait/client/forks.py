@@ -1,0 +1,75 @@
+"""Time travel: a new run that begins with part of an old one's history."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from plait.client.session import Session, signed
+from plait.client.signals import checked_patch
+from plait.core.appends import Append
+from plait.core.errors import Conflict, InvalidValue
+from plait.core.fold import Fold, fold
+from plait.core.names import START
+from plait.core.patches import apply
+from plait.core.shape import Shape
+
+
+class Plan(NamedTuple):
+    append: Append
+    acted: dict[str, int]  # tools and children that the old run began after that point
+    ahead: list[str]  # others that the new run can reach
+
+
+async def plan(
+    session: Session,
+    run: str,
+    at: int,
+    update: Mapping[str, Any] | None,
+    id: str | None,
+    by: str | None,
+    reason: str | None,
+) -> Plan:
+    log, history = session.wire.log, await session.events_until(run, at)
+    then = fold(run, history)
+    if then.run.end in ("completed", "cancelled") or then.run.undo:
+        raise Conflict(f"Run {run!r} had ended by event {at}. Fork it at an earlier one.")
+    shape = await log.shapes.read(then.run.shape)
+    limit = session.settings.max_value
+    patch = checked_patch(shape, {} if update is None else update, limit, replace=True)
+    program = session.program(then.run)
+    if program and (flaw := program.flaw(apply(then.state, [patch]), patch)):
+        raise InvalidValue(flaw)
+    data = {"run": run, "seq": at, "nonce": log.random(12).hex()}
+    payload = signed(by, reason, patch=patch, labels=then.labels)
+    append = Append(session.new_id(id), "fork", None, data, payload, {"history": history})
+
+    began = {step.id: step.node for step in then.steps.values() if step.tried or step.child}
+    async for event in log.events(run, at):
+        if event.type in ("claim", "child") and event.step and event.node:
+            began[event.step] = event.node
+    acting = _acting(shape)
+    acted = Counter(node for node in began.values() if node in acting)
+    return Plan(append, acted, sorted((_reachable(then, shape) & acting) - acted.keys()))
+
+
+async def carry_out(session: Session, plan: Plan) -> str:
+    [receipt] = await session.write([plan.append])
+    if receipt.refusal:
+        raise Conflict(f"A run {plan.append.run!r} exists. Choose another id for the fork.")
+    return plan.append.run
+
+
+def _acting(shape: Shape) -> set[str]:
+    nodes = ((name, node) for name, node in shape["nodes"].items() if "duty" not in node)
+    return {name for name, node in nodes if node["effect"] != "none" or node["kind"] == "child"}
+
+
+def _reachable(then: Fold, shape: Shape) -> set[str]:
+    strands = then.strands.values()
+    found = {strand.node for strand in strands if strand.phase in ("step", "entering")}
+    sources = [strand.node for strand in strands] or [START]
+    for source in sources:
+        new = {edge["to"] for edge in shape["edges"] if edge["source"] == source} - found
+        found |= new
+        sources += new
+    return found

@@ -1,0 +1,132 @@
+"""Moving a parked run to another version of its graph, as one logged event."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from plait.client.session import Session, signed
+from plait.core.appends import Append
+from plait.core.decide import check_fit
+from plait.core.diff import diff
+from plait.core.errors import Conflict, InvalidValue
+from plait.core.events import chain_event, pack_payload
+from plait.core.fold import Fold
+from plait.core.names import ROOT
+from plait.core.patches import apply
+from plait.core.rules import Misfit
+from plait.core.values import clone
+from plait.graph.outcomes import describe_error
+from plait.graph.plain import plain_data
+from plait.graph.program import Program
+
+State = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Move:
+    program: Program
+    rename: Mapping[str, str]
+    state: Callable[[State], Mapping[str, Any]] | None
+    by: str | None = None
+    reason: str | None = None
+
+    def __post_init__(self) -> None:
+        for old, new in self.rename.items():
+            if new not in self.program.nodes:
+                raise InvalidValue(
+                    f"{old!r} cannot be renamed to {new!r}: the new graph has no such node."
+                )
+
+    def convert(self, old: State) -> State:
+        """Defaults are left to the root, so that a generated one is the same in every strand."""
+        try:
+            new = old if self.state is None else self.state(clone(old))
+        except Exception as error:
+            raise Misfit(f"the state function raised {describe_error(error)}") from None
+        if not isinstance(new, Mapping):
+            raise Misfit("the state function must return the new state as a dict")
+        return plain_data(dict(new), "the new state", self.program.max_value)
+
+
+async def migrate(session: Session, run: str, move: Move, *, dry_run: bool) -> Append:
+    """Returns the event that was logged, or that would be."""
+    while True:
+        await session.row(run)
+        fold = Fold(run)  # its own, whole: the migration is tried out on it
+        async for event in session.wire.log.events(run):
+            fold.apply(event)
+        try:
+            append = _plan(fold, move)
+            _try_out(fold, append, move.program)
+        except (Misfit, InvalidValue) as why:
+            raise Conflict(
+                f"Run {run!r} cannot move to version {move.program.version!r}: {why}."
+            ) from None
+        if dry_run or (await session.write([append]))[0].event:
+            return append
+
+
+def _plan(fold: Fold, move: Move) -> Append:
+    run, program = fold.run, move.program
+    if run.graph != program.name:
+        raise Misfit(f"it is a run of {run.graph!r}, not of {program.name!r}")
+    if run.end not in (None, "failed") or run.undo:
+        raise Misfit(f"it has ended as {run.end}")
+    if any(step.holder or step.lingering for step in fold.steps.values()):
+        raise Misfit("a step is under way; wait until it parks, or pause it")
+    rename = {f"{old}.undo": f"{new}.undo" for old, new in move.rename.items()} | dict(move.rename)
+    nodes = [rename.get(step.node, step.node) for step in fold.steps.values()]
+    for name in fold.run.mail:
+        if "mailbox" not in program.shape["nodes"].get(rename.get(name, name), {}):
+            raise Misfit(f"it has unread signals for {name!r}, which is not a mailbox there")
+    data = {
+        "version": program.version,
+        "shape": program.fingerprint,
+        "rename": rename,
+        "queues": {node: program.policy(node).queue for node in nodes},
+    }
+    payload = signed(move.by, move.reason, **_state_changes(fold, move))
+    return Append(run.id, "migration", None, data, payload, {"read": run.seq})
+
+
+def _state_changes(fold: Fold, move: Move) -> dict[str, Any]:
+    """Besides the state, a run holds its strands' changes, unread signals and what undos see."""
+    reducers, root = move.program.schema.reducers, move.convert(fold.state)
+    defaults = move.program.defaults(root)
+    changes: dict[str, Any] = {"patch": diff(fold.state, apply(root, [defaults]))}
+    if move.state is None:
+        return changes
+    converted = {ROOT: root}
+    for strand in fold.inner_strands(fold.strands[ROOT]):
+        base = converted[fold.fork_of(strand.id)[0].id]
+        converted[strand.id] = move.convert(strand.state.value) if strand.patch else base
+        changes.setdefault("strands", {})[strand.id] = diff(base, converted[strand.id], reducers)
+    for seq, patch in (signal for unread in fold.mail.values() for signal in unread):
+        taken = move.convert(apply(fold.state, [patch]))
+        changes.setdefault("mail", {})[str(seq)] = diff(root, taken, reducers) or [
+            change
+            for change in patch
+            if change[1] in reducers  # it sets what the field holds now
+        ]
+    for step, (state, _, _) in fold.kept.items():
+        changes.setdefault("kept", {})[step] = diff(state.value, move.convert(state.value))
+    return changes
+
+
+def _try_out(fold: Fold, append: Append, program: Program) -> None:
+    run, payload = fold.run, pack_payload(append.payload, b"")
+    when, nobody = run.updated, (None, None, None)
+    fold.apply(
+        chain_event(
+            run.id, run.seq + 1, "migration", when, "", *nobody, append.data, payload, run.head
+        )
+    )
+    check_fit(fold, program)
+    for strand in fold.strands.values():
+        if strand.patch and (flaw := program.flaw(strand.state.value, strand.patch)):
+            raise Misfit(f"the state of its strand {strand.id} does not fit the schema: {flaw}")
+        if strand.fork and strand.fork.items:
+            program.schema.load_item(strand.fork.items[0], strand.fork.item_like)
+    for _, node in fold.undoable:
+        if program.policy(node).undo is None:
+            raise Misfit(f"{node!r} has acted, and has no undo there")
