@@ -22,6 +22,7 @@ class Declared:
     nodes: dict[str, NodeSpec] = field(default_factory=dict)
     edges: list[Edge] = field(default_factory=list)
     limits: list[Limit] = field(default_factory=list)
+    schedules: list[Any] = field(default_factory=list)
 
     @property
     def children(self) -> list["Declared"]:
