@@ -7,12 +7,13 @@ import typer
 
 from plait.cli import answering, deploying, reading, running
 from plait.cli.demo import demo
+from plait.cli.schedules import schedules
 from plait.cli.terminal import complain
 from plait.core.errors import PlaitError
 
 _PANELS: dict[str, list[Any]] = {
     "Run": [demo, running.run, running.start, running.worker],
-    "Read": [reading.ls, reading.show, reading.replay, reading.graph],
+    "Read": [reading.ls, reading.show, reading.replay, reading.graph, schedules],
     "Answer and steer": [
         answering.signal,
         answering.resolve,

@@ -32,6 +32,7 @@ from plait.graph.nodes import (
 )
 from plait.graph.program import Program
 from plait.graph.retriever import Retriever, retrieve_body
+from plait.graph.schedules import Missed, Overlap, Schedule, add_schedule
 from plait.graph.schema import StateSchema
 
 S = TypeVar("S")
@@ -255,6 +256,20 @@ class Graph(Generic[S]):
         limit.concurrency = None if concurrency is None else positive(concurrency, "concurrency")
         limit.rate = None if rate is None else positive(rate, "rate")
         self._declared.limits.append(limit)
+
+    def schedule(
+        self,
+        cron: str,
+        *,
+        tz: str = "UTC",
+        input: object = None,
+        name: str = "default",
+        missed: Missed = "latest",
+        overlap: Overlap = "skip",
+    ) -> None:
+        """Start one run at each tick of `cron`. `input` may be a function of the tick's time."""
+        name = node_name(name, "A schedule's name")
+        add_schedule(self._declared, Schedule(self.name, name, cron, tz, input, missed, overlap))
 
     def _work(self, kind: Kind, options: Any, function: Any) -> Any:
         if function is None:

@@ -15,6 +15,7 @@ from plait.roles.consumer import Consumer
 from plait.roles.inbox import Inbox
 from plait.roles.lease import Lease
 from plait.roles.router import Router
+from plait.roles.scheduler import Scheduler
 from plait.roles.sweeper import Sweeper
 from plait.roles.threads import Threads
 from plait.roles.waiter import Waiter
@@ -84,20 +85,24 @@ class Crew:
         self._sweeper = Sweeper(wire, duties.queues, routed)
         self._worker = Worker(wire, pulse.lease, threads, deps)
         waiter = Waiter(wire, {(each.name, each.version): each for each in duties.programs})
-        self._routing: list[Router | Warden] = []
+        self._routing: list[Router | Warden | Scheduler] = []
         self._consumers: list[Consumer] = []
         for queue, (program, role) in duties.queues.items():
             inbox = Inbox(wire, queue, self._sweeper.on_marker)
+            self._sweeper.inboxes[queue] = inbox
             if role == "router":
                 self._routing.append(Router(wire, program, inbox))
             else:
                 handle = partial((waiter if role == "wait" else self._worker).handle, program)
                 at_once = _WAITS_AT_ONCE if role == "wait" else concurrency
                 self._consumers.append(Consumer(wire, inbox, handle, at_once))
+        self._scheduler = Scheduler(wire, routed.values())
         if routed:
+            self._routing.append(self._scheduler)
             self._routing.append(Warden(wire, list(routed.values()), self._sweeper))
 
     async def start(self) -> None:
+        await self._scheduler.load()
         await self._pulse.start()
         self._sweeper.start()
         for actor in self._routing:
@@ -109,6 +114,7 @@ class Crew:
         """Claim nothing more, let the steps under way finish, and only then give up the lease."""
         self._worker.draining = True
         try:
+            await self._scheduler.stop()
             await asyncio.gather(*(consumer.stop() for consumer in self._consumers))
             with suppress(TimeoutError):
                 async with asyncio.timeout(drain):

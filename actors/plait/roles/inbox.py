@@ -15,10 +15,17 @@ class Inbox:
         self.queue, self.on_marker = queue, on_marker
         self.subscription = wire.broker.subscribe(queue)
         wire.post.consumed.add(queue)
+        self.waiting = False  # for a delivery
+        self.deliveries = 0
 
     async def get(self) -> tuple[Delivery, list[Message]]:
         while True:
-            delivery = await self.subscription.get()
+            self.waiting = True
+            try:
+                delivery = await self.subscription.get()
+            finally:
+                self.waiting = False
+            self.deliveries += 1
             try:
                 return delivery, read_batch(delivery.body)
             except ValueError as error:

@@ -7,12 +7,13 @@ marker through the queue, and sends again only what the marker has overtaken.
 import asyncio
 import heapq
 from collections.abc import Collection
-from typing import Final
+from typing import Final, NamedTuple
 
 from plait.core.changes import News
 from plait.core.messages import Marker, Nudge
 from plait.diagnostics import logger
 from plait.log import sweeps
+from plait.roles.inbox import Inbox
 from plait.wire import Wire
 from plait.wire.history import LATEST
 from plait.wire.tasks import Tasks, forever, wait_for
@@ -22,6 +23,16 @@ QUICKEST: Final = 0.02
 SLOWEST: Final = 0.25
 _MAX_TIMERS: Final = 1000
 _EVER: Final = 1e18
+_FIRST_GAP: Final = 1.0  # between markers, doubling while none comes back
+_LONGEST_GAP: Final = 8.0
+
+
+class _Marked(NamedTuple):
+    """The last marker that was sent to a queue."""
+
+    time: float
+    gap: float
+    deliveries: int  # that this process had taken from the queue by then
 
 
 class Sweeper:
@@ -31,7 +42,8 @@ class Sweeper:
         # by which work comes from another process.
         self._slack = 1.0 if wire.broker.shared else QUICKEST
         self._pause = QUICKEST
-        self._marked: dict[str, float] = {}  # when each queue was last sent a marker
+        self._marked: dict[str, _Marked] = {}
+        self.inboxes: dict[str, Inbox] = {}
         self._timers: list[float] = []
         self._roused = asyncio.Event()
         self._tasks = Tasks()
@@ -47,6 +59,8 @@ class Sweeper:
     def on_marker(self, queue: str, marker: Marker) -> None:
         if not self._wire.broker.shared:
             self._marked.pop(queue, None)
+        elif last := self._marked.get(queue):
+            self._marked[queue] = last._replace(gap=_FIRST_GAP / 2)
         self._tasks.spawn(self._send_again(queue, marker))
 
     async def release(self, lane: str, room: int) -> None:
@@ -70,11 +84,23 @@ class Sweeper:
         for line in await sweeps.survey(log, self._queues, self._slack):
             if line.due:
                 await self._send(line.name, sent=False, before=log.now())
-            if line.overdue and log.now() - self._marked.get(line.name, 0.0) > 1.0:
-                self._marked[line.name] = log.now()
-                self._wire.post.send(line.name, Marker(log.now() - self._slack))
+            if line.overdue:
+                self._mark(line.name)
+            else:
+                self._marked.pop(line.name, None)
         self._wire.history.forget_idle()
         await self._rest()
+
+    def _mark(self, queue: str) -> None:
+        now, inbox, gap = self._wire.log.now(), self.inboxes[queue], _FIRST_GAP
+        if last := self._marked.get(queue):
+            # A process that has no room for work has no use for lost work either.
+            stuck = not inbox.waiting and inbox.deliveries == last.deliveries
+            if stuck or now - last.time <= max(last.gap, _FIRST_GAP):
+                return
+            gap = min(last.gap * 2, _LONGEST_GAP)
+        self._marked[queue] = _Marked(now, gap, inbox.deliveries)
+        self._wire.post.send(queue, Marker(now - self._slack))
 
     async def _rest(self) -> None:
         log = self._wire.log

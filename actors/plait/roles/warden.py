@@ -32,8 +32,8 @@ class Warden:
     def start(self) -> None:
         self._tasks.spawn(forever(self._expire_claims))
         self._tasks.spawn(forever(self._adopt_orphans))
-        if any(program.declared.limits for program in self._programs):
-            self._tasks.spawn(forever(self._open_lanes))
+        # Even with no limit in this code: steps may still wait for one that a deploy removed.
+        self._tasks.spawn(forever(self._open_lanes))
 
     async def stop(self) -> None:
         await self._tasks.cancel()
@@ -72,7 +72,8 @@ class Warden:
         for key, lane in lanes.items():
             if (room := lane.room(log.now())) > 0:
                 await self._sweeper.release(key, min(room, PAGE))
-        await asyncio.sleep(0.05 if lanes else 0.25)
+        limited = any(program.declared.limits for program in self._programs)
+        await asyncio.sleep(0.05 if lanes else 0.25 if limited else 2.0)
 
     async def _adopt_orphans(self) -> None:
         """A deploy can move a node to another pool, or drop it, and leave its queue unread."""

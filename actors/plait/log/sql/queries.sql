@@ -194,3 +194,22 @@ WHERE held.id IS NOT NULL
 -- name: held_by
 SELECT ref, data FROM plait.steps WHERE holder = $1
 UNION SELECT ref, data FROM plait.steps WHERE lingerer = $1
+
+-- name: save_schedule
+INSERT INTO plait.schedules VALUES ($1, $2, $3, $4, clock(), clock())
+ON CONFLICT (graph, name, cron, tz) DO UPDATE SET last_loaded = excluded.last_loaded
+
+-- name: list_schedules
+SELECT graph, name, cron, tz FROM plait.schedules ORDER BY graph, name, last_loaded
+
+-- name: read_schedule
+SELECT reached, clock() FROM plait.schedules WHERE graph = $1 AND name = $2 AND cron = $3 AND tz = $4
+
+-- name: advance_schedule
+-- Under all the times it has had, so that going back to earlier ones finds nothing missed.
+UPDATE plait.schedules SET reached = $3 WHERE graph = $1 AND name = $2 AND reached < $3
+
+-- name: last_scheduled_run
+-- Their ids sort by tick and have one length, which those of their children and forks exceed.
+SELECT id, status FROM plait.runs WHERE id > $1 AND id < $2 AND length(id) = $3
+ORDER BY id DESC LIMIT 1

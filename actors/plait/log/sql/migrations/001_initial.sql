@@ -77,3 +77,14 @@ CREATE TABLE plait.workers (
     lease double precision NOT NULL,
     data bytea NOT NULL
 );
+
+-- Ticks up to `reached` are dealt with. Other times make another row, which begins when it is loaded.
+CREATE TABLE plait.schedules (
+    graph text NOT NULL,
+    name text NOT NULL,
+    cron text NOT NULL,
+    tz text NOT NULL,
+    reached double precision NOT NULL,
+    last_loaded double precision NOT NULL,
+    PRIMARY KEY (graph, name, cron, tz)
+);

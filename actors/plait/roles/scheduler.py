@@ -1,0 +1,80 @@
+"""Every router starts the runs of its graphs' schedules.
+
+A tick's run has a fixed id and is started before the cursor moves. So routers need no leader, and
+one that dies in between leaves nothing to repair.
+"""
+
+import asyncio
+from collections.abc import Collection
+from functools import partial
+from typing import Final
+
+from plait.core.appends import Append
+from plait.core.errors import InvalidValue
+from plait.core.rows import ENDS
+from plait.diagnostics import logger
+from plait.graph.outcomes import describe_error
+from plait.graph.program import Program
+from plait.graph.schedules import LABEL, Schedule
+from plait.graph.starts import start_append
+from plait.log import schedules
+from plait.wire import Wire
+from plait.wire.tasks import Tasks, forever
+
+_RECHECK: Final = 0.5  # while a tick is due but cannot be taken
+_LONGEST_REST: Final = 10.0  # the log's clock may jump, or this machine sleep
+
+
+class Scheduler:
+    def __init__(self, wire: Wire, programs: Collection[Program]) -> None:
+        self._log = wire.log
+        self._schedules = [(p, each) for p in programs for each in p.declared.schedules]
+        self._tasks = Tasks()
+
+    async def load(self) -> None:
+        for _, schedule in self._schedules:
+            await schedules.save(self._log, schedule)
+
+    def start(self) -> None:
+        for program, schedule in self._schedules:
+            self._tasks.spawn(forever(partial(self._turn, program, schedule)))
+
+    async def stop(self) -> None:
+        await self._tasks.cancel()
+
+    async def _turn(self, program: Program, schedule: Schedule) -> None:
+        cursor, now = await schedules.read_cursor(self._log, schedule)
+        if not (ticks := schedule.due(cursor, now)):
+            coming = next(schedule.ticks(max(cursor, now)), now + _LONGEST_REST)
+            return await asyncio.sleep(min(coming - now, _LONGEST_REST))
+        # An older version that is served only to finish its runs starts no new ones.
+        if (await self._log.shapes.current(program.name))["version"] != program.version:
+            return await asyncio.sleep(_RECHECK)
+        for tick in ticks:
+            if not await self._overlaps(schedule, tick):
+                await self._log.append(self._start(program, schedule, tick))
+            elif schedule.missed == "all":
+                return await asyncio.sleep(_RECHECK)
+            else:
+                logger().info("skipped a tick that would overlap", run=schedule.run_id(tick))
+            await schedules.advance(self._log, schedule, tick)
+
+    async def _overlaps(self, schedule: Schedule, tick: float) -> bool:
+        if schedule.overlap == "allow" or not (
+            last := await schedules.last_run(self._log, schedule)
+        ):
+            return False
+        run, status = last
+        return status not in ENDS and run != schedule.run_id(tick)
+
+    def _start(self, program: Program, schedule: Schedule, tick: float) -> Append:
+        run, input = schedule.run_id(tick), schedule.input
+        try:
+            input = input(schedule.local(tick)) if callable(input) else input
+            start = start_append(run, program, input, self._log.random(12), program.max_value)
+        except (Exception, SystemExit) as error:
+            raise InvalidValue(
+                f"Run {run!r} cannot start. Mend its schedule's input=: {describe_error(error)}"
+            ) from None
+        start.payload = {**(start.payload or {}), "labels": {LABEL: schedule.name}}
+        return start
