@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, get_args
 
 from plait.client.run import Run
 from plait.client.session import Session, signed
-from plait.client.signals import Signal, no_such_wait
+from plait.client.signals import Signal, check_patch, check_with_code, no_such_wait
 from plait.core.appends import Append
 from plait.core.durations import Duration, seconds
 from plait.core.errors import Conflict, InvalidValue
@@ -90,10 +90,11 @@ class Client:
             [receipt] = await self._session.write([start])
             if receipt.refusal:
                 await self._require_same(start)
+        elif isinstance(signal, tuple | list) and len(signal) == 2:
+            first = Signal(*signal, id=signal_id, by=by, reason=reason)
+            await self._start_with(start, found, first)
         else:
-            await self._start_with(
-                start, shape, Signal(*signal, id=signal_id, by=by, reason=reason)
-            )
+            raise InvalidValue(f"signal must be a pair, (mailbox, value); got {signal!r:.60}.")
         return Run(self._session, run)
 
     def run(self, id: str) -> Run[Any]:
@@ -144,7 +145,8 @@ class Client:
             return
         raise Conflict(f"Run {start.run!r} exists, and {differs}. Choose another id.")
 
-    async def _start_with(self, start: Append, shape: Shape, signal: Signal) -> None:
+    async def _start_with(self, start: Append, graph: Program | Shape, signal: Signal) -> None:
+        shape = graph.shape if isinstance(graph, Program) else graph
         known = (await self._session.wire.log.runs([start.run])).get(start.run)
         if known is not None:
             if known.graph != shape["name"]:
@@ -158,6 +160,11 @@ class Client:
                 f"A run can start with a signal only if {signal.name!r} is a mailbox."
             )
         mail = signal.append(start.run, start.run, shape, None, self._session.settings.max_value)
+        patch = (mail.payload or {})["patch"]
+        if known is not None:
+            await check_with_code(self._session, known, patch)
+        elif isinstance(graph, Program):
+            check_patch(graph, _first_state(start.payload or {}), patch)
         _, receipt = await self._session.write([start, mail])
         signal.explain(start.run, receipt)
 

@@ -64,10 +64,12 @@ class Run(Generic[S]):
                 fold = await wire.history.fold(self.id, row.seq)
                 if fold.run.status in ENDS:
                     break
-        if fold.run.end == "failed":
-            raise RunFailed(f"Run {self.id!r} failed: {fold.error}")
-        if fold.run.end == "cancelled":
-            raise RunCancelled(f"Run {self.id!r} was cancelled.")
+        if (end := fold.run.end) != "completed":
+            error = (await self._snapshot(row.seq)).error if fold.run.undo_failed else fold.error
+            if end == "failed":
+                raise RunFailed(f"Run {self.id!r} failed: {error}")
+            left = f" Not all is undone: {error}" if fold.run.undo_failed else ""
+            raise RunCancelled(f"Run {self.id!r} was cancelled.{left}")
         program = self._session.program(fold.run)
         return cast(S, program.schema.load(fold.state) if program else clone(fold.state))
 

@@ -13,6 +13,7 @@ from plait.core.rows import RunRow
 from plait.core.shape import NodeShape, Shape
 from plait.graph.json_checks import field_value
 from plait.graph.plain import plain_data
+from plait.graph.program import Program
 from plait.graph.reducers import Replace
 
 
@@ -171,6 +172,9 @@ async def check_with_code(session: Session, run: RunRow, patch: Patch | None) ->
     """Where the code is at hand, its validators can refuse a value before it is logged."""
     program = session.program(run)
     if patch and program and program.fingerprint == run.shape:
-        state = (await session.wire.history.fold(run.id, run.seq)).state
-        if flaw := program.flaw(apply(state, [patch]), patch):
-            raise InvalidValue(flaw)
+        check_patch(program, (await session.wire.history.fold(run.id, run.seq)).state, patch)
+
+
+def check_patch(program: Program, state: dict[str, Any], patch: Patch) -> None:
+    if flaw := program.flaw(apply(state, [patch]), patch):
+        raise InvalidValue(flaw)

@@ -125,7 +125,7 @@ class Batch:
         if type == "retry" and can_retry(child):
             self._log(child, cause, "retry", None, {}, payload)
         elif step.abandoned:
-            if run.end in (None, "failed") or (undo and not run.undo):
+            if not run.undo and (undo or run.end in (None, "failed")):
                 self._log(child, cause, "cancel", None, {"undo": True} if undo else {}, payload)
         elif run.end is None and step.held and not run.paused:
             self._log(child, cause, "pause", None, {}, payload)

@@ -3,9 +3,11 @@
 They follow from envelopes alone (see `transitions`), so they hold nothing personal.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
-from typing import Any, Final, Literal, TypeVar
+from types import UnionType
+from typing import Any, Final, Literal, TypeVar, Union, get_args, get_origin
 
 from plait.core.errors import UnreadableLog
 from plait.core.messages import Command, Task
@@ -199,15 +201,26 @@ _VALUES: Final = {
 }
 
 
+def _classes(hint: Any) -> tuple[type, ...]:
+    origin = get_origin(hint)
+    if origin in (Union, UnionType):
+        return tuple(each for option in get_args(hint) for each in _classes(option))
+    return (str,) if origin is Literal else (float, int) if hint is float else (origin or hint,)
+
+
+_CLASSES: Final = {row: [_classes(each.type) for each in fields(row)] for row in _VALUES}
+
+
 def pack_row(row: Row) -> bytes:
     return pack(_VALUES[type(row)](row))
 
 
 def read_row(kind: type[Row], data: bytes) -> Row:
-    try:
-        return kind(*unpack(data))
-    except (ValueError, TypeError):
-        raise UnreadableLog(
-            "An index row of the log is damaged, or comes from a newer Plait. "
-            "Upgrade Plait, or restore the log from a backup."
-        ) from None
+    with suppress(ValueError, TypeError):
+        values = unpack(data)
+        if isinstance(values, list) and all(map(isinstance, values, _CLASSES[kind])):
+            return kind(*values)
+    raise UnreadableLog(
+        "An index row of the log is damaged, or comes from a newer Plait. "
+        "Upgrade Plait, or restore the log from a backup."
+    )

@@ -127,10 +127,22 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
         waits=waits,
         doubts=doubts,
         unread=sorted(unread, key=lambda signal: signal.seq),
-        error=fold.error,
+        error=_error(fold, family),
         stalled=next((member.stalled for member in family if member.stalled), None),
         labels=dict(fold.labels),
     )
+
+
+def _error(fold: Fold, family: list[Fold]) -> str | None:
+    """Why the run failed, and then each undo that has failed and not yet been retried."""
+    errors = [fold.error] + [
+        f"{step.node} failed: {member.errors.get(step.id, LOST)}"
+        for member in family
+        if member.run.undo
+        for step in member.steps.values()
+        if step.duty == "undo" and step.phase == "failed" and not step.child
+    ]
+    return "; then ".join(filter(None, errors)) or None
 
 
 def _wait(fold: Fold, step: StepRow, prefix: str) -> Wait:

@@ -260,6 +260,7 @@ def _resolution(rows: Rows, event: Event) -> None:
 
 
 def _start_afresh(rows: Rows, step: StepRow, event: Event) -> None:
+    step.tell |= step.phase == "doubt"  # a person has acted, so another doubt is news
     _end_turn(step, event, "reopened")
     step.failures = step.check_failures = step.losses = 0
     step.check = False

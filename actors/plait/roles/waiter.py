@@ -92,6 +92,8 @@ def _question(program: Program, node: WaitSpec, command: Command, view: View) ->
     if node.allow:
         roles = program.evaluate(node.allow, view, "allow=")
         roles = roles if isinstance(roles, list | tuple | set | frozenset) else [roles]
+        if not roles:
+            raise InvalidValue("allow= gave no role, so nobody could answer; give at least one")
         data["allow"] = sorted(check_name(role, "A role in allow=") for role in roles)
     match node.until and program.evaluate(node.until, view, "its deadline"):
         case datetime() as moment if moment.utcoffset() is None:
