@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from plait import END, START, Graph, Retry
-from plait.core.messages import Marker
+from plait.core.messages import Command, Marker
 from plait.log import sweeps
 from tests.support.graphs import PATIENCE, State, logged, reaches, serve, single
 from tests.support.waiting import until
@@ -61,7 +61,9 @@ async def test_graphs_share_the_limit_of_a_pool(backend):
     gauge, graphs = Gauge(""), [Graph(name, State) for name in "ab"]
     for graph in graphs:
         graph.chain(START, graph.model(gauge.work, pool="p"), END)
-        graph.limit(pool="p", concurrency=1)
+        limits = [{"concurrency": 1}, {"rate": 100}]
+        for limit in limits if graph.name == "a" else reversed(limits):
+            graph.limit(pool="p", **limit)
     async with serve(backend, *graphs) as runtime:
         runs = [await runtime.start(graph) for graph in graphs]
         await crowded(runtime)
@@ -198,3 +200,41 @@ async def test_a_stuck_backlog_gathers_no_markers(backend, monkeypatch):
         assert len(markers) <= 1
         gauge.shut.clear()
         await finish(runs)
+
+
+async def test_a_place_is_not_held_by_a_command_that_was_lost(backend, monkeypatch):
+    gauge, lost = Gauge("first"), []
+    graph, _ = single(gauge.work)
+    graph.limit(concurrency=1)
+    async with serve(backend, graph) as runtime:
+        [first] = await start(runtime, graph, ["first"])
+        await until(lambda: gauge.began)
+        second = await runtime.start(graph)
+        await crowded(runtime)
+        post = runtime._session.wire.post
+        send = post.send
+
+        def lose_one(queue, message):
+            if isinstance(message, Command) and message.run == second.id and not lost:
+                return lost.append(message)
+            send(queue, message)
+
+        monkeypatch.setattr(post, "send", lose_one)
+        gauge.shut.clear()
+        await until(lambda: lost)
+        await finish([first, await runtime.start(graph), second])
+    assert gauge.most["all"] == 1
+
+
+async def test_graphs_share_a_pools_rate_however_they_declare_it(backend):
+    gauge, graphs = Gauge(), [Graph(name, State) for name in "ab"]
+    for graph in graphs:
+        graph.chain(START, graph.model(gauge.work, pool="p"), END)
+    graphs[0].limit(pool="p", concurrency=5)
+    graphs[0].limit(pool="p", rate=1, per="1h")
+    graphs[1].limit(pool="p", concurrency=5, rate=1, per="1h")
+    async with serve(backend, *graphs) as runtime:
+        await finish([await runtime.start(graphs[0])])
+        await runtime.start(graphs[1])
+        await crowded(runtime)
+    assert len(gauge.began) == 1

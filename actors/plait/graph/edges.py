@@ -1,6 +1,6 @@
 """The ways out of a node, and limits, as they are declared."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from plait.graph.nodes import Ref, Routing
 
@@ -38,3 +38,12 @@ class Limit:
     concurrency: int | None = None
     rate: int | None = None
     period: float = 1.0
+
+    def parts(self) -> dict[str, "Limit"]:
+        """By what they count, so that graphs share a count however they group or order limits."""
+        parts = {}
+        if self.concurrency is not None:
+            parts["at once"] = replace(self, rate=None, period=0.0)
+        if self.rate is not None:
+            parts[f"per {float(self.period)}"] = replace(self, concurrency=None)
+        return parts

@@ -137,9 +137,10 @@ class Program:
         seen: Counter[str] = Counter()
         for limit, nodes in self._layout.limited:
             owner = ["pool", limit.pool] if limit.pool else ["graph", self.name, *nodes]
-            scope = repr([*owner, limit.key is not None])
-            seen[scope] += 1
-            for name, spec in self.nodes.items():
-                chosen = name in nodes if nodes else limit.pool in (None, spec.pool)
-                if chosen and isinstance(spec, WorkSpec):
-                    self._limits.setdefault(name, []).append((f"{scope}{seen[scope]}", limit))
+            for measure, part in limit.parts().items():
+                scope = repr([*owner, limit.key is not None, measure])
+                seen[scope] += 1
+                for name, spec in self.nodes.items():
+                    chosen = name in nodes if nodes else limit.pool in (None, spec.pool)
+                    if chosen and isinstance(spec, WorkSpec):
+                        self._limits.setdefault(name, []).append((f"{scope}{seen[scope]}", part))
