@@ -5,6 +5,7 @@ as a fork leads to its strands, the decision says `more` and the next one follow
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, Final
 
 from plait.core.appends import Append
@@ -71,11 +72,10 @@ class _Decision:
         if run.end is None and run.deadline is not None and run.deadline <= now:
             self._fail("the run passed its deadline")
         self._sound_alarms()
-        for step_id in fold.ended:
-            if self._has_room() and not self._lost_race(outer_id(step_id)):
-                self._recover(fold.steps[step_id])
+        self._recover_steps(racing=False)
         if run.end is None:
             self._move_strands()
+            self._recover_steps(racing=True)  # last, for a loser's failure must not fail the run
         elif run.unwinding and not self.moves:
             self._unwind()
         if self.more:
@@ -91,6 +91,14 @@ class _Decision:
         if defaults := self.rules.defaults(self.fold.state):
             self.payload["defaults"] = defaults
 
+    def _recover_steps(self, *, racing: bool) -> None:
+        for step_id in self.fold.ended:
+            if not self._has_room():
+                break
+            strand_id = outer_id(step_id)
+            if any(self._races(strand_id)) == racing and not self._lost_race(strand_id):
+                self._recover(self.fold.steps[step_id])
+
     def _move_strands(self) -> None:
         for strand_id in self.fold.moving:
             if not self._has_room():
@@ -103,12 +111,14 @@ class _Decision:
 
     def _lost_race(self, strand_id: str) -> bool:
         """Its moves would clash with the join that this decision or the next one makes."""
+        return any(race.arrived or self.arrivals[race.id] for race in self._races(strand_id))
+
+    def _races(self, strand_id: str) -> Iterator[Fork]:
         while strand_id and strand_id in self.fold.strands and self.run.end is None:
             parent, fork = self.fold.fork_of(strand_id)
-            if fork.first and (fork.arrived or self.arrivals[fork.id]):
-                return True
+            if fork.first:
+                yield fork
             strand_id = parent.id
-        return False
 
     def _move(self, strand: Strand) -> None:
         if strand.fork:

@@ -125,8 +125,10 @@ class Fold:
         if event.type == "take":
             mailbox = self.mail.get(event.data["mailbox"], deque())
             patch = [each for _ in range(event.data["count"]) for each in mailbox.popleft()[1]]
-        if step.duty == "hook" or (event.type == "child" and step.abandoned):
+        if step.duty == "hook":
             return
+        if event.type == "child" and step.abandoned:
+            return self._let_go(step)
         self.path.append(step.node)
         if step.duty == "undo":
             self.kept.pop(step.id.removesuffix(UNDO), None)
@@ -141,6 +143,15 @@ class Fold:
             self.undoable.append([step.id, step.node])
         else:
             self.kept.pop(step.id, None)
+
+    def _let_go(self, step: StepRow) -> None:
+        """A child that was stopped without undo may have acted, so a later undo must reach it."""
+        if not step.undoable or self.run.undo:
+            self.kept.pop(step.id, None)
+            return
+        if strand := self.strands.get(outer_id(step.id)):
+            self._keep(step.id, strand)
+        self.undoable.append([step.id, step.node])
 
     def _move(self, move: Data, payload: Data) -> None:
         match move["do"]:
@@ -157,6 +168,8 @@ class Fold:
             case "arrive":
                 strand = self._moved(move["strand"], "arrived")
                 parent, fork = self.fork_of(strand.id)
+                # Let go of its copy of the state, or a map would hold one for every item.
+                strand.state = parent.state.then(list(strand.patch))
                 fork.arrived.append(int(strand.id.rpartition(".")[2]))
                 if fork.done or fork.startable:
                     self.moving[parent.id] = None
@@ -172,7 +185,8 @@ class Fold:
                 error = payload["errors"][move.get("of", "run")]
                 if "tell" in move:
                     self.alarms.append(error)
-                if move["do"] == "fail" and (self.error is None or "tell" in move):
+                undoing = move.get("of", "").endswith(UNDO)  # the snapshot reports those apart
+                if move["do"] == "fail" and self.error is None and not undoing:
                     self.error = error
             case "complete":
                 self._moved(ROOT, "arrived")

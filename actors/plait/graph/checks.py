@@ -66,12 +66,27 @@ def _fork(layout: Layout, source: str, route: Route, join: str) -> Iterator[str]
                 f"lead it to the join {shown(join)}"
             )
         elif join not in own:
-            yield f"the strand of {what} that starts at {first!r} never reaches {shown(join)}"
-        elif source != join and source in own:
+            yield (
+                f"the strand of {what} that starts at {first!r} never reaches {shown(join)}: "
+                "add an edge to it"
+            )
+        elif source in _inside(layout, first, join):
             yield (
                 f"a strand of {what} leads back to {shown(source)} before its join: "
                 f"loop from {shown(join)} instead"
             )
+
+
+def _inside(layout: Layout, first: str, join: str) -> set[str]:
+    """The nodes that a strand can run, with those of the strands that it forks."""
+    strands, nodes = [(first, join)], set[str]()
+    for start, stop in strands:
+        own = _reachable(layout, [start], stop=stop, over_forks=True) - {stop}
+        nodes |= own
+        routes = (route for node in own for route in layout.routes.get(node, ()))
+        inner = {(to, route.join) for route in routes if route.join for to in route.to}
+        strands += inner.difference(strands)
+    return nodes
 
 
 def _reach(layout: Layout) -> Iterator[str]:
