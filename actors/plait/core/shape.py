@@ -13,6 +13,7 @@ class NodeShape(TypedDict):
     queue: str
     effect: Effect
     duty: NotRequired[str]  # "undo" or "hook": no edge leads to such a node
+    transactional: NotRequired[bool]
     reconcile: NotRequired[bool]
     into: NotRequired[str]
     wait: NotRequired[str]  # "question", "mailbox", "drain" or "sleep"

@@ -4,13 +4,24 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from structlog.typing import FilteringBoundLogger
 
+from plait.core.errors import InvalidGraph
 from plait.core.names import UNDO, step_key
 from plait.diagnostics import logger
 from plait.graph.plain import plain_data
+
+
+class Db(Protocol):
+    """An open transaction. Await its methods in an `async def`; in a plain `def` they block."""
+
+    def execute(self, sql: str, /, *args: Any) -> Any:
+        """Run one statement, with `args` for $1, $2 and so on. Gives the number of rows changed."""
+
+    def fetch(self, sql: str, /, *args: Any) -> Any:
+        """The same, but gives its rows, as a list of dicts."""
 
 
 @dataclass
@@ -24,6 +35,14 @@ class Context:
     _nonce: str = field(default="", repr=False)
     _facts: dict[str, Any] = field(default_factory=dict, repr=False)
     _emit: Callable[[Any], None] | None = field(default=None, repr=False)
+    _db: Db | None = field(default=None, repr=False)
+
+    @property
+    def db(self) -> Db:
+        """In a transactional tool, the transaction in which its success will be logged."""
+        if self._db is None:
+            raise InvalidGraph("Only a tool declared with transactional=True has ctx.db.")
+        return self._db
 
     @property
     def key(self) -> str:

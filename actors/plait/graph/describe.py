@@ -34,6 +34,8 @@ def _node(layout: Layout, spec: NodeSpec) -> NodeShape:
         shape["into"] = spec.into
     if isinstance(spec, WorkSpec):
         shape["effect"] = spec.effect
+        if spec.transactional:
+            shape["effect"], shape["transactional"] = "once", True
         if spec.reconcile:
             shape["reconcile"] = True
     elif isinstance(spec, WaitSpec):

@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
 class ToolOptions(Options, total=False):
     idempotent: bool
     read_only: bool
+    transactional: bool
     yields_to: str
     on_yield: Ref
 
@@ -71,6 +72,7 @@ class WorkSpec(NodeSpec):
     backoff: float
     timeout: float | None
     fails_on: tuple[type[BaseException], ...]
+    transactional: bool = False  # its effect is "none": only a logged success leaves any
     reconcile: Body | None = None
     grace: float | None = None
     undo: "WorkSpec | None" = None
@@ -122,6 +124,10 @@ class Node(Generic[P, R]):
         """
         if function is None:
             return functools.partial(self.reconcile, grace=grace)
+        if self._spec.transactional:
+            raise InvalidGraph(
+                f"{self.name!r} is transactional, so it is never in doubt. Remove its reconcile."
+            )
         self._require_effect("reconcile")
         self._spec.reconcile = Body(function, f"The reconcile function of {self.name!r}")
         self._spec.grace = duration(grace, self.name, "grace")
@@ -137,11 +143,12 @@ class Node(Generic[P, R]):
             return functools.partial(self.undo, **options)
         self._require_effect("undo")
         settings = {"name": f"{self.name}.undo", "pool": self._spec.pool, **options}
+        settings.setdefault("transactional", self._spec.transactional)
         self._spec.undo = work_spec("tool", function, settings, duty="undo")
         return Node(function, self._spec.undo)
 
     def _require_effect(self, what: str) -> None:
-        if self._spec.effect == "none":
+        if self._spec.effect == "none" and not self._spec.transactional:
             raise InvalidGraph(
                 f"{self.name!r} has no effect, so it needs no {what}. If it does have one, "
                 "declare it with @graph.tool, without read_only."
@@ -162,9 +169,16 @@ def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> W
         raise InvalidGraph(f"fails_on of {name!r} must be a tuple of exception classes.")
     if ("yields_to" in options) != ("on_yield" in options):
         raise InvalidGraph(f"{name!r} needs yields_to (a mailbox) and on_yield (a node) together.")
-    for promise in ("idempotent", "read_only"):  # "false", from a setting, must not allow repeats
+    promises = ("transactional", "idempotent", "read_only")
+    for promise in promises:  # "false", from a setting, must not allow repeats
         if not isinstance(options.get(promise, False), bool):
             raise InvalidGraph(f"{promise} of {name!r} must be True or False.")
+    transactional = options.get("transactional", False)
+    if transactional and (others := [each for each in promises[1:] if options.get(each)]):
+        raise InvalidGraph(
+            f"{name!r} is transactional, so it cannot also be {others[0]}. Remove that, or say "
+            "transactional=False."
+        )
     effect: Effect = "idempotent" if options.get("idempotent") else "once"
     timeout = options.get("timeout")
     return WorkSpec(
@@ -174,7 +188,8 @@ def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> W
         node_name(options.get("pool") or DEFAULT_POOL, "A pool's name"),
         duty,
         body=Body(function, f"The node {name!r}"),
-        effect="none" if kind != "tool" or options.get("read_only") else effect,
+        effect="none" if kind != "tool" or transactional or options.get("read_only") else effect,
+        transactional=transactional,
         attempts=positive(options.get("attempts", 3), f"attempts of {name!r}"),
         backoff=duration(options.get("backoff", 1), name, "backoff"),
         timeout=None if timeout is None else duration(timeout, name, "timeout"),

@@ -35,6 +35,30 @@ class Script(NamedTuple):
 Transaction = Generator[Query | Each | Script | Writes, Records, T]
 
 
+class Result(NamedTuple):
+    rows: list[dict[str, Any]]
+    changed: int
+
+
+class Session(Protocol):
+    """A transaction for a tool's SQL and then its outcome, on a connection of its own."""
+
+    async def begin(self, limit: float | None) -> None:
+        """Where the transaction keeps other writers out, it rolls back after `limit` seconds."""
+
+    async def run(self, sql: str, args: Sequence[Any]) -> Result:
+        """One statement. Its errors are the driver's own."""
+
+    async def join(self, transaction: Transaction[T]) -> T:
+        """Add the log's writes."""
+
+    async def commit(self) -> None:
+        """If it raises, the commit may have landed, or may yet."""
+
+    async def aclose(self) -> None:
+        """Roll back whatever is not committed."""
+
+
 class Database(Protocol):
     """Its methods raise `Unavailable` for whatever may pass. A commit may then have landed."""
 
@@ -48,6 +72,8 @@ class Database(Protocol):
 
     def twin(self) -> "Database":
         """The same database, unopened, for another thread."""
+
+    def session(self) -> Session: ...
 
     async def fetch(self, name: str, *args: Any, where: str = "") -> Records: ...
 

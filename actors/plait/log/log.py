@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any, Final
 
 from plait.core.appends import Append, Receipt
@@ -10,8 +11,8 @@ from plait.core.changes import News
 from plait.core.events import Event, pack_payload, read_event
 from plait.core.names import split_ref
 from plait.core.rows import RunRow, StepRow, read_row
-from plait.log.commit import Commit
-from plait.log.database import Database, Records, execute
+from plait.log.commit import Commit, commit
+from plait.log.database import Database, Records, Session, execute
 from plait.log.shapes import Shapes
 from plait.log.writer import Writer
 
@@ -48,6 +49,31 @@ class Log:
         for append in appends:
             self.prepare(append)
         return self.writer.submit(appends)
+
+    async def append_in(
+        self, session: Session, append: Append, otherwise: Callable[[Exception], Append]
+    ) -> bool:
+        """Commit a session with this append or not at all, close it, and say which.
+
+        The session's SQL cannot be sent again, so an error is settled by appending `otherwise`,
+        whose guard must refuse it if `append` has landed. It waits for the run's lock, which the
+        session holds until it has landed or never can.
+        """
+        self.prepare(append)
+        done = None
+        try:
+            async with aclosing(session):
+                done = await session.join(commit([append], repeated=False))
+                if done.receipts[0].event is None:
+                    return False
+                await session.commit()
+        except Exception as error:
+            if (await self.append(otherwise(error))).event or done is None:
+                return False
+            if not await self.database.fetch("find_tokens", [append.run], [append.token]):
+                return False
+        self._committed(done)
+        return True
 
     def prepare(self, append: Append) -> None:
         random = self.random(23)

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import fields
+from functools import partial
 from typing import Any, Final
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -24,6 +25,7 @@ from plait.log.database import (
     needs_migration,
     read_queries,
 )
+from plait.log.postgres_session import PostgresSession
 
 _CONNECTIONS: Final = 6
 _CONNECT_TIMEOUT: Final = 5.0
@@ -33,10 +35,10 @@ PLAN_LIFE: Final = 2.0
 _WIDTHS: Final = dict(zip((each.name for each in fields(Writes)), (5, 9, 9, 8, 1), strict=True))
 
 # A frozen process must not keep its runs locked. And planning each statement anew is slow.
-_BEGIN: Final = """BEGIN ISOLATION LEVEL READ COMMITTED;
-SET LOCAL idle_in_transaction_session_timeout = '10s';
+_SETTINGS: Final = """SET LOCAL idle_in_transaction_session_timeout = '10s';
 SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
 SET LOCAL plan_cache_mode = force_generic_plan"""
+_BEGIN: Final = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}"
 
 _RACES: Final = (asyncpg.UniqueViolationError, asyncpg.DeadlockDetectedError)
 _OUTAGES: Final = (
@@ -72,9 +74,14 @@ class PostgresDatabase:
         self._begin = _BEGIN
         self._idle: list[tuple[asyncpg.Connection, float]] = []  # each with its plans' birth
         self._places = asyncio.Semaphore(_CONNECTIONS)
+        self._idle_for_tools: list[asyncpg.Connection] = []
 
     def twin(self) -> "PostgresDatabase":
         return PostgresDatabase(self._url, self._namespace)
+
+    def session(self) -> PostgresSession:
+        connect = partial(self._connect, for_tools=True)
+        return PostgresSession(self._idle_for_tools, connect, self._drive, _SETTINGS)
 
     async def open(self) -> None:
         try:
@@ -92,6 +99,8 @@ class PostgresDatabase:
     async def close(self) -> None:
         while self._idle:
             self._idle.pop()[0].terminate()
+        while self._idle_for_tools:
+            self._idle_for_tools.pop().terminate()
 
     async def fetch(self, name: str, *args: Any, where: str = "") -> Records:
         sql = self._queries[name]
@@ -153,7 +162,7 @@ class PostgresDatabase:
                 raise
             self._idle.append((connection, planned))
 
-    async def _connect(self) -> asyncpg.Connection:
+    async def _connect(self, *, for_tools: bool = False) -> asyncpg.Connection:
         try:
             parts = urlsplit(self._url)
             options = dict(parse_qsl(parts.query))
@@ -161,8 +170,8 @@ class PostgresDatabase:
             return await asyncpg.connect(
                 f"{self._url.partition('?')[0]}?{urlencode(options)}",
                 timeout=_CONNECT_TIMEOUT,
-                command_timeout=_QUERY_TIMEOUT,
-                statement_cache_size=cache,
+                command_timeout=None if for_tools else _QUERY_TIMEOUT,
+                statement_cache_size=0 if for_tools else cache,
             )
         except _REFUSALS as error:
             # A parser's own words can quote the password.

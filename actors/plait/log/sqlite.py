@@ -25,6 +25,7 @@ from plait.log.database import (
     needs_migration,
     read_queries,
 )
+from plait.log.sqlite_session import SqliteSession
 from plait.log.write_lock import PATIENCE, WriteLock
 
 _ADAPTATIONS: Final = [
@@ -54,6 +55,9 @@ class SqliteDatabase:
 
     def twin(self) -> "SqliteDatabase":
         return SqliteDatabase(self.path, self._namespace, self._clock)
+
+    def session(self) -> SqliteSession:
+        return SqliteSession(WriteLock(self.path), self._connect, self._drive)
 
     async def open(self) -> None:
         await self._on(self._writing, self.open_now)

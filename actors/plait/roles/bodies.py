@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
+from plait.core.appends import Append
+from plait.core.events import Event
 from plait.core.messages import View
 from plait.core.patches import Patch
 from plait.graph.context import Context
@@ -70,3 +72,29 @@ def read_outcome(
         return Outcome("success", program.schema.patch(value, view.state, program.max_value))
     except Exception as invalid:  # the schema's own validators may raise anything
         return Outcome("invalid", error=describe_error(invalid))
+
+
+class Turn:
+    def __init__(
+        self, program: Program, node: WorkSpec, view: View, claim: Event, ctx: Context
+    ) -> None:
+        self.program, self.node, self.view, self.claim, self.ctx = program, node, view, claim, ctx
+        self.check = "check" in claim.data
+
+    def read(self, returned: Returned) -> Outcome:
+        return read_outcome(self.program, self.node, self.view, returned, check=self.check)
+
+    def append(self, outcome: Outcome) -> Append:
+        data = {"turn": self.claim.data["turn"], "result": outcome.result}
+        if self.check:
+            data["check"] = True
+        if outcome.lingers:
+            data["lingers"] = True
+        if outcome.after is not None:
+            data["after"] = outcome.after
+        parts = {"patch": outcome.patch, "error": outcome.error, "facts": self.ctx._facts}
+        payload = {name: part for name, part in parts.items() if part}
+        needs = {"node": self.node.name, "attempt": self.ctx.attempt}
+        if self.node.transactional:  # an attempt that was given up on must roll back
+            needs["current"] = True
+        return Append(self.ctx.run_id, "outcome", self.ctx.step, data, payload, needs)

@@ -29,6 +29,9 @@ class Lease:
         since, until = self._span
         return since <= moment and self.clock() < until
 
+    def lasts(self, seconds: float) -> bool:
+        return self.clock() + seconds < self._span[1]
+
     async def valid(self) -> float:
         """Wait until it holds, and return that moment."""
         while not self.held_since(now := self.clock()):
@@ -40,7 +43,7 @@ class Lease:
         await execute(database, "renew_lease", self._wire.log.actor, self.length, self._about)
         since, until = self._span
         now = self.clock()
-        self._span = (since if now < until else now, asked + self.length)
+        self._span = (since if now < until else now, max(until, asked + self.length))
 
     async def retire(self, database: Database) -> None:
         """What this process still holds can be taken up at once."""

@@ -1,21 +1,22 @@
 """A worker for nodes that have a body: claim, run, log the outcome."""
 
 import asyncio
+from contextlib import nullcontext
 from typing import Any, Final
 
 from plait.core.appends import Append
 from plait.core.decide import stall
 from plait.core.durations import describe
-from plait.core.events import Event
 from plait.core.messages import Command, View
 from plait.core.rules import Misfit
 from plait.diagnostics import logger
 from plait.graph.context import Context
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.program import Program
-from plait.roles.bodies import Outcome, call, read_outcome
+from plait.roles.bodies import Outcome, Turn, call
 from plait.roles.lease import Lease
 from plait.roles.threads import Returned, Threads
+from plait.roles.transactions import Transactions
 from plait.wire import Wire
 from plait.wire.tasks import Tasks
 
@@ -31,6 +32,7 @@ class Worker:
         self._suspect = asyncio.Lock()
         self._log = logger()
         self.timed = Tasks()  # bodies that have a timeout, and those that have outlived it
+        self._transactions = Transactions(wire.log, lease, threads, self.timed)
         self.draining = False
 
     async def handle(self, program: Program, command: Command) -> None:
@@ -52,6 +54,14 @@ class Worker:
         except Misfit as misfit:
             await self._wire.log.append(stall(command.run, command.step, str(misfit), **needs))
             return
+        # It is claimed only once there is room for its transaction.
+        async with self._transactions.places if node.transactional else nullcontext():
+            await self._claim(program, node, command, view, state, item)
+
+    async def _claim(
+        self, program: Program, node: WorkSpec, command: Command, view: View, state: Any, item: Any
+    ) -> None:
+        needs = {"turn": command.turn, "read": view.seq}
         asked = await self._lease.valid()
         if self.draining:
             return
@@ -62,19 +72,21 @@ class Worker:
         ctx = Context(
             claim.run, command.step, claim.attempt or 1, item, view.error, self._deps, nonce
         )
-        turn = _Turn(program, node, view, claim, ctx)
+        turn = Turn(program, node, view, claim, ctx)
         body = node.reconcile if turn.check else node.body
         if not self._lease.held_since(asked):
             outcome = Outcome("unstarted", error="its worker's lease lapsed before it could start")
         elif body is None:
             outcome = Outcome("unknown")
+        elif node.transactional:
+            return self._report(turn, await self._transactions.attempt(turn, state))
         elif node.timeout is None:
             outcome = turn.read(await call(body, state, ctx, self._threads))
         else:
             return await self._run_timed(turn, body, state, node.timeout)
         await self._finish(turn, outcome)
 
-    async def _run_timed(self, turn: "_Turn", body: Body, state: Any, timeout: float) -> None:
+    async def _run_timed(self, turn: Turn, body: Body, state: Any, timeout: float) -> None:
         running = self.timed.spawn(call(body, state, turn.ctx, self._threads))
         await asyncio.wait([running], timeout=timeout)
         if not running.done() and body.is_async:
@@ -87,40 +99,19 @@ class Worker:
         if lingers:
             self.timed.spawn(self._finish_late(turn, running, error))
 
-    async def _finish_late(self, turn: "_Turn", running: asyncio.Task[Returned], why: str) -> None:
+    async def _finish_late(self, turn: Turn, running: asyncio.Task[Returned], why: str) -> None:
         await asyncio.wait([running])
         late = Outcome("timeout", error=why) if running.cancelled() else turn.read(running.result())
         await self._finish(turn, late)
 
-    async def _finish(self, turn: "_Turn", outcome: Outcome) -> None:
+    async def _finish(self, turn: Turn, outcome: Outcome) -> None:
         await self._wire.log.append(turn.append(outcome))
+        self._report(turn, outcome)
+
+    def _report(self, turn: Turn, outcome: Outcome) -> None:
         ctx, node = turn.ctx, turn.node.name
         bound = {"run": ctx.run_id, "step": ctx.step, "attempt": ctx.attempt, "node": node}
         if outcome.error is None:
             self._log.info("attempt ended", result=outcome.result, **bound)
         else:
             self._log.warning("attempt ended", result=outcome.result, error=outcome.error, **bound)
-
-
-class _Turn:
-    def __init__(
-        self, program: Program, node: WorkSpec, view: View, claim: Event, ctx: Context
-    ) -> None:
-        self.program, self.node, self.view, self.claim, self.ctx = program, node, view, claim, ctx
-        self.check = "check" in claim.data
-
-    def read(self, returned: Returned) -> Outcome:
-        return read_outcome(self.program, self.node, self.view, returned, check=self.check)
-
-    def append(self, outcome: Outcome) -> Append:
-        data = {"turn": self.claim.data["turn"], "result": outcome.result}
-        if self.check:
-            data["check"] = True
-        if outcome.lingers:
-            data["lingers"] = True
-        if outcome.after is not None:
-            data["after"] = outcome.after
-        parts = {"patch": outcome.patch, "error": outcome.error, "facts": self.ctx._facts}
-        payload = {name: part for name, part in parts.items() if part}
-        needs = {"node": self.node.name, "attempt": self.ctx.attempt}
-        return Append(self.ctx.run_id, "outcome", self.ctx.step, data, payload, needs)
