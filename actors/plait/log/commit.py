@@ -75,6 +75,7 @@ def _load(appends: Sequence[Append]) -> Transaction[Batch]:
     if keys := {lane[0] for step in steps.values() for lane in step.lanes}:
         for key, data in (yield Query("lock_lanes", [sorted(keys)])):
             batch.lanes[key] = read_row(LaneRow, data) if data else LaneRow()
+        [[batch.now]] = yield Query("read_time")  # a rate counts from when the lock was got
     return batch
 
 
