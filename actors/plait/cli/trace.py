@@ -61,6 +61,8 @@ def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
         say(("  path: ", "quiet"), " → ".join(shown))
     for name, value in snapshot.state.items():
         say(f"  {name} = {value_text(value, width)}")
+    if snapshot.usage:
+        say(("  usage: ", "quiet"), ", ".join(f"{k} {n:g}" for k, n in snapshot.usage.items()))
     for signal in snapshot.unread:
         say(("  unread: ", "warn"), f"{signal.name} {value_text(signal.value, width)}")
     for label, text in ("error", snapshot.error), ("stalled", snapshot.stalled):
@@ -119,7 +121,8 @@ async def _example(client: Client, run: str, wait: Wait) -> Any:
     if node is None or "into" not in node:
         return True
     schema = field_schema(shape["state"], node["into"])
-    return _sample(schema, schema.get("$defs", {}), depth=0)
+    sample = _sample(schema, schema.get("$defs", {}), depth=0)
+    return sample[0] if "item" in node and isinstance(sample, list) else sample
 
 
 def _sample(schema: dict[str, Any], definitions: dict[str, Any], depth: int) -> Any:

@@ -40,7 +40,8 @@ class Signal:
         node = shape["nodes"][self.name]
         content: dict[str, Any] = {"roles": self.roles} if self.roles else {}
         if "into" in node:
-            content["patch"] = checked_patch(shape, {node["into"]: self.value}, limit)
+            value = [self.value] if "item" in node else self.value
+            content["patch"] = checked_patch(shape, {node["into"]: value}, limit)
         else:
             content |= plain_data({"value": self.value}, "the answer", limit)
         needs: dict[str, Any] = {"node": self.name, "roles": self.roles}

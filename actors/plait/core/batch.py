@@ -160,6 +160,10 @@ class Batch:
                 listening = step.phase == "waiting" and not step.held
                 if listening and step.mailbox in mail and (step.due is None or self.now < step.due):
                     self._log(rows, cause, "take", step.id, {"mailbox": step.mailbox, "count": 1})
+            for step in list(rows.steps.values()):
+                if step.yields_to in mail and step.phase == "waiting" and not step.held:
+                    data = {"turn": step.turn, "result": "yielded"}
+                    self._log(rows, cause, "outcome", step.id, data)
 
     def _enter_lanes(self, run: str, step: StepRow) -> None:
         if not step.lanes or (run, step.id) in self._occupying:

@@ -20,6 +20,7 @@ _PLAIN: Final = (
     "undoable",
     "questions",
     "errors",
+    "usage",
     "labels",
     "breakpoints",
     "error",

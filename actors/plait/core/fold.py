@@ -31,6 +31,7 @@ class Fold:
         self.mail: dict[str, deque[list[Any]]] = {}  # [seq, patch] of each unread signal
         self.questions: dict[str, Any] = {}
         self.errors: dict[str, str] = {}  # the last one of each open step
+        self.usage: dict[str, float] = {}
         self.labels: dict[str, str] = {}
         self.breakpoints: list[str] = []
         self.error: str | None = None
@@ -48,7 +49,7 @@ class Fold:
         if step.duty == "hook":
             return View(seq, self.state, error=self.questions[step.id])
         if step.duty == "node" and (strand := self.strands.get(outer_id(step.id))):
-            return strand.view(seq)
+            return strand.view(seq, self.usage)
         if kept := self.kept.get(step.id.removesuffix(UNDO)):
             return View(seq, kept[0].value, kept[1], kept[2], self.error)
         return None
@@ -58,6 +59,8 @@ class Fold:
         step = self.steps.get(event.step or "")
         self.rows.apply(event)
         payload = event.payload
+        if "facts" in payload:
+            self._count(payload["facts"].get("usage"))
         if step is not None and step.id not in self.steps:
             self._succeeded(step, event, payload)
         elif not event.data.get("ignored"):
@@ -72,6 +75,16 @@ class Fold:
                 self.errors.pop(touched.id, None)
         if self.run.stall is None:
             self.stalled = None
+
+    def _count(self, used: object) -> None:
+        """Every attempt's, since one that failed or came late was paid for all the same."""
+        if isinstance(used, dict):
+            numbers = {
+                name: n for name, n in used.items() if type(n) in (int, float) and abs(n) < 1e18
+            }
+            self.usage = self.usage | {
+                name: self.usage.get(name, 0) + n for name, n in numbers.items()
+            }
 
     def _note(self, event: Event, payload: Data) -> None:
         match event.type:

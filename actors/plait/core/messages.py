@@ -19,6 +19,7 @@ class View(NamedTuple):
     item: Any = None
     item_like: str | None = None  # the state's list field whose items have this one's type
     error: str | None = None
+    usage: dict[str, float] | None = None  # of the whole run so far
 
 
 class Command(NamedTuple):
@@ -91,6 +92,6 @@ def _read_view(view: Any) -> View | None:
     match view:
         case None:
             return None
-        case [int(), dict(), _, str() | None, str() | None]:
+        case [int(), dict(), _, str() | None, str() | None, dict() | None]:
             return View(*view)
     raise ValueError("a command's view has the wrong fields")

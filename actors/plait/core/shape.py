@@ -17,6 +17,7 @@ class NodeShape(TypedDict):
     reconcile: NotRequired[bool]
     into: NotRequired[str]
     wait: NotRequired[str]  # "question", "mailbox", "drain" or "sleep"
+    item: NotRequired[bool]  # a signal is one item of `into`
     mailbox: NotRequired[str]
     graph: NotRequired[str]  # a child's
 

@@ -51,6 +51,7 @@ class Snapshot:
     error: str | None
     stalled: str | None
     labels: dict[str, str]
+    usage: dict[str, float]  # the sums of what attempts recorded as `usage`, such as tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +131,7 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
         error=_error(fold, family),
         stalled=next((member.stalled for member in family if member.stalled), None),
         labels=dict(fold.labels),
+        usage=dict(fold.usage),
     )
 
 

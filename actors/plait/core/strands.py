@@ -93,8 +93,8 @@ class Strand:
     unchecked: Patch = field(default_factory=list)
     checked_state: State | None = None
 
-    def view(self, seq: int) -> View:
-        return View(seq, self.state.value, self.item, self.item_like, self.error)
+    def view(self, seq: int, usage: dict[str, float] | None = None) -> View:
+        return View(seq, self.state.value, self.item, self.item_like, self.error, usage)
 
     def change(self, patch: Patch, *, checked: bool) -> None:
         if patch and not checked:

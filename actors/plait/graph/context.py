@@ -36,6 +36,8 @@ class Context:
     _facts: dict[str, Any] = field(default_factory=dict, repr=False)
     _emit: Callable[[Any], None] | None = field(default=None, repr=False)
     _db: Db | None = field(default=None, repr=False)
+    _state: dict[str, Any] = field(default_factory=dict, repr=False)  # plain, and never changed
+    usage: dict[str, float] = field(default_factory=dict)  # of the run, before this attempt
 
     @property
     def db(self) -> Db:

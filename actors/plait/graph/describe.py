@@ -40,6 +40,8 @@ def _node(layout: Layout, spec: NodeSpec) -> NodeShape:
             shape["reconcile"] = True
     elif isinstance(spec, WaitSpec):
         shape["wait"] = spec.style
+        if spec.item:
+            shape["item"] = True
         if spec.mailbox:
             shape["mailbox"] = spec.mailbox
     elif isinstance(spec, ChildSpec):

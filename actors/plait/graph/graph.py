@@ -127,8 +127,17 @@ class Graph(Generic[S]):
         on_error: Ref | None = None,
         mailbox: bool = False,
         allow: str | Sequence[str] | Callable[..., Sequence[str]] | None = None,
+        item: bool = False,
+        yields_to: str | None = None,
+        on_yield: Ref | None = None,
     ) -> str:
-        """Park until someone answers. With `mailbox`, signals are kept until a step takes them."""
+        """Park until someone answers. With `mailbox`, signals are kept until a step takes them.
+
+        With `item`, a signal is one item for the list that `into` appends to. With `yields_to`,
+        a signal in that mailbox withdraws the question.
+        """
+        if (yields_to is None) != (on_yield is None):
+            raise InvalidGraph(f"{name!r} needs yields_to and on_yield together.")
         if on_timeout is not None and timeout is None:
             raise InvalidGraph(f"The wait {name!r} has on_timeout but no timeout. Give it one.")
         if mailbox and (allow is not None or into is None):
@@ -136,7 +145,9 @@ class Graph(Generic[S]):
         spec = WaitSpec(
             node_name(name),
             "wait",
-            exits(error=on_error, timeout=on_timeout),
+            exits(error=on_error, timeout=on_timeout, mail=on_yield),
+            item=item,
+            yields_to=yields_to,
             style="mailbox" if mailbox else "question",
             into=into,
             mailbox=name if mailbox else None,
@@ -146,7 +157,9 @@ class Graph(Generic[S]):
         )
         return self._add(spec)
 
-    def drain(self, name: str, *, mailbox: str | None = None, into: str | None = None) -> str:
+    def drain(
+        self, name: str, *, mailbox: str | None = None, into: str | None = None, item: bool = False
+    ) -> str:
         """Take all that is in another node's `mailbox`, or in one of its own, without waiting."""
         if (mailbox is None) == (into is None):
             raise InvalidGraph(
@@ -154,7 +167,8 @@ class Graph(Generic[S]):
                 "or into= (to be a mailbox itself)."
             )
         name = node_name(name)
-        return self._add(WaitSpec(name, "wait", style="drain", into=into, mailbox=mailbox or name))
+        spec = WaitSpec(name, "wait", style="drain", into=into, mailbox=mailbox or name, item=item)
+        return self._add(spec)
 
     def sleep(self, name: str, duration: Until) -> str:
         """Park for a duration or until a datetime, either of which may come from the state."""

@@ -60,6 +60,7 @@ class NodeSpec:
     exits: dict[str, Ref] = field(default_factory=dict)  # by "error", "timeout" and "mail"
     pool: str = DEFAULT_POOL
     duty: Duty = "node"
+    yields_to: str | None = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -76,7 +77,6 @@ class WorkSpec(NodeSpec):
     reconcile: Body | None = None
     grace: float | None = None
     undo: "WorkSpec | None" = None
-    yields_to: str | None = None
     into: str | None = None  # a retrieve node's
 
 
@@ -85,6 +85,7 @@ class WaitSpec(NodeSpec):
     style: str  # "question", "mailbox", "drain" or "sleep"
     into: str | None = None
     mailbox: str | None = None
+    item: bool = False
     ask: Routing | None = None
     until: Routing | None = None  # gives a duration, a datetime or None
     allow: Routing | None = None

@@ -128,7 +128,7 @@ class Program:
         queue, undo = self.shape["nodes"][spec.name]["queue"], self._layout.undos.get(spec.name)
         exits = frozenset(spec.exits)
         if not isinstance(spec, WorkSpec):
-            return Policy(spec.kind, queue, exits=exits, undo=undo)
+            return Policy(spec.kind, queue, exits=exits, undo=undo, yields_to=spec.yields_to)
         retries = (spec.attempts, spec.backoff, spec.grace)
         return Policy(spec.kind, queue, spec.effect, *retries, exits, undo, spec.yields_to)
 

@@ -89,8 +89,7 @@ def _question(program: Program, node: WaitSpec, command: Command, view: View) ->
     if node.ask:
         question = {"question": program.evaluate(node.ask, view, "ask=")}
         payload = plain_data(question, "the question", program.max_value)
-    if node.allow:
-        roles = program.evaluate(node.allow, view, "allow=")
+    if node.allow and (roles := program.evaluate(node.allow, view, "allow=")) != "*":
         roles = roles if isinstance(roles, list | tuple | set | frozenset) else [roles]
         if not roles:
             raise InvalidValue("allow= gave no role, so nobody could answer; give at least one")

@@ -72,6 +72,7 @@ class Worker:
         ctx = Context(
             claim.run, command.step, claim.attempt or 1, item, view.error, self._deps, nonce
         )
+        ctx._state, ctx.usage = view.state, dict(view.usage or {})
         turn = Turn(program, node, view, claim, ctx)
         body = node.reconcile if turn.check else node.body
         if not self._lease.held_since(asked):

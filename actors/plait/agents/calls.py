@@ -1,0 +1,142 @@
+"""The tools' side of an agent. Each call of a turn is a strand, and ends with a result."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Final
+
+from pydantic_core import to_json
+
+from plait.agents.messages import ToolCall, result
+from plait.agents.state import Conversation, Verdict
+from plait.agents.tools import Approval, Tool, call_with
+from plait.core.errors import InvalidValue
+from plait.core.values import clean_text
+from plait.graph.context import Context
+from plait.graph.functions import is_async
+from plait.graph.outcomes import NOT_DONE, Fail
+
+MAX_RESULT: Final = 200_000  # characters
+DONE: Final = "inbox"  # the node at which the strands join
+
+Patch = dict[str, Any]
+
+
+class Calls:
+    def __init__(self, tools: dict[str, Tool], nodes: dict[str, str]) -> None:
+        self._tools, self._nodes = tools, nodes
+
+    def dispatch(self, state: Conversation, ctx: Context) -> Patch:
+        call: ToolCall = ctx.item
+        tool = self._tools.get(call["name"])
+        if tool is None:
+            known = ", ".join(self._tools) or "none"
+            return _mistake(call, f"There is no tool {call['name']!r}. The tools are: {known}.")
+        try:
+            arguments = tool.parse(call["arguments"])
+        except InvalidValue as error:
+            return _mistake(call, f"Not run, because of its arguments: {error}. Call it again.")
+        approval = tool.approval
+        asks = approval and (approval.when is None or call_with(approval.when, arguments, ctx))
+        return {"call": call, "next": "approval" if asks else self._nodes[tool.name]}
+
+    def approval(self, state: Conversation) -> Approval:
+        """An approval that a deploy has since dropped is asked for all the same."""
+        tool = self._tools.get(_call(state)["name"])
+        return (tool and tool.approval) or Approval()
+
+    def question(self, state: Conversation) -> dict[str, Any]:
+        call = _call(state)
+        return {"tool": call["name"], "arguments": call["arguments"]}
+
+    def judge(self, state: Conversation) -> Patch:
+        call, verdict = _call(state), state.verdict
+        verdict = verdict if isinstance(verdict, Verdict) else Verdict(approve=verdict is True)
+        if not verdict.approve:
+            return _refused(call, f"Not run: a person rejected it. {verdict.reason}".strip())
+        if verdict.arguments is None:
+            return {"next": self._nodes[call["name"]]}
+        try:
+            self._tools[call["name"]].parse(verdict.arguments)
+        except InvalidValue as error:
+            return _refused(call, f"Not run: a person edited it, and the edit is invalid: {error}.")
+        return {"call": call | {"arguments": verdict.arguments}, "next": self._nodes[call["name"]]}
+
+
+def tool_body(tool: Tool, function: Callable[..., Any], *, reconciles: bool = False) -> Any:
+    """A node's body that calls `function`: in a thread, unless it is async."""
+
+    def begin(state: Conversation, ctx: Context) -> Any:
+        try:
+            arguments = tool.parse(_call(state)["arguments"])
+        except InvalidValue as error:  # a deploy has changed the tool since the call was checked
+            if reconciles:
+                return None
+            raise Fail(f"its arguments no longer fit: {error}") from None
+        return call_with(function, arguments, ctx)
+
+    def end(state: Conversation, value: Any) -> Any:
+        if reconciles and (value is None or value is NOT_DONE):
+            return value
+        return _answered(state, value)
+
+    async def awaited(state: Conversation, value: Any) -> Any:
+        return end(state, await value if inspect.isawaitable(value) else value)
+
+    async def async_body(state: Conversation, ctx: Context) -> Any:
+        return await awaited(state, begin(state, ctx))
+
+    def body(state: Conversation, ctx: Context) -> Any:
+        value = begin(state, ctx)
+        return awaited(state, value) if inspect.isawaitable(value) else end(state, value)
+
+    return async_body if is_async(function) else body
+
+
+def query(state: Conversation) -> str:
+    arguments = _call(state)["arguments"]
+    return arguments if isinstance(arguments, str) else str(arguments["query"])
+
+
+def found(state: Conversation) -> Patch:
+    passages = (f"[{passage.source}]\n{passage.text}" for passage in state.passages)
+    return _answered(state, "\n\n".join(passages) or "Nothing was found.")
+
+
+def failed(state: Conversation, ctx: Context) -> Patch:
+    """Only for a definite failure. A call in doubt stays in doubt, and never comes here."""
+    return _refused(_call(state), f"It failed. {ctx.error}")
+
+
+def expired(state: Conversation) -> Patch:
+    return _refused(_call(state), "Not run: nobody approved it in time.")
+
+
+def skipped(state: Conversation) -> Patch:
+    why = "Not run: a new message came first. Read it, and call again if that is still wanted."
+    return _refused(_call(state), why)
+
+
+def _call(state: Conversation) -> ToolCall:
+    assert state.call
+    return state.call
+
+
+def _answered(state: Conversation, value: Any) -> Patch:
+    """Whatever a tool returns becomes text: its effect must not fall in doubt over a format."""
+    try:
+        text = value if isinstance(value, str) else to_json(value, fallback=repr).decode()
+    except (ValueError, TypeError):
+        text = repr(value)
+    text = "Done." if value is None else clean_text(text, MAX_RESULT)
+    if isinstance(state.verdict, Verdict) and state.verdict.arguments is not None:
+        edited = to_json(state.verdict.arguments).decode()
+        text = f"A person changed the arguments to {edited}.\n{text}"
+    return {"messages": [result(_call(state), text)]}
+
+
+def _refused(call: ToolCall, why: str) -> Patch:
+    return {"messages": [result(call, clean_text(why), is_error=True)], "next": DONE}
+
+
+def _mistake(call: ToolCall, why: str) -> Patch:
+    return _refused(call, why) | {"mistakes": 1}

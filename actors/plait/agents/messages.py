@@ -1,0 +1,70 @@
+"""A conversation as plain data, the same for every provider."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Final, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+INTERRUPTED: Final = (
+    "This call was interrupted and left no result. It may have had its effect: "
+    "do not repeat it without checking."
+)
+
+
+class ToolCall(TypedDict):
+    id: str
+    name: str
+    arguments: dict[str, Any] | str  # text, if the model did not write a JSON object
+
+
+class Raw(TypedDict):
+    """A reply as its provider gave it. It goes back unchanged, to that provider and model only."""
+
+    source: str
+    blocks: list[Any]
+
+
+class Message(TypedDict):
+    role: Literal["user", "assistant", "tool"]
+    content: str
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]
+    is_error: NotRequired[bool]
+    raw: NotRequired[Raw]
+    incomplete: NotRequired[bool]  # it was cut off by a cancel
+
+
+def user(text: str) -> Message:
+    return {"role": "user", "content": text}
+
+
+def result(call: ToolCall, content: str, *, is_error: bool = False) -> Message:
+    message: Message = {"role": "tool", "tool_call_id": call["id"], "content": content}
+    if is_error:
+        message["is_error"] = True
+    return message
+
+
+def as_messages(prompt: str | Iterable[Message | str]) -> list[Message]:
+    parts = [prompt] if isinstance(prompt, str) else prompt
+    return [user(part) if isinstance(part, str) else part for part in parts]
+
+
+def open_calls(messages: Sequence[Message]) -> list[ToolCall]:
+    """The calls of the last turn that have no result. Providers refuse a history that has one."""
+    answered = set()
+    for message in reversed(messages):
+        if message["role"] != "tool":
+            return [call for call in message.get("tool_calls", ()) if call["id"] not in answered]
+        answered.add(message.get("tool_call_id"))
+    return []
+
+
+def with_results(messages: Sequence[Message]) -> list[Message]:
+    """The same history, in which every call before the last turn has a result."""
+    whole: list[Message] = []
+    for message in messages:
+        if message["role"] != "tool":
+            whole += [result(call, INTERRUPTED, is_error=True) for call in open_calls(whole)]
+        whole.append(message)
+    return whole

@@ -1,0 +1,184 @@
+"""`Model`: what every provider has in common. Plait owns the retries, and records each call."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, Generic, Protocol, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from plait.agents.messages import Message, ToolCall, as_messages
+from plait.agents.record import describe_request
+from plait.core.errors import InvalidValue
+from plait.core.values import clean_text
+from plait.graph.context import Context
+from plait.graph.outcomes import Fail, Retry, describe_error
+
+T = TypeVar("T")
+
+
+class Offered(Protocol):
+    """A tool, as far as a model is told of it."""
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """Its `name`, its `description`, and the JSON Schema of its `parameters`."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a model is shown."""
+
+    model: str
+    messages: list[Message]
+    system: str | None = None
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    output: dict[str, Any] | None = None  # the JSON Schema that the answer must fit
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Usage:
+    """Cached tokens are counted apart from `input_tokens`."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Price:
+    """For a million tokens, in any currency. Cached tokens cost as input unless they are priced."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+    def of(self, usage: Usage) -> float:
+        cached = (self.cache_read, self.cache_write)
+        rates = (
+            self.input,
+            self.output,
+            *(self.input if each is None else each for each in cached),
+        )
+        return sum(n * rate for n, rate in zip(vars(usage).values(), rates, strict=True)) / 1e6
+
+
+@dataclass
+class Progress:
+    """What a call has come to so far. It is recorded even if the call then fails."""
+
+    text: Callable[[str], None]
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(frozen=True)
+class Reply(Generic[T]):
+    message: Message
+    usage: Usage
+    model: str
+    output: T
+
+    @property
+    def text(self) -> str:
+        return self.message["content"]
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self.message.get("tool_calls", [])
+
+
+class Model(ABC):
+    def __init__(
+        self,
+        name: str,
+        *,
+        price: Price | None = None,
+        fallbacks: Sequence["Model"] = (),
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name, self.price, self.fallbacks = name, price, list(fallbacks)
+        self.settings = dict(settings or {})
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @abstractmethod
+    async def complete(self, request: Request, progress: Progress) -> Message:
+        """One try. Raise `Retry` for what may pass, and `Fail` for what will not.
+
+        A reply that was cut short is never returned.
+        """
+
+    async def __call__(
+        self,
+        ctx: Context,
+        prompt: str | Iterable[Message | str],
+        *,
+        system: str | None = None,
+        tools: Iterable[Offered] = (),
+        output: type[T] | None = None,
+    ) -> Reply[T]:
+        """Ask this model, and if it fails each fallback in turn, within one attempt of a step."""
+        if not isinstance(ctx, Context):
+            raise InvalidValue("A model takes the step's context first: await model(ctx, prompt).")
+        adapter = None if output is None else _adapter(output)
+        schema = adapter and adapter.json_schema()
+        specs = [tool.spec for tool in tools]
+        request = Request(self.name, as_messages(prompt), system, specs, schema)
+        errors: list[Exception] = []
+        for model in (self, *self.fallbacks):
+            try:
+                own = replace(request, model=model.name, settings=model.settings)
+                return await model._try(ctx, own, adapter)
+            except Exception as error:
+                errors.append(error)
+        # While any of them may yet answer, the step is worth another attempt.
+        raise next((error for error in errors if not isinstance(error, Fail)), errors[0])
+
+    async def _try(self, ctx: Context, request: Request, adapter: Any) -> Reply[Any]:
+        call: dict[str, Any] = {"request": describe_request(vars(request), ctx._state)}
+        number = len(ctx._facts.get("calls", ())) + 1
+        progress = Progress(lambda text: ctx.emit(clean_text(text, len(text) + 1)))
+        if number > 1:
+            ctx.emit({"call": number})  # so that a follower can tell where one reply ends
+        try:
+            message = await self.complete(request, progress)
+            output = None
+            if adapter is not None and not message.get("tool_calls"):
+                output = _parse(adapter, message["content"])
+            return Reply(message, progress.usage, self.name, output)
+        except Exception as error:
+            call["error"] = describe_error(error)
+            raise
+        finally:
+            used: dict[str, Any] = {name: n for name, n in vars(progress.usage).items() if n}
+            if self.price is not None:
+                used["cost"] = self.price.of(progress.usage)
+            total = ctx._facts.get("usage", {})
+            ctx.record(
+                model=self.name,
+                usage=total | {name: total.get(name, 0) + n for name, n in used.items()},
+                calls=[*ctx._facts.get("calls", ()), call | {"usage": used}],
+            )
+
+
+@lru_cache(maxsize=256)
+def _adapter(output: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(output)
+
+
+def _parse(adapter: TypeAdapter[T], text: str) -> T:
+    bare = text.strip().removeprefix("```json").removeprefix("```").removesuffix("```")
+    try:
+        return adapter.validate_json(bare)
+    except ValidationError as error:
+        raise Retry(f"the reply does not fit the output type: {problems(error)}") from None
+
+
+def problems(error: ValidationError) -> str:
+    found = error.errors(include_url=False, include_input=False)[:10]
+    return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'it'}: {each['msg']}" for each in found)

@@ -1,0 +1,85 @@
+"""What a model saw, stored so that it can be rebuilt exactly.
+
+The log already holds the step's state. So a run of messages that stands in a list of the state is
+recorded as a reference to it, and storage stays linear in the conversation.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Final
+
+State = Mapping[str, Any]
+_WORTH_SHARING: Final = ("system", "tools", "output")
+
+
+def describe_request(request: Mapping[str, Any], state: State) -> dict[str, Any]:
+    described = {name: value for name, value in request.items() if value}
+    described["messages"] = list(_spans(request["messages"], state))
+    for name in _WORTH_SHARING:
+        if name in described and (place := _find(described[name], state)):
+            described.setdefault("from_state", {})[name] = place
+            del described[name]
+    return described
+
+
+def rebuild_request(described: Mapping[str, Any], state: State) -> dict[str, Any]:
+    request = {name: value for name, value in described.items() if name != "from_state"}
+    for name, (field, *key) in described.get("from_state", {}).items():
+        request[name] = state[field][key[0]] if key else state[field]
+    request["messages"] = []
+    for span in described["messages"]:
+        if isinstance(span, list):
+            field, first, last = span
+            request["messages"] += map(_as_message, state[field][first:last])
+        else:
+            request["messages"].append(span)
+    return request
+
+
+def _spans(messages: Sequence[Any], state: State) -> Iterator[Any]:
+    """Each is a message, or `[field, first, last]`."""
+    lists = {name: value for name, value in state.items() if isinstance(value, list) and value}
+    places: dict[Any, tuple[str, int]] = {}
+    for name, items in lists.items():
+        for index, item in enumerate(items):
+            places.setdefault(_key(item), (name, index))
+    span: list[Any] | None = None
+    for message in messages:
+        if span and _stands_at(message, lists[span[0]], span[2]):
+            span[2] += 1
+            continue
+        field, index = places.get(_key(message), ("", 0))
+        span = (
+            [field, index, index + 1] if _stands_at(message, lists.get(field, []), index) else None
+        )
+        yield span or message
+
+
+def _stands_at(message: Any, items: list[Any], index: int) -> bool:
+    return index < len(items) and _as_message(items[index]) == message
+
+
+def _as_message(item: Any) -> Any:
+    return {"role": "user", "content": item} if isinstance(item, str) else item
+
+
+def _key(item: Any) -> Any:
+    item = _as_message(item)
+    if not isinstance(item, dict) or not isinstance(content := item.get("content"), str):
+        return None
+    calls = item.get("tool_calls")
+    return (
+        str(item.get("role")),
+        content,
+        str(item.get("tool_call_id")),
+        calls and str(calls)[:99] or "",
+    )
+
+
+def _find(value: Any, state: State) -> list[str] | None:
+    for name, held in state.items():
+        if held == value:
+            return [name]
+        if isinstance(held, dict) and len(held) <= len(_WORTH_SHARING):
+            if keys := [key for key, each in held.items() if each == value]:
+                return [name, keys[0]]
+    return None

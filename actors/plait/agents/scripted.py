@@ -1,0 +1,60 @@
+"""A fake model for tests."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pydantic_core import to_json
+
+from plait.agents.messages import Message, ToolCall
+from plait.agents.model import Model, Price, Progress, Request
+from plait.core.names import short_digest
+from plait.graph.outcomes import Fail
+
+
+class ScriptedModel(Model):
+    """Gives the reply whose place in the script is the number of replies in the conversation.
+
+    So it needs no memory, and a run that is killed or retried gets the same script. A reply is
+    text; a `(tool, arguments)` pair or a list of them; other data, as structured output; an
+    exception, to raise; or a function of the `Request` that returns any of these. A script that is
+    one function gives every reply. A word counts as a token.
+    """
+
+    def __init__(
+        self,
+        script: Sequence[Any] | Callable[[Request], Any],
+        *,
+        name: str = "scripted",
+        price: Price | None = None,
+        fallbacks: Sequence[Model] = (),
+    ) -> None:
+        super().__init__(name, price=price, fallbacks=fallbacks)
+        self._script = [script] if isinstance(script, str) else script
+        self.requests: list[Request] = []  # those that this process has seen
+
+    async def complete(self, request: Request, progress: Progress) -> Message:
+        self.requests.append(request)
+        progress.usage.input_tokens = sum(len(each["content"].split()) for each in request.messages)
+        turn = sum(message["role"] == "assistant" for message in request.messages)
+        if not callable(self._script) and turn >= len(self._script):
+            raise Fail(f"the script has {len(self._script)} replies, and another was asked for")
+        reply = self._script if callable(self._script) else self._script[turn]
+        reply = reply(request) if callable(reply) else reply
+        reply = await reply if asyncio.iscoroutine(reply) else reply
+        if isinstance(reply, BaseException):
+            raise reply
+        pairs = [reply] if isinstance(reply, tuple) else reply
+        if isinstance(pairs, list) and pairs and all(isinstance(each, tuple) for each in pairs):
+            progress.usage.output_tokens = len(pairs)
+            seed = short_digest(str(turn), repr(request.messages[-1]))[:8]
+            calls = [
+                ToolCall(id=f"call_{seed}_{number}", name=name, arguments=arguments)
+                for number, (name, arguments) in enumerate(pairs)
+            ]
+            return {"role": "assistant", "content": "", "tool_calls": calls}
+        text = reply if isinstance(reply, str) else to_json(reply).decode()
+        for number, word in enumerate(text.split(" ")):
+            progress.text(" " * bool(number) + word)
+            progress.usage.output_tokens += 1
+        return {"role": "assistant", "content": text}

@@ -1,0 +1,119 @@
+"""The model's side of an agent: a turn, and keeping the history short."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Final
+
+from plait.agents.messages import INTERRUPTED, Message, open_calls, result, user, with_results
+from plait.agents.model import Model
+from plait.agents.state import Conversation
+from plait.agents.tools import Tool
+from plait.graph.context import Context
+from plait.graph.outcomes import Fail
+from plait.graph.reducers import Replace
+
+_CONFIRMED: Final = "A person confirmed that this call had its effect. Its result is not known."
+_SUMMARISE: Final = (
+    "Summarise this conversation for the assistant who carries it on. Keep what the user wants, "
+    "names, figures, and every action that was taken or refused."
+)
+
+
+@dataclass(frozen=True)
+class Turns:
+    model: Model
+    tools: list[Tool]
+    system: str | Callable[[Any], str] | None
+    output: type[Any] | None
+    budget: float | None
+    max_turns: int
+    max_mistakes: int
+    max_messages: int | None
+    summarizer: Model | None
+
+    async def think(self, state: Conversation, ctx: Context) -> dict[str, Any]:
+        said = [*filter(None, [state.prompt]), *state.inbox]
+        # Within a run, only a doubt resolved without a patch leaves a call without a result.
+        why = _CONFIRMED if state.calls else INTERRUPTED
+        closing = [
+            result(call, why, is_error=not state.calls) for call in open_calls(state.messages)
+        ]
+        new = [*closing, *map(user, said)]
+        if not new and not state.messages:
+            raise Fail("the agent has nothing to answer: give it a prompt, or messages")
+        turns = 0 if said else state.turns
+        bad_turns = state.bad_turns + 1 if state.mistakes else 0
+        self._check_bounds(turns, bad_turns)
+
+        patch: dict[str, Any] = {"prompt": None, "inbox": Replace([]), "mistakes": Replace(0)}
+        patch |= {"messages": new, "calls": [], "turns": turns, "bad_turns": bad_turns}
+        spent = ctx.usage.get("cost", 0.0)
+        if self.budget is not None and spent >= self.budget + state.budget:
+            return _changed(state, patch | {"spent": spent})
+
+        system = self.system(state) if callable(self.system) else self.system
+        messages = with_results([*state.messages, *new])
+        reply = await self.model(ctx, messages, system=system, tools=self.tools, output=self.output)
+        size = len(messages) + 1 + len(reply.tool_calls)
+        patch |= {
+            "messages": [*new, reply.message],
+            "calls": reply.tool_calls,
+            "turns": turns + 1,
+            "spent": None,
+            "crowded": self.max_messages is not None and size >= self.max_messages,
+            "setup": {"system": system, "tools": [tool.spec for tool in self.tools]},
+        }
+        if not reply.tool_calls:
+            patch |= {"answer": reply.text, "output": reply.output}
+        return _changed(state, patch)
+
+    async def shorten(self, state: Conversation, ctx: Context) -> dict[str, Any]:
+        """Keep the later half. Cutting seldom, and by much, keeps providers' caches of use."""
+        messages = state.messages
+        cut = _cut(messages, keep=(self.max_messages or 0) // 2)
+        if cut < 2:
+            return {"crowded": False}
+        if self.summarizer is not None:
+            transcript = "\n".join(map(_transcribe, messages[:cut]))
+            summary = await self.summarizer(ctx, transcript, system=_SUMMARISE)
+            opening = [user(f"A summary of the conversation so far:\n{summary.text}")]
+        else:  # a history must begin with the user, whose last request is what matters most
+            asked = [message for message in messages[:cut] if message["role"] == "user"]
+            opening = [] if messages[cut]["role"] == "user" else asked[-1:]
+        # Raw blocks can be bound to all that came before them, so they cannot stay.
+        kept = [{k: v for k, v in message.items() if k != "raw"} for message in messages[cut:]]
+        return {"messages": Replace([*opening, *kept]), "crowded": False}
+
+    def _check_bounds(self, turns: int, bad_turns: int) -> None:
+        if bad_turns > self.max_mistakes:
+            raise Fail(f"the model made malformed tool calls in {bad_turns} turns in a row")
+        if turns >= self.max_turns:
+            raise Fail(f"the model has not answered in {turns} turns; raise max_turns, and retry")
+
+
+def _changed(state: Conversation, patch: dict[str, Any]) -> dict[str, Any]:
+    """Without what stays as it is, which would only crowd the trace."""
+
+    def changes(name: str, value: Any) -> bool:
+        if name == "messages":
+            return bool(value)
+        return bool(getattr(state, name) != (value.value if isinstance(value, Replace) else value))
+
+    return {name: value for name, value in patch.items() if changes(name, value)}
+
+
+def _cut(messages: list[Message], keep: int) -> int:
+    """Never between a call and its result, and before a user's message if there is one."""
+    later = range(max(0, len(messages) - keep), len(messages))
+    spoken = (index for index in later if messages[index]["role"] == "user")
+    turns = (
+        i
+        for i in range(min(later.start, len(messages) - 1), 0, -1)
+        if messages[i]["role"] != "tool"
+    )
+    return next(spoken, None) or next(turns, 0)
+
+
+def _transcribe(message: Message) -> str:
+    calls = "".join(f" [{c['name']}({c['arguments']})]" for c in message.get("tool_calls", ()))
+    return f"{message['role']}: {message['content']}{calls}"
