@@ -50,7 +50,7 @@ async def mapping(items: int) -> list[Reading]:
 
     graph.map(START, over=lambda state: state.items, to=measure, join=END)
     graph.edge(measure, END)
-    async with Runtime(graph, max_value=64 << 20) as runtime:
+    async with Runtime(graph) as runtime:
         await (await runtime.start(graph, {"items": ["warm"]})).result()
         before = read()
         run = await runtime.start(graph, {"items": [secrets.token_hex(512) for _ in range(items)]})

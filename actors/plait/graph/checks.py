@@ -124,9 +124,8 @@ def _fields(layout: Layout) -> Iterator[str]:
                 f"{spec.name!r} retrieves into {spec.into!r}, which cannot hold passages: "
                 "declare it as list[Passage], list[dict], list[str] or str"
             )
-        elif isinstance(spec, WaitSpec) and spec.item:
-            if schema.reducers.get(spec.into or "") != "append":
-                yield f"{spec.name!r} has item=True: give it into= a field that appends"
+        elif getattr(spec, "item", False) and schema.reducers.get(spec.into or "") != "append":
+            yield f"{spec.name!r} has item=True: give it into= a field that appends"
         named = (spec.mailbox if isinstance(spec, WaitSpec) else None, spec.yields_to)
         for mailbox in (each for each in named if each is not None and each not in mailboxes):
             yield f"{spec.name!r} names {mailbox!r}, which is not a wait with mailbox=True"
