@@ -28,12 +28,14 @@ from plait.graph.reducers import Replace, add, append, local, merge, replace
 from plait.graph.retriever import Passage, Retriever
 from plait.retrieval.folder import FolderRetriever
 from plait.runtime import Runtime, run
+from plait.wire.follower import Chunk
 
 __all__ = [
     "END",
     "NOT_DONE",
     "START",
     "AmbiguousWait",
+    "Chunk",
     "Client",
     "Conflict",
     "Context",

@@ -19,6 +19,7 @@ _RESULTS: Final = {
     "fail": ("failed", "bad"),
     "invalid": ("returned an invalid patch", "bad"),
     "yielded": ("gave way to a new message", "wait"),
+    "interrupted": ("was interrupted", "wait"),
     "not_done": ("found that it had not happened", "warn"),
     "unknown": ("could not tell", "warn"),
 }
@@ -200,7 +201,11 @@ class Narrator:
         yield from patch_lines(payload.get("patch", []), self._width)
         if "value" in payload:
             yield value_text(payload["value"], self._width)
+        if "streamed" in payload:
+            yield f"streamed, incomplete: {value_text(payload['streamed'], self._width)}"
         for name, fact in payload.get("facts", {}).items():
+            if name == "calls" and self._width:
+                continue  # a model's whole requests
             if name == "sources" and isinstance(fact, list):
                 fact = [
                     each.get("source", each) if isinstance(each, dict) else each for each in fact

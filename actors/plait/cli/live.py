@@ -1,46 +1,58 @@
 """Showing a run's steps as they happen."""
 
 from collections.abc import AsyncIterator
+from contextlib import closing
 from typing import Any
 
+from plait.audit.wording import WIDTH
+from plait.cli.ticker import Ticker
 from plait.cli.trace import narrate, say_line
 from plait.client import Client, Run
 from plait.core.decide import check_fit
 from plait.core.errors import Conflict
 from plait.core.events import Event
-from plait.core.rows import ENDS, RunRow
+from plait.core.rows import ENDS
 from plait.core.rules import Misfit
 from plait.core.snapshot import live_children
+from plait.wire.follower import Chunk, Follower
 
 
-async def show_live(client: Client, run: Run[Any], after: int, *, to_the_end: bool) -> None:
+async def show_live(
+    client: Client,
+    run: Run[Any],
+    after: int,
+    *,
+    to_the_end: bool,
+    width: int | None = WIDTH,
+    err: bool = True,
+) -> None:
     """Until the run settles, or ends. It stops with the reason if this code does not fit."""
     await _require_fit(client, run.id)
-    async for line in narrate(client, _events(client, run, after, to_the_end), run=run.id):
-        say_line(line, named="." in (line.step or ""), err=True)
+    with closing(Ticker(run.id)) as ticker:
+        events = _events(client, run, after, to_the_end, ticker)
+        async for line in narrate(client, events, width, run=run.id):
+            ticker.close()
+            say_line(line, named="." in (line.step or ""), err=err)
 
 
 async def _events(
-    client: Client, run: Run[Any], after: int, to_the_end: bool
+    client: Client, run: Run[Any], after: int, to_the_end: bool, ticker: Ticker
 ) -> AsyncIterator[Event]:
     wire = client._session.wire
+    follower = Follower(wire, run.id, after)
     row = await client._session.row(run.id)
-
-    def has_news(row: RunRow) -> bool:
-        return row.seq > after
-
     while True:
         status = row.status if row.status == "running" else (await run.snapshot()).status
-        async for event in wire.log.events(run.id, after):
-            after = event.seq
-            yield event
-            if event.type == "stall" and event.actor == wire.log.actor:
-                raise _misfit(run.id, event.payload["reason"])
+        async for item in follower.catch_up():
+            if isinstance(item, Chunk):
+                ticker.show(item)
+                continue
+            yield item
+            if item.type == "stall" and item.actor == wire.log.actor:
+                raise _misfit(run.id, item.payload["reason"])
         if status in ENDS or (status != "running" and not to_the_end):
             return
-        row = await (
-            client._session.row(run.id) if after > row.seq else wire.watcher.until(run.id, has_news)
-        )
+        row = await follower.wait(row)
 
 
 async def _require_fit(client: Client, run: str) -> None:

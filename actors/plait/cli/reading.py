@@ -8,6 +8,7 @@ import typer
 from plait.audit.mermaid import mermaid
 from plait.audit.wording import WIDTH, time_text
 from plait.cli.apps import load_app
+from plait.cli.live import show_live
 from plait.cli.options import App, Json, Labels, RunId, Where, command, pairs
 from plait.cli.terminal import STATUS_TONES, Part, say, say_json, say_table
 from plait.cli.trace import narrate, say_by_step, say_line, say_next, say_snapshot
@@ -17,6 +18,7 @@ from plait.core.snapshot import RunInfo, Snapshot, as_json
 from plait.graph.graph import programs_of
 
 Full = Annotated[bool, typer.Option("--full", help="Do not shorten long values.")]
+Follow = Annotated[bool, typer.Option("--follow", help="Stay to the end, and show tokens live.")]
 
 
 @command
@@ -57,16 +59,22 @@ async def ls(
 
 
 @command
-async def show(where: Where, run: RunId, full: Full = False, json: Json = False) -> None:
+async def show(
+    where: Where, run: RunId, full: Full = False, follow: Follow = False, json: Json = False
+) -> None:
     """Print a run's trace: each step, its attempts, its changes and the edge taken."""
     width = None if full else WIDTH
     async with where.client(reading=True) as client:
+        if follow:
+            await show_live(client, client.run(run), 0, to_the_end=True, width=width, err=json)
         snapshot = await client.run(run).snapshot()
         if json:
             return say_json(as_json(snapshot))
-        lines = [line async for line in narrate(client, _up_to(client, snapshot), width, run=run)]
-        say((f" seq  UTC, from {time_text(lines[0].time)[:10]}", "quiet"))
-        say_by_step(lines)
+        if not follow:
+            events = _up_to(client, snapshot)
+            lines = [line async for line in narrate(client, events, width, run=run)]
+            say((f" seq  UTC, from {time_text(lines[0].time)[:10]}", "quiet"))
+            say_by_step(lines)
         say()
         say_snapshot(snapshot, width)
         await say_next(client, where, snapshot)

@@ -19,6 +19,7 @@ from plait.core.rules import Misfit
 from plait.core.snapshot import Snapshot, live_children, snapshot
 from plait.core.values import clone
 from plait.graph.graph import Graph
+from plait.wire.follower import Chunk, Follower
 from plait.wire.history import LATEST
 
 S = TypeVar("S")
@@ -78,21 +79,20 @@ class Run(Generic[S]):
         await self._session.row(self.id)
         return [event async for event in self._session.wire.log.events(self.id, after)]
 
-    async def follow(self, after: int = 0) -> AsyncIterator[Event]:
-        """Each event after the one numbered `after`, as it is logged, until the run has ended."""
+    async def follow(self, after: int = 0) -> AsyncIterator[Event | Chunk]:
+        """Each event after the one numbered `after`, as it is logged, until the run has ended.
+
+        Between them come the chunks that its steps emit, and those of its children's steps.
+        """
         _check_after(after)
-        wire = self._session.wire
-
-        def has_news(row: RunRow) -> bool:
-            return row.seq > after or row.status in ENDS
-
+        follower = Follower(self._session.wire, self.id, after)
+        row = await self._session.row(self.id)
         while True:
-            row = await wire.watcher.until(self.id, has_news)
-            async for event in wire.log.events(self.id, after):
-                after = event.seq
-                yield event
+            async for item in follower.catch_up():
+                yield item
             if row.status in ENDS:
                 return
+            row = await follower.wait(row)
 
     async def signal(
         self,

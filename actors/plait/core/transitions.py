@@ -10,7 +10,7 @@ from plait.core.rows import ENDS, RunRow, StepRow
 UNKNOWN_RESULTS: Final = ("error", "timeout", "lost", "invalid")  # a tool may have acted
 DEFINITE_RESULTS: Final = ("fail", "retry", "unstarted")  # it has not
 LOSSES: Final = ("lost", "unstarted")
-ANSWERS: Final = ("not_done", "unknown", "yielded")  # nothing went wrong
+ANSWERS: Final = ("not_done", "unknown", "yielded", "interrupted")  # nothing went wrong
 
 
 class Rows:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from plait.core.names import step_ref
 from plait.core.rows import LaneRow, StepRow, read_row
 from plait.core.values import unpack
+from plait.log import chunks
 from plait.log.database import execute
 from plait.log.log import Log, step_rows
 
@@ -64,6 +65,13 @@ async def held_by(log: Log, worker: str) -> list[tuple[str, StepRow]]:
     return step_rows(await log.database.fetch("held_by", worker))
 
 
+async def abandoned(log: Log, refs: Collection[str]) -> set[str]:
+    """Those of these steps whose run was cancelled, or whose strand has lost its race."""
+    found = await log.database.fetch("read_steps", list(refs))
+    return {ref for ref, data in found if read_row(StepRow, data).abandoned}
+
+
 async def tidy(log: Log) -> None:
+    await chunks.forget(log)
     await execute(log.database, "forget_idle_lanes")
     await execute(log.database, "forget_old_workers")

@@ -13,6 +13,7 @@ from plait.graph.context import Context
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
 from plait.graph.program import Program
+from plait.roles.streams import Stream, streamed
 from plait.roles.threads import Returned, Threads
 
 
@@ -24,15 +25,16 @@ class Outcome(NamedTuple):
     lingers: bool = False
 
 
-async def call(body: Body, state: Any, ctx: Context, threads: Threads) -> Returned:
+async def call(body: Body, state: Any, turn: "Turn", threads: Threads) -> Returned:
     """Whatever the body raises is its outcome. Only our own cancellation passes through."""
+    ctx = turn.ctx
     if body.is_async:
-        return await _in_a_task(lambda: body.call(state, ctx))
+        return await _in_a_task(lambda: body.call(state, ctx), turn)
     value, error = await threads.run(lambda: body.call(state, ctx))
-    return await _in_a_task(lambda: value) if inspect.isawaitable(value) else (value, error)
+    return await _in_a_task(lambda: value, turn) if inspect.isawaitable(value) else (value, error)
 
 
-async def _in_a_task(begin: Callable[[], Awaitable[Any]]) -> Returned:
+async def _in_a_task(begin: Callable[[], Awaitable[Any]], turn: "Turn") -> Returned:
     """A body that cancels the task it runs in must not cancel the logging of its outcome."""
 
     async def caught() -> Returned:
@@ -43,8 +45,9 @@ async def _in_a_task(begin: Callable[[], Awaitable[Any]]) -> Returned:
         except BaseException as raised:
             return None, raised
 
+    turn.task = asyncio.create_task(caught())
     try:
-        return await asyncio.create_task(caught())
+        return await turn.task
     except asyncio.CancelledError as raised:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
@@ -76,12 +79,26 @@ def read_outcome(
 
 class Turn:
     def __init__(
-        self, program: Program, node: WorkSpec, view: View, claim: Event, ctx: Context
+        self,
+        program: Program,
+        node: WorkSpec,
+        view: View,
+        claim: Event,
+        ctx: Context,
+        stream: Stream,
     ) -> None:
         self.program, self.node, self.view, self.claim, self.ctx = program, node, view, claim, ctx
         self.check = "check" in claim.data
+        self.stream = stream
+        self.task: asyncio.Task[Returned] | None = None  # in which an async body runs
+        self._interrupted = False
+
+    def interrupt(self) -> None:
+        self._interrupted = self.task is not None and self.task.cancel()
 
     def read(self, returned: Returned) -> Outcome:
+        if self._interrupted and returned[1] is not None:
+            return Outcome("interrupted")
         return read_outcome(self.program, self.node, self.view, returned, check=self.check)
 
     def append(self, outcome: Outcome) -> Append:
@@ -94,6 +111,8 @@ class Turn:
             data["after"] = outcome.after
         parts = {"patch": outcome.patch, "error": outcome.error, "facts": self.ctx._facts}
         payload = {name: part for name, part in parts.items() if part}
+        if outcome.result != "success":
+            payload |= streamed(self.stream.text)
         needs = {"node": self.node.name, "attempt": self.ctx.attempt}
         if self.node.transactional:  # an attempt that was given up on must roll back
             needs["current"] = True

@@ -124,6 +124,7 @@ class Crew:
         finally:
             steps = [*(consumer.steps for consumer in self._consumers), self._worker.timed]
             await asyncio.gather(*(tasks.cancel(timeout=1.0) for tasks in steps))
+            await self._worker.stop()
             await asyncio.gather(*(actor.stop() for actor in self._routing))
             await self._sweeper.stop()
             await self._pulse.stop()

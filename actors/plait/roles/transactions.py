@@ -33,6 +33,7 @@ class Transactions:
         session = await self._begin(limit)
         try:
             outcome = await self._run(session, turn, state, limit)
+            await turn.stream.close()
         except BaseException:
             await session.aclose()
             raise
@@ -71,7 +72,7 @@ class Transactions:
         if limit is not None and (timeout is None or limit < timeout):
             timeout, why = limit, ": on SQLite, a transactional tool has half a lease"
         handle = turn.ctx._db = Handle(session)
-        running = self._bodies.spawn(call(turn.node.body, state, turn.ctx, self._threads))
+        running = self._bodies.spawn(call(turn.node.body, state, turn, self._threads))
         try:
             await asyncio.wait([running], timeout=timeout)
         finally:

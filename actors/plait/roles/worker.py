@@ -14,7 +14,9 @@ from plait.graph.context import Context
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.program import Program
 from plait.roles.bodies import Outcome, Turn, call
+from plait.roles.interrupts import Interrupts
 from plait.roles.lease import Lease
+from plait.roles.streams import Stream, Streams
 from plait.roles.threads import Returned, Threads
 from plait.roles.transactions import Transactions
 from plait.wire import Wire
@@ -33,7 +35,13 @@ class Worker:
         self._log = logger()
         self.timed = Tasks()  # bodies that have a timeout, and those that have outlived it
         self._transactions = Transactions(wire.log, lease, threads, self.timed)
+        self._streams, self._interrupts = Streams(wire.log), Interrupts(wire.log)
         self.draining = False
+
+    async def stop(self) -> None:
+        """Once no body is left."""
+        await self._interrupts.stop()
+        await self._streams.stop()
 
     async def handle(self, program: Program, command: Command) -> None:
         if command.losses < SUSPECT_LOSSES:
@@ -73,7 +81,11 @@ class Worker:
             claim.run, command.step, claim.attempt or 1, item, view.error, self._deps, nonce
         )
         ctx._state, ctx.usage = view.state, dict(view.usage or {})
-        turn = Turn(program, node, view, claim, ctx)
+        # A transaction on SQLite holds the one write lock, so no chunk could get past it.
+        live = not (node.transactional and self._wire.log.database.local)
+        stream = Stream(self._streams, claim, live=live)
+        ctx._emit = stream.emit
+        turn = Turn(program, node, view, claim, ctx, stream)
         body = node.reconcile if turn.check else node.body
         if not self._lease.held_since(asked):
             outcome = Outcome("unstarted", error="its worker's lease lapsed before it could start")
@@ -82,13 +94,21 @@ class Worker:
         elif node.transactional:
             return self._report(turn, await self._transactions.attempt(turn, state))
         elif node.timeout is None:
-            outcome = turn.read(await call(body, state, ctx, self._threads))
+            outcome = turn.read(await self._call(turn, body, state))
         else:
             return await self._run_timed(turn, body, state, node.timeout)
         await self._finish(turn, outcome)
 
+    async def _call(self, turn: Turn, body: Body, state: Any) -> Returned:
+        if body.is_async and turn.node.effect == "none" and not turn.check:
+            self._interrupts.watch(turn)
+        try:
+            return await call(body, state, turn, self._threads)
+        finally:
+            self._interrupts.forget(turn)
+
     async def _run_timed(self, turn: Turn, body: Body, state: Any, timeout: float) -> None:
-        running = self.timed.spawn(call(body, state, turn.ctx, self._threads))
+        running = self.timed.spawn(self._call(turn, body, state))
         await asyncio.wait([running], timeout=timeout)
         if not running.done() and body.is_async:
             running.cancel()
@@ -106,6 +126,7 @@ class Worker:
         await self._finish(turn, late)
 
     async def _finish(self, turn: Turn, outcome: Outcome) -> None:
+        await turn.stream.close()
         await self._wire.log.append(turn.append(outcome))
         self._report(turn, outcome)
 

@@ -213,3 +213,26 @@ UPDATE plait.schedules SET reached = $3 WHERE graph = $1 AND name = $2 AND reach
 -- Their ids sort by tick and have one length, which those of their children and forks exceed.
 SELECT id, status FROM plait.runs WHERE id > $1 AND id < $2 AND length(id) = $3
 ORDER BY id DESC LIMIT 1
+
+-- name: read_steps
+SELECT ref, data FROM plait.steps WHERE ref = ANY($1)
+
+-- name: insert_chunks
+INSERT INTO plait.chunks VALUES ($1, $2, $3, $4, $5, clock(), $6)
+
+-- name: chunk_heads
+SELECT run, claim, step, turn, max(last) FROM plait.chunks
+WHERE run = $1 OR (run > $1 || '::' AND run < $1 || ':;')
+GROUP BY run, claim, step, turn ORDER BY run, claim
+
+-- name: read_chunks
+SELECT written, data FROM plait.chunks WHERE run = $1 AND claim = $2 AND last > $3 ORDER BY last
+
+-- name: forget_old_chunks
+-- An attempt's chunks go together, and not while its step is claimed.
+DELETE FROM plait.chunks WHERE (run, claim) IN (
+    SELECT run, claim FROM plait.chunks AS old GROUP BY run, claim, step
+    HAVING max(written) < clock() - $1 AND NOT EXISTS (
+        SELECT 1 FROM plait.steps WHERE ref = old.run || '::' || old.step AND holder IS NOT NULL
+    )
+)

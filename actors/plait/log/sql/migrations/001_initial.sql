@@ -88,3 +88,15 @@ CREATE TABLE plait.schedules (
     last_loaded double precision NOT NULL,
     PRIMARY KEY (graph, name, cron, tz)
 );
+
+-- What attempts emit, for a minute or so. A row is one flush, and `last` the index that it ends on.
+CREATE TABLE plait.chunks (
+    run text COLLATE "C" NOT NULL,
+    claim bigint NOT NULL,
+    step text COLLATE "C" NOT NULL,
+    turn bigint NOT NULL,
+    last bigint NOT NULL,
+    written double precision NOT NULL,
+    data bytea NOT NULL,
+    PRIMARY KEY (run, claim, last)
+);

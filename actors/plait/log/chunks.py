@@ -1,0 +1,58 @@
+"""What bodies emit, kept for a short while. It is no part of the record, and may have gaps."""
+
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
+
+from plait.core.values import pack, unpack
+from plait.log.database import Each, Transaction, execute
+from plait.log.log import Log
+
+KEEP: Final = 60.0
+
+
+class Source(NamedTuple):
+    """The turn of a step that emits. `claim` is the number of its claim."""
+
+    run: str
+    claim: int
+    step: str
+    turn: int
+
+
+class Flush(NamedTuple):
+    source: Source
+    node: str
+    attempt: int
+    values: list[tuple[int, Any]]  # each after its index
+    time: float = 0.0  # the log fills it in
+
+    @property
+    def last(self) -> int:
+        return self.values[-1][0]
+
+
+async def write(log: Log, flushes: Sequence[Flush]) -> None:
+    rows = [(*f.source, f.last, pack([f.node, f.attempt, f.values])) for f in flushes]
+
+    def insert() -> Transaction[None]:
+        yield Each("insert_chunks", rows)
+
+    await log.database.transact(insert)
+
+
+async def heads(log: Log, run: str) -> dict[Source, int]:
+    """The index of the last chunk from each source in a run and its descendants."""
+    found = await log.database.fetch("chunk_heads", run)
+    return {Source(*source): last for *source, last in found}
+
+
+async def read(log: Log, source: Source, after: int = -1) -> list[Flush]:
+    flushes = []
+    for time, data in await log.database.fetch("read_chunks", source.run, source.claim, after):
+        node, attempt, values = unpack(data)
+        flushes.append(Flush(source, node, attempt, values, time))
+    return flushes
+
+
+async def forget(log: Log) -> None:
+    await execute(log.database, "forget_old_chunks", KEEP)
