@@ -54,5 +54,12 @@ async def read(log: Log, source: Source, after: int = -1) -> list[Flush]:
     return flushes
 
 
+async def text(log: Log, run: str, step: str, turn: int) -> str:
+    """All the text that a turn has got through."""
+    found = await log.database.fetch("read_chunks_of_turn", run, step, turn)
+    values = (value for (data,) in found for _, value in unpack(data)[2])
+    return "".join(value for value in values if isinstance(value, str))
+
+
 async def forget(log: Log) -> None:
     await execute(log.database, "forget_old_chunks", KEEP)

@@ -9,8 +9,9 @@ from plait.core.decide import stall
 from plait.core.rows import StepRow
 from plait.diagnostics import logger
 from plait.graph.program import Program
-from plait.log import sweeps
+from plait.log import chunks, sweeps
 from plait.roles.lease import is_dead, machine
+from plait.roles.streams import streamed
 from plait.roles.sweeper import PAGE, Sweeper
 from plait.wire import Wire
 from plait.wire.history import LATEST
@@ -53,9 +54,16 @@ class Warden:
                 held = await sweeps.held_by(log, holder.id)
                 if lost := [each for step in held for each in _losses(holder, *step)]:
                     logger().warning("a worker is gone", worker=holder.id, claims=len(lost))
-                    await asyncio.gather(*map(log.append, lost))
+                    await asyncio.gather(*map(self._log_loss, lost))
         self._looked = log.now()
         await asyncio.sleep(interval)
+
+    async def _log_loss(self, loss: Append) -> None:
+        log = self._wire.log
+        loss.payload = streamed(
+            await chunks.text(log, loss.run, loss.step or "", loss.data["turn"])
+        )
+        await log.append(loss)
 
     def _is_gone(self, holder: sweeps.Holder) -> bool:
         if holder.lease is None or (self._machine and is_dead(holder.about, self._machine)):

@@ -66,7 +66,7 @@ class Follower:
         """Until there may be more than there was when the run had this row."""
         seen = row.seq
         # Chunks do not change the row, so while a step may be emitting it has to look for them.
-        pause = self._pause if "running" in row.tally else None
+        pause = self._pause if "running" in row.tally and self.after <= seen else None
         self._pause = min(self._pause * 1.2, _SLOWEST)
         with suppress(TimeoutError):
             async with asyncio.timeout(pause):

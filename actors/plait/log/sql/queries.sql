@@ -228,6 +228,9 @@ GROUP BY run, claim, step, turn ORDER BY run, claim
 -- name: read_chunks
 SELECT written, data FROM plait.chunks WHERE run = $1 AND claim = $2 AND last > $3 ORDER BY last
 
+-- name: read_chunks_of_turn
+SELECT data FROM plait.chunks WHERE run = $1 AND step = $2 AND turn = $3 ORDER BY last
+
 -- name: forget_old_chunks
 -- An attempt's chunks go together, and not while its step is claimed.
 DELETE FROM plait.chunks WHERE (run, claim) IN (
