@@ -1,7 +1,10 @@
 """Models, tools, and the agent that joins them. No provider's library loads until it is used."""
 
+from plait.agents.history import conversation
+from plait.agents.langchain import LangChainModel, langchain_tool
 from plait.agents.llama_index import LlamaIndexRetriever
 from plait.agents.loop import agent
+from plait.agents.mcp import McpToolError, McpTools
 from plait.agents.messages import Message
 from plait.agents.model import Model, Price, Reply, Request
 from plait.agents.scripted import ScriptedModel
@@ -11,7 +14,10 @@ from plait.agents.tools import Approval, Tool, search_tool, tool
 __all__ = [
     "Approval",
     "Conversation",
+    "LangChainModel",
     "LlamaIndexRetriever",
+    "McpToolError",
+    "McpTools",
     "Message",
     "Model",
     "Price",
@@ -21,6 +27,8 @@ __all__ = [
     "Tool",
     "Verdict",
     "agent",
+    "conversation",
+    "langchain_tool",
     "search_tool",
     "tool",
 ]

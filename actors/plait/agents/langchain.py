@@ -1,0 +1,221 @@
+"""LangChain's chat models and tools, as Plait's."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any, Final, Unpack
+from uuid import uuid4
+
+from pydantic import BaseModel, SecretStr
+from pydantic_core import to_jsonable_python
+
+from plait.agents.messages import Message, ToolCall
+from plait.agents.model import Model, Price, Progress, Request, Usage
+from plait.agents.tools import Arguments, Policy, Tool
+from plait.core.errors import InvalidGraph
+from plait.extras import require
+from plait.graph.context import Context
+from plait.graph.outcomes import Fail, Retry, describe_error
+
+# Each provider has its own words. LangChain joins those that come in several chunks.
+_REASONS: Final = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_WHOLE: Final = re.compile(
+    r"(stop(_sequence)?|end_turn|tool_(calls?|use)|function_call|completed?|eos(_token)?)+", re.I
+)
+
+
+def _core(module: str) -> Any:
+    return require(f"langchain_core.{module}", "langchain")
+
+
+class LangChainModel(Model):
+    """Plait owns the retries, so give the chat model `max_retries=0` if it has that option."""
+
+    def __init__(
+        self,
+        chat_model: Any,
+        *,
+        name: str | None = None,
+        price: Price | None = None,
+        fallbacks: Sequence[Model] = (),
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(chat_model, _core("language_models").BaseChatModel):
+            raise InvalidGraph(
+                f"LangChainModel takes a LangChain chat model, not a {type(chat_model).__name__}. "
+                "Pass it unbound: tools go to the agent, and options in settings=."
+            )
+        own = (getattr(chat_model, each, None) for each in ("model_name", "model", "model_id"))
+        name = name or next((n for n in own if isinstance(n, str)), type(chat_model).__name__)
+        super().__init__(name, price=price, fallbacks=fallbacks, settings=settings)
+        self._chat, self._source = chat_model, f"langchain:{type(chat_model).__name__}:{name}"
+
+    async def complete(self, request: Request, progress: Progress) -> Message:
+        chat, reply = self._chat, None
+        if request.tools:
+            try:
+                chat = chat.bind_tools([{"type": "function", "function": t} for t in request.tools])
+            except NotImplementedError:
+                raise Fail(f"{self.name} cannot call tools: it has no bind_tools") from None
+        try:
+            async with aclosing(chat.astream(self._prompt(request), **request.settings)) as chunks:
+                async for chunk in chunks:
+                    reply = chunk if reply is None else reply + chunk
+                    progress.usage = _usage(reply.usage_metadata or {})
+                    if chunk.text:
+                        progress.text(str(chunk.text))
+        except (Fail, Retry):
+            raise
+        except Exception as error:
+            raise self._failure(error) from None
+        _check_whole(reply)
+        return self._message(reply)
+
+    def _prompt(self, request: Request) -> list[Any]:
+        kinds, system = _core("messages"), [request.system] if request.system else []
+        if request.output is not None:  # in words, since no native option is common to all models
+            system.append(
+                f"Answer with only JSON that fits this schema: {json.dumps(request.output)}"
+            )
+        prompt = [kinds.SystemMessage("\n\n".join(system))] if system else []
+        for each in request.messages:
+            if each["role"] == "user":
+                prompt.append(kinds.HumanMessage(each["content"]))
+            elif each["role"] == "tool":
+                status = "error" if each.get("is_error") else "success"
+                answers = each["tool_call_id"]
+                prompt.append(
+                    kinds.ToolMessage(each["content"], tool_call_id=answers, status=status)
+                )
+            else:
+                raw = each.get("raw")
+                own = raw["blocks"][0] if raw and raw["source"] == self._source else {}
+                # Some providers drop invalid calls, and then refuse the results that answer them.
+                calls = [
+                    {"id": call["id"], "name": call["name"], "args": _object(call["arguments"])}
+                    for call in each.get("tool_calls", ())
+                ]
+                prompt.append(
+                    kinds.AIMessage(**{"content": each["content"]} | own, tool_calls=calls)
+                )
+        return prompt
+
+    def _message(self, reply: Any) -> Message:
+        message: Message = {"role": "assistant", "content": str(reply.text)}
+        # Not a chunk's `tool_calls`: LangChain completes broken JSON there, so 12 may become 1.
+        calls = getattr(reply, "tool_call_chunks", None) or (
+            reply.tool_calls + reply.invalid_tool_calls
+        )
+        if calls:
+            message["tool_calls"] = [_call(each) for each in calls]
+        extra = {k: v for k, v in reply.additional_kwargs.items() if k != "tool_calls"}
+        if extra or not isinstance(reply.content, str):
+            own = {"content": reply.content, "additional_kwargs": extra}
+            own["response_metadata"] = reply.response_metadata
+            blocks = [to_jsonable_python(own, fallback=str, bytes_mode="base64")]
+            message["raw"] = {"source": self._source, "blocks": blocks}
+        return message
+
+    def _failure(self, error: Exception) -> Exception:
+        why = describe_error(error)
+        for value in vars(self._chat).values():
+            if isinstance(value, SecretStr) and value:
+                why = why.replace(value.get_secret_value(), "***")
+        status = getattr(error, "status_code", None)
+        refused = isinstance(status, int) and 400 <= status < 500 and status not in (408, 409, 429)
+        if refused or getattr(error, "code", None) == "insufficient_quota":
+            return Fail(why)
+        headers = getattr(getattr(error, "response", None), "headers", {})
+        after = headers.get("retry-after", "")
+        return Retry(why, after=float(after) if re.fullmatch(r"\d{1,6}(\.\d+)?", after) else None)
+
+
+def _check_whole(reply: Any) -> None:
+    said = reply.response_metadata if reply else {}
+    reason = next((str(said[key]) for key in _REASONS if said.get(key)), None)
+    if reason is None and (reply is None or isinstance(reply, _core("messages").AIMessageChunk)):
+        raise Retry(
+            "the stream ended without a finish reason, so the reply may be cut short. "
+            "If this chat model never gives one, set its disable_streaming=True"
+        )
+    if reason is not None and not _WHOLE.fullmatch(reason):
+        raise Fail(f"the reply was cut short ({reason}). If by length, raise the limit on tokens")
+
+
+def _usage(counts: Mapping[str, Any]) -> Usage:
+    """LangChain counts cached tokens within the input."""
+    details = counts.get("input_token_details") or {}
+    read, written = details.get("cache_read") or 0, details.get("cache_creation") or 0
+    fresh = max(counts.get("input_tokens", 0) - read - written, 0)
+    return Usage(fresh, counts.get("output_tokens", 0), read, written)
+
+
+def _call(call: Mapping[str, Any]) -> ToolCall:
+    arguments = call["args"] or {}
+    if isinstance(arguments, str):
+        try:
+            parsed = json.loads(arguments)
+        except ValueError:
+            parsed = None
+        arguments = parsed if isinstance(parsed, dict) else arguments
+    id = call.get("id") or f"call_{uuid4().hex[:24]}"
+    return {"id": id, "name": call["name"] or "", "arguments": arguments}
+
+
+def _object(arguments: Arguments | str) -> Arguments:
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def langchain_tool(tool: Any, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Tool:
+    """A LangChain tool under Plait's policy. Its config's metadata has `idempotency_key`."""
+    base = _core("tools").BaseTool
+    if not isinstance(tool, base):
+        raise InvalidGraph(
+            f"langchain_tool takes a LangChain tool, not a {type(tool).__name__}. "
+            "For a plain function, use plait.agents.tool."
+        )
+    spec = _core("utils.function_calling").convert_to_openai_tool(tool)["function"]
+    properties = spec["parameters"].get("properties", {})
+    if "ctx" in properties:
+        raise InvalidGraph(f"The tool {tool.name!r} has an argument ctx. Plait reserves that name.")
+
+    def request(ctx: Context, arguments: Arguments) -> tuple[Any, Any]:
+        call = {"type": "tool_call", "id": ctx.key, "name": tool.name, "args": arguments}
+        return call, {"metadata": {"idempotency_key": ctx.key}}
+
+    def content(answer: Any) -> Any:
+        if getattr(answer, "status", None) == "error":  # the tool has handled its own exception
+            raise (Fail if policy.get("read_only") else _core("tools").ToolException)(answer.text)
+        return getattr(answer, "content", answer)
+
+    def blocking(ctx: Context, **arguments: Any) -> Any:
+        return content(tool.invoke(*request(ctx, arguments)))
+
+    async def awaited(ctx: Context, **arguments: Any) -> Any:
+        return content(await tool.ainvoke(*request(ctx, arguments)))
+
+    def parser(arguments: Arguments) -> Arguments:
+        """Bad arguments must be found before the call, when an exception would mean doubt."""
+        plain.parse(arguments)  # strictly, so that an approval's condition never sees "500" for 500
+        if model := _validating(tool):
+            model.model_validate(arguments)
+        return defaults | arguments
+
+    # A blocking tool runs in Plait's own thread, which knows when a timed-out call really ends.
+    is_async = getattr(tool, "coroutine", type(tool)._arun is not base._arun)
+    function = awaited if is_async else blocking
+    about = spec.get("description", "")
+    plain = Tool(name or tool.name, about, spec["parameters"], function, policy)
+    defaults = {key: each["default"] for key, each in properties.items() if "default" in each}
+    return replace(plain, parser=parser)
+
+
+def _validating(tool: Any) -> Any:
+    """The tool's own pydantic model, unless it has injected fields, which no call would fill."""
+    model = tool.args_schema
+    is_model = isinstance(model, type) and issubclass(model, BaseModel)
+    if is_model and model.model_fields.keys() == tool.tool_call_schema.model_fields.keys():
+        return model
+    return None
