@@ -7,11 +7,14 @@ from plait.agents.loop import agent
 from plait.agents.mcp import McpToolError, McpTools
 from plait.agents.messages import Message
 from plait.agents.model import Model, Price, Reply, Request
+from plait.agents.providers import AnthropicModel, OpenAIModel
+from plait.agents.providers import model_for as model
 from plait.agents.scripted import ScriptedModel
 from plait.agents.state import Conversation, Verdict
 from plait.agents.tools import Approval, Tool, search_tool, tool
 
 __all__ = [
+    "AnthropicModel",
     "Approval",
     "Conversation",
     "LangChainModel",
@@ -20,6 +23,7 @@ __all__ = [
     "McpTools",
     "Message",
     "Model",
+    "OpenAIModel",
     "Price",
     "Reply",
     "Request",
@@ -29,6 +33,7 @@ __all__ = [
     "agent",
     "conversation",
     "langchain_tool",
+    "model",
     "search_tool",
     "tool",
 ]

@@ -1,5 +1,7 @@
 """`Model`: what every provider has in common. Plait owns the retries, and records each call."""
 
+import asyncio
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,10 +12,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from plait.agents.messages import Message, ToolCall, as_messages
 from plait.agents.record import describe_request
-from plait.core.errors import InvalidValue
-from plait.core.values import clean_text
+from plait.core.errors import InvalidSetting, InvalidValue
+from plait.core.values import brief, clean_text
 from plait.graph.context import Context
 from plait.graph.outcomes import Fail, Retry, describe_error
+from plait.graph.plain import plain_data
 
 T = TypeVar("T")
 
@@ -57,6 +60,12 @@ class Price:
     cache_read: float | None = None
     cache_write: float | None = None
 
+    def __post_init__(self) -> None:
+        cached = [each for each in (self.cache_read, self.cache_write) if each is not None]
+        for rate in (self.input, self.output, *cached):
+            if not isinstance(rate, int | float) or not 0 <= rate < math.inf:
+                raise InvalidSetting(f"A price must be a number, 0 or more; got {brief(rate)}.")
+
     def of(self, usage: Usage) -> float:
         cached = (self.cache_read, self.cache_write)
         rates = (
@@ -97,11 +106,20 @@ class Model(ABC):
         name: str,
         *,
         price: Price | None = None,
-        fallbacks: Sequence["Model"] = (),
+        fallbacks: Sequence["Model | str"] = (),
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        self.name, self.price, self.fallbacks = name, price, list(fallbacks)
-        self.settings = dict(settings or {})
+        from plait.agents.providers import model_for
+
+        if not isinstance(name, str) or not name.strip():
+            raise InvalidSetting(f"A model needs a name; got {brief(name)}.")
+        if not isinstance(price, Price | None):
+            raise InvalidSetting("Give a price as Price(input=..., output=...).")
+        listed = [fallbacks] if isinstance(fallbacks, str | Model) else fallbacks
+        models = [model_for(each) for each in listed]
+        self.name, self.price = name, price
+        self.fallbacks: list[Model] = [m for each in models for m in (each, *each.fallbacks)]
+        self.settings: dict[str, Any] = plain_data(dict(settings or {}), "a model's setting")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -153,6 +171,9 @@ class Model(ABC):
             return Reply(message, progress.usage, self.name, output)
         except Exception as error:
             call["error"] = describe_error(error)
+            raise
+        except asyncio.CancelledError:
+            call["error"] = "the call was interrupted"
             raise
         finally:
             used: dict[str, Any] = {name: n for name, n in vars(progress.usage).items() if n}

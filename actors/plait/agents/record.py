@@ -71,7 +71,7 @@ def _key(item: Any) -> Any:
         str(item.get("role")),
         content,
         str(item.get("tool_call_id")),
-        calls and str(calls)[:99] or "",
+        (calls and str(calls)[:99]) or "",
     )
 
 

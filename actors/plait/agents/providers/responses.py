@@ -1,0 +1,93 @@
+"""OpenAI's Responses API, without state: the log holds the conversation, and OpenAI does not."""
+
+import json
+
+from plait.agents.messages import Message, ToolCall
+from plait.agents.model import Progress, Request
+from plait.agents.providers.chat import usage
+from plait.agents.providers.failures import Reported, cut_off, refused, truncated
+from plait.agents.providers.served import (
+    Events,
+    Json,
+    arguments_object,
+    assistant,
+    parse_arguments,
+    raw_blocks,
+    result_text,
+)
+
+
+def body(request: Request, source: str) -> Json:
+    sent: Json = {"store": False, **request.settings}
+    sent["include"] = sorted({*sent.get("include", ()), "reasoning.encrypted_content"})
+    sent["input"] = [item for message in request.messages for item in _items(message, source)]
+    if "max_tokens" in sent:
+        sent["max_output_tokens"] = sent.pop("max_tokens")
+    if request.system:
+        sent["instructions"] = request.system
+    # Strict mode refuses many schemas, such as any with a default. Plait checks what comes back.
+    if request.tools:
+        sent["tools"] = [{"type": "function", "strict": False, **tool} for tool in request.tools]
+    if request.output is not None:
+        shape = {"type": "json_schema", "name": "output", "schema": request.output, "strict": False}
+        sent["text"] = {**sent.get("text", {}), "format": shape}
+    return sent
+
+
+def _items(message: Message, source: str) -> list[Json]:
+    if raw := raw_blocks(message, source):
+        return raw
+    if message["role"] == "tool":
+        call_id = message["tool_call_id"]
+        return [
+            {"type": "function_call_output", "call_id": call_id, "output": result_text(message)}
+        ]
+    said = [{"role": message["role"], "content": message["content"]}] if message["content"] else []
+    return said + [
+        {
+            "type": "function_call",
+            "call_id": call["id"],
+            "name": call["name"],
+            "arguments": json.dumps(arguments_object(call), ensure_ascii=False),
+        }
+        for call in message.get("tool_calls", ())
+    ]
+
+
+async def read(source: str, events: Events, progress: Progress) -> Message:
+    done: list[Json] = []
+    async for event in events:
+        match event.get("type"):
+            case "response.output_text.delta":
+                progress.text(event["delta"])
+            case "response.output_item.done":
+                done.append(event["item"])
+            case "error":
+                raise Reported(event)
+            case "response.completed" | "response.incomplete" | "response.failed" as end:
+                response = event["response"]
+                progress.usage = usage(response.get("usage") or {}, "input_tokens", "output_tokens")
+                if end == "response.failed":
+                    raise Reported(response.get("error") or "the response failed")
+                if end == "response.incomplete" or response.get("status") == "incomplete":
+                    reason = (response.get("incomplete_details") or {}).get("reason")
+                    if reason == "content_filter":
+                        raise refused(reason)
+                    raise truncated() if reason == "max_output_tokens" else cut_off()
+                return _reply(response.get("output") or done, source)
+    raise cut_off()
+
+
+def _reply(items: list[Json], source: str) -> Message:
+    said = [item for item in items if item["type"] == "message"]
+    if refusals := [p["refusal"] for item in said for p in item["content"] if p.get("refusal")]:
+        raise refused(" ".join(refusals))
+    final = [item for item in said if item.get("phase") != "commentary"] or said
+    calls = [
+        ToolCall(id=i["call_id"], name=i["name"], arguments=parse_arguments(i["arguments"]))
+        for i in items
+        if i["type"] == "function_call"
+    ]
+    message = assistant("".join(p.get("text", "") for i in final for p in i["content"]), calls)
+    message["raw"] = {"source": source, "blocks": items}
+    return message
