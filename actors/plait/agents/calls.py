@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from pydantic_core import to_json
 
-from plait.agents.messages import ToolCall, result
+from plait.agents.messages import CONFIRMED, ToolCall, open_calls, result
 from plait.agents.state import Conversation, Verdict
 from plait.agents.tools import Approval, Tool, call_with
 from plait.core.errors import InvalidValue
@@ -53,6 +53,8 @@ class Calls:
         verdict = verdict if isinstance(verdict, Verdict) else Verdict(approve=verdict is True)
         if not verdict.approve:
             return _refused(call, f"Not run: a person rejected it. {verdict.reason}".strip())
+        if call["name"] not in self._tools:
+            return _refused(call, "Not run: the tool has been withdrawn.")
         if verdict.arguments is None:
             return {"next": self._nodes[call["name"]]}
         try:
@@ -107,6 +109,13 @@ def failed(state: Conversation, ctx: Context) -> Patch:
     return _refused(_call(state), f"It failed. {ctx.error}")
 
 
+def confirmed(state: Conversation) -> Patch:
+    """After a person has resolved a doubt, saying that the call had its effect."""
+    if _call(state) not in open_calls(state.messages):  # they wrote its message themselves
+        return {}
+    return _answered(state, f"{CONFIRMED} {state.result or ''}".strip())
+
+
 def expired(state: Conversation) -> Patch:
     return _refused(_call(state), "Not run: nobody approved it in time.")
 
@@ -131,7 +140,7 @@ def _answered(state: Conversation, value: Any) -> Patch:
     if isinstance(state.verdict, Verdict) and state.verdict.arguments is not None:
         edited = to_json(state.verdict.arguments).decode()
         text = f"A person changed the arguments to {edited}.\n{text}"
-    return {"messages": [result(_call(state), text)]}
+    return {"messages": [result(_call(state), text)], "next": DONE}
 
 
 def _refused(call: ToolCall, why: str) -> Patch:

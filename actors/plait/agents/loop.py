@@ -25,7 +25,7 @@ from plait.graph.nodes import positive
 _MAILBOX: Final = "message"
 _OWN_NODES: Final = {
     *("inbox", "think", "shorten", "budget", "unanswered", _MAILBOX, "dispatch", "approval"),
-    *("escalation", "judge", "expired", "skipped", "failed", "found"),
+    *("escalation", "judge", "expired", "skipped", "failed", "found", "confirmed", "stuck"),
 }
 _NODE_OPTIONS: Final = (
     "read_only",
@@ -63,14 +63,18 @@ def agent(
     or with `chat` waits for the next message. `attempts`, `backoff` and `timeout` are the model's.
     """
     model, offered = model_for(model), _by_name(tools)
-    if budget is not None and any(each.price is None for each in (model, *model.fallbacks)):
-        raise InvalidGraph("A budget needs prices. Give each model price=Price(input, output).")
+    summarizer = model if summarize is True else model_for(summarize) if summarize else None
+    if budget is not None:
+        _check_budget(budget, [model, summarizer or model])
+    if type(max_mistakes) is not int or max_mistakes < 0:
+        raise InvalidGraph("max_mistakes must be a whole number, 0 or more.")
     if summarize and max_messages is None:
         raise InvalidGraph("summarize needs max_messages, the length at which to do it.")
     if not (isinstance(state, type) and issubclass(state, Conversation)):
         raise InvalidGraph("An agent's state must be a subclass of plait.agents.Conversation.")
     if output is not None:
-        state = create_model(state.__name__, __base__=state, output=(output | None, None))
+        typed: Any = (output | None, None)
+        state = create_model(state.__name__, __base__=state, output=typed)
     turns = Turns(
         model,
         list(offered.values()),
@@ -79,8 +83,8 @@ def agent(
         budget,
         positive(max_turns, "max_turns"),
         max_mistakes,
-        max_messages and positive(max_messages, "max_messages"),
-        model if summarize is True else model_for(summarize) if summarize else None,
+        None if max_messages is None else positive(max_messages, "max_messages"),
+        summarizer,
     )
     graph = Graph(name, state, version=version, max_steps=None)
     options: Any = {"attempts": attempts, "backoff": backoff, "timeout": timeout}
@@ -95,8 +99,10 @@ def agent(
         graph.edge(_MAILBOX, "inbox", when=lambda s: s.inbox)
         graph.edge(_MAILBOX, END)
     graph.edge(START, graph.drain("inbox", mailbox=_MAILBOX))
+    graph.edge("inbox", graph.compute(turns.stuck), when=turns.why_stuck)
+    graph.edge("stuck", "inbox")
     if max_messages is not None:
-        graph.edge("inbox", graph.model(turns.shorten, **options), when=lambda s: s.crowded)
+        graph.edge("inbox", graph.model(turns.shorten, **options), when=turns.is_crowded)
         graph.edge("shorten", "think")
     graph.edge("inbox", "think")
     if budget is not None:
@@ -107,6 +113,13 @@ def agent(
     graph.map("think", over=lambda s: s.calls, to="dispatch", join=calls.DONE)
     _add_calls(graph, offered)
     return graph
+
+
+def _check_budget(budget: object, models: list[Model]) -> None:
+    if not isinstance(budget, int | float) or not budget >= 0:
+        raise InvalidGraph(f"A budget is an amount of money, such as 0.5; got {budget!r:.40}.")
+    if any(each.price is None for model in models for each in (model, *model.fallbacks)):
+        raise InvalidGraph("A budget needs prices. Give each model price=Price(input, output).")
 
 
 def _has_no_input(state: Conversation) -> bool:
@@ -132,7 +145,7 @@ def _add_calls(graph: Graph[Conversation], tools: dict[str, Tool]) -> None:
 def _add_tool(graph: Graph[Conversation], node: str, tool: Tool) -> set[Callable[..., Any]]:
     """Returns the endings that it leads to."""
     policy: dict[str, Any] = dict(tool.policy)
-    options = {name: policy[name] for name in _NODE_OPTIONS if name in policy}
+    options: dict[str, Any] = {name: policy[name] for name in _NODE_OPTIONS if name in policy}
     endings: set[Callable[..., Any]] = set()
     if policy.get("on_error") != "fail_run":
         options["on_error"] = "failed"
@@ -144,13 +157,18 @@ def _add_tool(graph: Graph[Conversation], node: str, tool: Tool) -> set[Callable
         return endings | {calls.found}
     if not policy.get("read_only"):
         options |= {"yields_to": _MAILBOX, "on_yield": "skipped"}
-        endings.add(calls.skipped)
+        endings |= {calls.skipped, calls.confirmed}
+        graph.edge(node, "confirmed", when=_was_resolved)
     declared = graph.tool(calls.tool_body(tool, tool.function), name=node, **options)
     if "reconcile" in policy:
         check = calls.tool_body(tool, policy["reconcile"], reconciles=True)
         declared.reconcile(check, grace=policy.get("grace", 30))
     graph.edge(node, calls.DONE)
     return endings
+
+
+def _was_resolved(state: Conversation) -> bool:
+    return state.next != calls.DONE
 
 
 def _add_approvals(graph: Graph[Conversation], handler: calls.Calls) -> None:
@@ -181,8 +199,10 @@ def _add_approvals(graph: Graph[Conversation], handler: calls.Calls) -> None:
 
 def _by_name(given: Iterable[Any]) -> dict[str, Tool]:
     tools: dict[str, Tool] = {}
-    for part in given:
-        for each in [part] if callable(part) else part:
+    for part in given if isinstance(given, Iterable) else [given]:
+        for each in part if isinstance(part, Iterable) else [part]:
+            if not callable(each):
+                raise InvalidGraph(f"tools= takes a list of tools or functions; got {part!r:.60}.")
             made = each if isinstance(each, Tool) else tool(each)
             if tools.setdefault(made.name, made) is not made:
                 raise InvalidGraph(f"The agent has two tools named {made.name!r}. Rename one.")

@@ -9,6 +9,7 @@ INTERRUPTED: Final = (
     "This call was interrupted and left no result. It may have had its effect: "
     "do not repeat it without checking."
 )
+CONFIRMED: Final = "A person confirmed that this call had its effect."
 
 
 class ToolCall(TypedDict):

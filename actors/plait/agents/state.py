@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from plait.agents.messages import Message, ToolCall
 from plait.graph.reducers import add, append, local
@@ -28,16 +28,16 @@ class Conversation(BaseModel):
     answer: str | None = None
     output: Any = None
     # Between steps:
-    inbox: Annotated[list[str], append] = []
+    inbox: Annotated[list[Annotated[str, Field(min_length=1)]], append] = []
     setup: dict[str, Any] = {}  # the system prompt and the tools, which calls' records refer to
     calls: list[ToolCall] = []
     spent: float | None = None  # set while the budget is used up
     turns: int = 0  # since the user last spoke
     bad_turns: int = 0  # in a row
     mistakes: Annotated[int, add] = 0  # in the last turn
-    crowded: bool = False
     # Within the strand of one call:
     call: Annotated[ToolCall | None, local] = None
     next: Annotated[str, local] = ""
     verdict: Annotated[bool | Verdict | None, local] = None
+    result: Annotated[str | None, local] = None  # from the person who resolves a doubt
     passages: Annotated[list[Passage], local] = []

@@ -34,6 +34,8 @@ class Approval:
     expire_after: Duration | None = None  # counted from the first question
 
     def __post_init__(self) -> None:
+        if any(roles is not None and not roles for roles in (self.allow, self.escalate_to)):
+            raise InvalidGraph("An Approval's roles are empty. Name a role, or leave them out.")
         if (self.escalate_after is None) != (self.escalate_to is None):
             raise InvalidGraph("An Approval needs escalate_after and escalate_to together.")
         if (second := self.timeouts[1]) is not None and second <= 0:
@@ -134,6 +136,11 @@ class Tool:
             raise InvalidValue(problems(error)) from None
 
     def _check_takes_arguments(self, function: Callable[..., Any], option: str) -> None:
+        if not callable(function):
+            raise InvalidGraph(
+                f"{option} of {self.name!r} needs a function of its arguments; "
+                f"got {function!r:.40}."
+            )
         if option == "approval" and is_async(function):
             raise InvalidGraph(f"The approval condition of {self.name!r} cannot be async.")
         known = {*self.parameters.get("properties", ()), "ctx"}

@@ -12,7 +12,6 @@ from plait.graph.context import Context
 from plait.graph.outcomes import Fail
 from plait.graph.reducers import Replace
 
-_CONFIRMED: Final = "A person confirmed that this call had its effect. Its result is not known."
 _SUMMARISE: Final = (
     "Summarise this conversation for the assistant who carries it on. Keep what the user wants, "
     "names, figures, and every action that was taken or refused."
@@ -33,17 +32,11 @@ class Turns:
 
     async def think(self, state: Conversation, ctx: Context) -> dict[str, Any]:
         said = [*filter(None, [state.prompt]), *state.inbox]
-        # Within a run, only a doubt resolved without a patch leaves a call without a result.
-        why = _CONFIRMED if state.calls else INTERRUPTED
-        closing = [
-            result(call, why, is_error=not state.calls) for call in open_calls(state.messages)
-        ]
+        closing = [result(call, INTERRUPTED, is_error=True) for call in open_calls(state.messages)]
         new = [*closing, *map(user, said)]
         if not new and not state.messages:
             raise Fail("the agent has nothing to answer: give it a prompt, or messages")
-        turns = 0 if said else state.turns
-        bad_turns = state.bad_turns + 1 if state.mistakes else 0
-        self._check_bounds(turns, bad_turns)
+        turns, bad_turns = _counts(state)
 
         patch: dict[str, Any] = {"prompt": None, "inbox": Replace([]), "mistakes": Replace(0)}
         patch |= {"messages": new, "calls": [], "turns": turns, "bad_turns": bad_turns}
@@ -54,13 +47,11 @@ class Turns:
         system = self.system(state) if callable(self.system) else self.system
         messages = with_results([*state.messages, *new])
         reply = await self.model(ctx, messages, system=system, tools=self.tools, output=self.output)
-        size = len(messages) + 1 + len(reply.tool_calls)
         patch |= {
             "messages": [*new, reply.message],
             "calls": reply.tool_calls,
             "turns": turns + 1,
             "spent": None,
-            "crowded": self.max_messages is not None and size >= self.max_messages,
             "setup": {"system": system, "tools": [tool.spec for tool in self.tools]},
         }
         if not reply.tool_calls:
@@ -72,7 +63,7 @@ class Turns:
         messages = state.messages
         cut = _cut(messages, keep=(self.max_messages or 0) // 2)
         if cut < 2:
-            return {"crowded": False}
+            return {}
         if self.summarizer is not None:
             transcript = "\n".join(map(_transcribe, messages[:cut]))
             summary = await self.summarizer(ctx, transcript, system=_SUMMARISE)
@@ -82,13 +73,29 @@ class Turns:
             opening = [] if messages[cut]["role"] == "user" else asked[-1:]
         # Raw blocks can be bound to all that came before them, so they cannot stay.
         kept = [{k: v for k, v in message.items() if k != "raw"} for message in messages[cut:]]
-        return {"messages": Replace([*opening, *kept]), "crowded": False}
+        return {"messages": Replace([*opening, *kept])}
 
-    def _check_bounds(self, turns: int, bad_turns: int) -> None:
+    def is_crowded(self, state: Conversation) -> bool:
+        return self.max_messages is not None and len(state.messages) > self.max_messages
+
+    def why_stuck(self, state: Conversation) -> str | None:
+        turns, bad_turns = _counts(state)
         if bad_turns > self.max_mistakes:
-            raise Fail(f"the model made malformed tool calls in {bad_turns} turns in a row")
-        if turns >= self.max_turns:
-            raise Fail(f"the model has not answered in {turns} turns; raise max_turns, and retry")
+            return f"the model made malformed tool calls in {bad_turns} turns in a row"
+        return f"the model has not answered in {turns} turns" if turns >= self.max_turns else None
+
+    def stuck(self, state: Conversation, ctx: Context) -> dict[str, Any]:
+        """`Fail` is never retried by itself, so a later attempt is someone's leave to go on."""
+        if ctx.attempt == 1:
+            raise Fail(f"{self.why_stuck(state)}. Retry the run to allow as many again.")
+        return {"turns": 0, "bad_turns": 0, "mistakes": Replace(0)}
+
+
+def _counts(state: Conversation) -> tuple[int, int]:
+    """The turns since the user spoke, and how many of the last ones had a malformed call."""
+    if state.prompt or state.inbox:
+        return 0, 0
+    return state.turns, state.bad_turns + 1 if state.mistakes else 0
 
 
 def _changed(state: Conversation, patch: dict[str, Any]) -> dict[str, Any]:
