@@ -13,11 +13,12 @@ from pydantic_core import to_jsonable_python
 
 from plait.agents.messages import Message, ToolCall
 from plait.agents.model import Model, Price, Progress, Request, Usage
+from plait.agents.providers.failures import classify
 from plait.agents.tools import Arguments, Policy, Tool
 from plait.core.errors import InvalidGraph
 from plait.extras import require
 from plait.graph.context import Context
-from plait.graph.outcomes import Fail, Retry, describe_error
+from plait.graph.outcomes import Fail, Retry
 
 # Each provider has its own words. LangChain joins those that come in several chunks.
 _REASONS: Final = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
@@ -39,7 +40,7 @@ class LangChainModel(Model):
         *,
         name: str | None = None,
         price: Price | None = None,
-        fallbacks: Sequence[Model] = (),
+        fallbacks: Sequence[Model | str] = (),
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(chat_model, _core("language_models").BaseChatModel):
@@ -66,8 +67,6 @@ class LangChainModel(Model):
                     progress.usage = _usage(reply.usage_metadata or {})
                     if chunk.text:
                         progress.text(str(chunk.text))
-        except (Fail, Retry):
-            raise
         except Exception as error:
             raise self._failure(error) from None
         _check_whole(reply)
@@ -119,17 +118,11 @@ class LangChainModel(Model):
         return message
 
     def _failure(self, error: Exception) -> Exception:
-        why = describe_error(error)
+        failure = classify(error, "Check the chat model's key.")
         for value in vars(self._chat).values():
             if isinstance(value, SecretStr) and value:
-                why = why.replace(value.get_secret_value(), "***")
-        status = getattr(error, "status_code", None)
-        refused = isinstance(status, int) and 400 <= status < 500 and status not in (408, 409, 429)
-        if refused or getattr(error, "code", None) == "insufficient_quota":
-            return Fail(why)
-        headers = getattr(getattr(error, "response", None), "headers", {})
-        after = headers.get("retry-after", "")
-        return Retry(why, after=float(after) if re.fullmatch(r"\d{1,6}(\.\d+)?", after) else None)
+                failure.args = (str(failure).replace(value.get_secret_value(), "***"),)
+        return failure
 
 
 def _check_whole(reply: Any) -> None:

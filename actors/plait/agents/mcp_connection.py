@@ -14,7 +14,8 @@ from typing import Any, Final, TypeVar
 
 from plait.agents.mcp_server import THREAD, Server
 from plait.core.errors import Unavailable
-from plait.graph.outcomes import Retry, describe_error
+from plait.core.values import clean_text
+from plait.graph.outcomes import Retry
 
 T = TypeVar("T")
 _MAX_PAGES: Final = 1000
@@ -179,5 +180,6 @@ class Connection:
             error = error.exceptions[0]
         # The HTTP library quotes what it dislikes, escaped beyond the reach of `redact`.
         quotes = type(error).__module__.startswith(("httpx", "httpcore"))
-        why = type(error).__name__ if quotes else self._server.redact(describe_error(error))
+        said = "" if quotes else clean_text(self._server.redact(str(error)))
+        why = f"{type(error).__name__}: {said}" if said else type(error).__name__
         return "; ".join([why, *filter(None, link.clues.copy())])
