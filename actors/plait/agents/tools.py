@@ -176,7 +176,7 @@ def tool(*, name: str = ..., **policy: Unpack[Policy]) -> Callable[[Callable[...
 def tool(function: Any = None, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Any:
     """Make a tool of a function. Its schema comes from the signature and the docstring."""
     if function is None:
-        return functools.partial(tool, name=name, **policy)  # type: ignore[arg-type]
+        return functools.partial(tool, name=name, **policy)
     name = name or getattr(function, "__name__", "")
     doc = docstring_parser.parse(inspect.getdoc(function) or "")
     model = _arguments_model(
@@ -203,7 +203,7 @@ def search_tool(
     def search(query: str) -> Any:
         return retriever.retrieve(query)
 
-    made = tool(search, name=name, **{**policy, "read_only": True})
+    made = tool(search, name=name, **policy).using(read_only=True)
     return replace(made, description=description, retriever=retriever)
 
 
