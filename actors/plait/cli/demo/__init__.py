@@ -11,8 +11,15 @@ def demo(
         Path | None,
         typer.Option("--dir", help="A new or empty folder in which to keep the log and ledger."),
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEC",
+            help="A real model for the assessment: anthropic:NAME, openai:NAME or openai:NAME@URL.",
+        ),
+    ] = None,
 ) -> None:
-    """Watch a refund survive a SIGKILL. It needs no server and no API key."""
+    """Watch a refund survive a SIGKILL. By default it needs no server and no API key."""
     from plait.cli.demo.story import tell
 
-    tell(folder)
+    tell(folder, model)

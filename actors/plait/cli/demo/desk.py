@@ -13,6 +13,9 @@ from plait.cli.demo import ledger
 # A worker that has this variable pays, makes the file that it names, and never hears back. That
 # holds open the moment between an effect and its record, so that the kill cannot miss it.
 HANG: Final = "REFUND_DESK_HANG"
+# This one names a real model to take the stand-in's place.
+MODEL: Final = "REFUND_DESK_MODEL"
+ASSESSING: Final = 120.0  # seconds for one attempt
 
 
 class Ticket(BaseModel):
@@ -31,8 +34,14 @@ policies = FolderRetriever(Path(__file__).parent / "policies", limit=1)
 graph.retrieve("find_policy", policies, query=lambda s: s.complaint, into="policy")
 
 
-@graph.model
+@graph.model(attempts=3, timeout=ASSESSING)
 async def assess(state: Ticket, ctx: Context) -> dict[str, Any]:
+    if spec := os.environ.get(MODEL):
+        from plait.cli.demo.assessor import assessor, consult
+
+        policy = " ".join(passage.text.splitlines()[-1] for passage in state.policy)
+        due, words = await consult(assessor(spec), ctx, policy, state.complaint)
+        return {"amount": state.price if due else 0, "assessment": words}
     ctx.record(model="stand-in")
     covered = any("refunded in full" in passage.text for passage in state.policy)
     verdict = "refund in full" if covered else "no refund"

@@ -21,7 +21,7 @@ _PATIENCE: Final = 60.0
 @contextmanager
 def stage(folder: Path | None) -> Iterator[None]:
     """Work in an empty folder with Plait's defaults, far from the user's own log and broker."""
-    for name in [name for name in os.environ if name.startswith("PLAIT_")]:
+    for name in [name for name in os.environ if name.startswith(("PLAIT_", "REFUND_DESK_"))]:
         del os.environ[name]
     with ExitStack() as stack:
         for number in signal.SIGTERM, signal.SIGHUP:  # unwind, as for Ctrl-C
@@ -70,11 +70,12 @@ class Worker:
         self._process.kill()
         self._process.wait()
 
-    def until(self, run: str, condition: Callable[[Snapshot], bool]) -> Snapshot:
-        return asyncio.run(self._until(run, condition))
+    def until(self, run: str, condition: Callable[[Snapshot], bool], longer: float = 0) -> Snapshot:
+        return asyncio.run(self._until(run, condition, time.monotonic() + _PATIENCE + longer))
 
-    async def _until(self, run: str, condition: Callable[[Snapshot], bool]) -> Snapshot:
-        deadline = time.monotonic() + _PATIENCE
+    async def _until(
+        self, run: str, condition: Callable[[Snapshot], bool], deadline: float
+    ) -> Snapshot:
         async with Client() as client:
             while not condition(snapshot := await client.run(run).snapshot()):
                 if self._process.poll() is not None or time.monotonic() > deadline:

@@ -11,20 +11,28 @@ import typer
 from plait import Client, PlaitError, Snapshot
 from plait.cli.demo import desk, ledger
 from plait.cli.demo.stage import PLAIT, Worker, stage
+from plait.cli.terminal import say
+from plait.core.values import clean_text
 
 RUN: Final = "T-1"
 TICKET: Final = {"complaint": "My espresso machine arrived damaged.", "price": 120}
 _PAID: Final = Path("paid")
 
 
-def tell(folder: Path | None) -> None:
+def tell(folder: Path | None, spec: str | None = None) -> None:
+    env, name = {desk.HANG: str(_PAID)}, None
+    if spec is not None:
+        from plait.cli.demo.assessor import assessor
+
+        env[desk.MODEL], name = spec, assessor(spec).name  # a bad one stops the demo here
     with stage(folder):
         _heading("A refund desk, whose worker will be killed at the worst moment")
         asyncio.run(_start())
         _say(f'Ticket {RUN}: "{TICKET["complaint"]}" It cost {TICKET["price"]}.')
-        with Worker(1, desk.__name__, {desk.HANG: str(_PAID)}) as worker:
+        with Worker(1, desk.__name__, env) as worker:
             _say(f"Worker 1 starts (pid {worker.pid}).")
-            approved = _approval(worker.until(RUN, _settled))
+            assessed = worker.until(RUN, _settled, longer=3 * desk.ASSESSING if spec else 0)
+            approved = _assessment(assessed, name) and _approval(assessed)
             if approved:
                 _crash(worker)
             else:
@@ -39,12 +47,31 @@ def tell(folder: Path | None) -> None:
             _say(f"The log and the ledger are kept in {Path.cwd()}.")
 
 
+def _assessment(assessed: Snapshot, model: str | None) -> bool:
+    """Whether a refund is proposed."""
+    if model and assessed.status == "failed":
+        raise PlaitError(
+            f"The model gave no assessment: {assessed.error}\n"
+            "Check the model's name, its key and its server, or leave out --model."
+        )
+    [passage] = assessed.state["policy"]
+    _say(f'It retrieves {passage["source"]}: "{passage["text"].splitlines()[-1]}"')
+    if model is None:
+        _say("The model is a stand-in, a few lines of Python. It proposes a full refund.")
+        return True
+    _say(f'{model} is asked whether a refund is due: "{_short(assessed.state["assessment"])}"')
+    if assessed.state["amount"]:
+        _say("Anything but a plain no goes to a person, as a proposal to refund in full.")
+    return bool(assessed.state["amount"])
+
+
+def _short(text: str) -> str:
+    return clean_text(" ".join(text.split()), 200)
+
+
 def _approval(parked: Snapshot) -> bool:
     if not parked.waits:
         raise PlaitError(f"The run should be waiting, but is {parked.status}: {parked.error}")
-    [passage] = parked.state["policy"]
-    _say(f'It retrieves {passage["source"]}: "{passage["text"].splitlines()[-1]}"')
-    _say("The model is a stand-in, a few lines of Python. It proposes a full refund.")
     _heading("The run parks for approval")
     question = parked.waits[0].question
     if sys.stdin.isatty() and sys.stdout.isatty():
@@ -90,6 +117,8 @@ def _audit(end: Snapshot, expected: int) -> None:
         )
     if expected:
         _say("The ledger holds one payment.")
+    elif not end.state["amount"]:
+        _say("The model said no, and the ledger is empty. Leave out --model to see the crash.")
     else:
         _say("The refund was declined, and the ledger is empty. Approve it to see the crash.")
 
@@ -113,4 +142,4 @@ def _heading(text: str) -> None:
 
 
 def _say(text: str) -> None:
-    typer.echo(f"  {text}")
+    say(f"  {text}")
