@@ -4,7 +4,7 @@ import re
 from typing import Final
 
 from plait import Context, Fail
-from plait.agents import Model, model
+from plait.agents import Model, Reply, model
 
 _QUESTION: Final = (
     "Policy: {policy}\nComplaint: {complaint}\n\n"
@@ -20,8 +20,9 @@ def assessor(spec: str) -> Model:
 
 async def consult(chosen: Model, ctx: Context, policy: str, complaint: str) -> tuple[bool, str]:
     """Whether to propose a refund, and the model's words. Only a plain no spares the approver."""
+    question = _QUESTION.format(policy=policy, complaint=complaint)
     try:
-        reply = await chosen(ctx, _QUESTION.format(policy=policy, complaint=complaint))
+        reply: Reply[None] = await chosen(ctx, question)
     except Fail as error:
         if "cut short" not in str(error):
             raise
