@@ -7,6 +7,7 @@ from plait.agents.loop import agent
 from plait.agents.mcp import McpToolError, McpTools
 from plait.agents.messages import Message
 from plait.agents.model import Model, Price, Reply, Request
+from plait.agents.model_log import model_calls
 from plait.agents.providers import AnthropicModel, OpenAIModel
 from plait.agents.providers import model_for as model
 from plait.agents.scripted import ScriptedModel
@@ -34,6 +35,7 @@ __all__ = [
     "conversation",
     "langchain_tool",
     "model",
+    "model_calls",
     "search_tool",
     "tool",
 ]

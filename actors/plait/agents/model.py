@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -131,6 +131,7 @@ class Model(ABC):
         A reply that was cut short is never returned.
         """
 
+    @overload
     async def __call__(
         self,
         ctx: Context,
@@ -138,8 +139,27 @@ class Model(ABC):
         *,
         system: str | None = None,
         tools: Iterable[Offered] = (),
-        output: type[T] | None = None,
-    ) -> Reply[T]:
+        output: None = None,
+    ) -> Reply[None]: ...
+    @overload
+    async def __call__(
+        self,
+        ctx: Context,
+        prompt: str | Iterable[Message | str],
+        *,
+        system: str | None = None,
+        tools: Iterable[Offered] = (),
+        output: type[T],
+    ) -> Reply[T]: ...
+    async def __call__(
+        self,
+        ctx: Context,
+        prompt: str | Iterable[Message | str],
+        *,
+        system: str | None = None,
+        tools: Iterable[Offered] = (),
+        output: Any = None,
+    ) -> Reply[Any]:
         """Ask this model, and if it fails each fallback in turn, within one attempt of a step."""
         if not isinstance(ctx, Context):
             raise InvalidValue("A model takes the step's context first: await model(ctx, prompt).")

@@ -12,7 +12,7 @@ _WORTH_SHARING: Final = ("system", "tools", "output")
 
 
 def describe_request(request: Mapping[str, Any], state: State) -> dict[str, Any]:
-    described = {name: value for name, value in request.items() if value}
+    described = {name: value for name, value in request.items() if value not in (None, [])}
     described["messages"] = list(_spans(request["messages"], state))
     for name in _WORTH_SHARING:
         if name in described and (place := _find(described[name], state)):
@@ -79,7 +79,7 @@ def _find(value: Any, state: State) -> list[str] | None:
     for name, held in state.items():
         if held == value:
             return [name]
-        if isinstance(held, dict) and len(held) <= len(_WORTH_SHARING):
-            if keys := [key for key, each in held.items() if each == value]:
-                return [name, keys[0]]
+        small = isinstance(held, dict) and len(held) <= len(_WORTH_SHARING)
+        if small and (keys := [key for key, each in held.items() if each == value]):
+            return [name, keys[0]]
     return None

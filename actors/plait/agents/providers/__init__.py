@@ -18,6 +18,8 @@ def model_for(model: Model | str, /, **options: Any) -> Model:
     """The model that a string such as "anthropic:NAME" names. `options` go to its class."""
     if isinstance(model, Model) and not options:
         return model
+    if hasattr(model, "bind_tools"):
+        raise InvalidSetting("Wrap a LangChain chat model: LangChainModel(it).")
     if not isinstance(model, str) or not (found := _SPELLING.fullmatch(model)):
         # What was given is not echoed: it may be a key, or a URL with a password.
         raise InvalidSetting(

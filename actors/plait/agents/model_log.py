@@ -1,0 +1,60 @@
+"""`model_calls`: what the models of a run were shown, from its log alone."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from plait.agents.model import Request, Usage
+from plait.agents.record import rebuild_request
+from plait.client.run import Run
+from plait.core.events import Event
+from plait.core.fold import Fold
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    node: str
+    step: str
+    attempt: int
+    request: Request
+    usage: Usage
+    cost: float | None  # None if the model has no price
+    error: str | None
+
+
+async def model_calls(run: Run[Any]) -> list[ModelCall]:
+    """Every call whose attempt has a logged outcome, in the order that the attempts began."""
+    events = await run.events()
+    recorded = _by_claim(events)
+    fold, calls = Fold(run.id), list[ModelCall]()
+    for event in events:
+        fold.apply(event)
+        if event.seq not in recorded:
+            continue
+        step = fold.steps[event.step or ""]
+        view = fold.view(step)
+        assert view is not None  # only a fold from a checkpoint lacks one
+        for call in recorded[event.seq]:
+            request = Request(**rebuild_request(call["request"], view.state))
+            cost = call["usage"].pop("cost", None)
+            usage, error = Usage(**call["usage"]), call.get("error")
+            calls.append(
+                ModelCall(step.node, step.id, event.attempt or 1, request, usage, cost, error)
+            )
+    return calls
+
+
+def _by_claim(events: list[Event]) -> dict[int, list[dict[str, Any]]]:
+    """Calls are logged with an outcome, but refer to the state that its claim saw."""
+    claims: dict[tuple[str | None, int | None], int] = {}
+    recorded: dict[int, list[dict[str, Any]]] = {}
+    for event in events:
+        if event.type == "claim":
+            claims[event.step, event.attempt] = event.seq
+        elif event.type == "outcome":
+            calls = event.payload.get("facts", {}).get("calls")
+            if isinstance(calls, list):  # a body may record "calls" of its own
+                ours = [
+                    c for c in calls if isinstance(c, dict) and {"request", "usage"} <= c.keys()
+                ]
+                recorded[claims[event.step, event.attempt]] = ours
+    return recorded
