@@ -59,7 +59,7 @@ async def streaming(state):
         (lambda g: g.tool(later, fails_on="Oops"), "exception classes"),
         (lambda g: g.tool(later, idempotent="false"), "True or False"),
         (lambda g: g.tool(lambda: None), "name="),
-        (lambda g: g.tool(lambda a, b, c: None, name="x"), "too many arguments"),
+        (lambda g: g.tool(lambda a, b, c: None, name="x"), "wrong arguments"),
         (lambda g: g.tool(yielding), "generator"),
         (lambda g: g.model(streaming), "generator"),
         (lambda g: g.model(later).reconcile(later), "no effect"),

@@ -1,12 +1,12 @@
 """Models, tools, and the agent that joins them. No provider's library loads until it is used."""
 
+from plait.agents.base import Model, Price, Reply, Request
 from plait.agents.history import conversation
 from plait.agents.langchain import LangChainModel, langchain_tool
 from plait.agents.llama_index import LlamaIndexRetriever
 from plait.agents.loop import agent
 from plait.agents.mcp import McpToolError, McpTools
 from plait.agents.messages import Message
-from plait.agents.model import Model, Price, Reply, Request
 from plait.agents.model_log import model_calls
 from plait.agents.providers import AnthropicModel, OpenAIModel
 from plait.agents.providers import model_for as model

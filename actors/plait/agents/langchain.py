@@ -11,8 +11,8 @@ from uuid import uuid4
 from pydantic import BaseModel, SecretStr
 from pydantic_core import to_jsonable_python
 
+from plait.agents.base import Model, Price, Progress, Request, Usage
 from plait.agents.messages import Message, ToolCall
-from plait.agents.model import Model, Price, Progress, Request, Usage
 from plait.agents.providers.failures import classify
 from plait.agents.tools import Arguments, Policy, Tool
 from plait.core.errors import InvalidGraph

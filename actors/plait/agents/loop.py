@@ -11,7 +11,7 @@ from typing import Any, Final
 from pydantic import create_model
 
 from plait.agents import calls
-from plait.agents.model import Model
+from plait.agents.base import Model
 from plait.agents.providers import model_for
 from plait.agents.state import Conversation
 from plait.agents.tools import Tool, tool
@@ -200,6 +200,8 @@ def _add_approvals(graph: Graph[Conversation], handler: calls.Calls) -> None:
 def _by_name(given: Iterable[Any]) -> dict[str, Tool]:
     tools: dict[str, Tool] = {}
     for part in given if isinstance(given, Iterable) else [given]:
+        if hasattr(part, "tool_call_schema"):
+            raise InvalidGraph(f"Wrap the LangChain tool {part.name!r}: langchain_tool(it, …).")
         for each in part if isinstance(part, Iterable) else [part]:
             if not callable(each):
                 raise InvalidGraph(f"tools= takes a list of tools or functions; got {part!r:.60}.")

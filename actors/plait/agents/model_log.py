@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from plait.agents.model import Request, Usage
+from plait.agents.base import Request, Usage
 from plait.agents.record import rebuild_request
 from plait.client.run import Run
 from plait.core.events import Event

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from plait.agents.base import Model, Price, Progress, Request
 from plait.agents.messages import Message, ToolCall
-from plait.agents.model import Model, Price, Progress, Request
 from plait.core.names import short_digest
 from plait.graph.outcomes import Fail
 

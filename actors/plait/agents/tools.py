@@ -12,7 +12,7 @@ from pydantic import ConfigDict, ValidationError, create_model
 from pydantic import Field as PydanticField
 from pydantic_core import to_json
 
-from plait.agents.model import problems
+from plait.agents.base import problems
 from plait.core.durations import Duration
 from plait.core.errors import InvalidGraph, InvalidValue
 from plait.graph.context import Context

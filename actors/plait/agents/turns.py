@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
+from plait.agents.base import Model
 from plait.agents.messages import INTERRUPTED, Message, open_calls, result, user, with_results
-from plait.agents.model import Model
 from plait.agents.state import Conversation
 from plait.agents.tools import Tool
 from plait.graph.context import Context

@@ -11,7 +11,7 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 
 
 def with_two_arguments(function: Any, what: str, second: str) -> Callable[[Any, Any], Any]:
-    """Call a function of `(state, second)`, `(state)` or `()` as if it took both.
+    """Call a function of `(state, second)`, `(state)`, `(ctx)` or `()` as if it took both.
 
     A parameter with a default is left alone unless it has the expected name, so that
     `lambda state, i=i: ...` works as it does elsewhere.
@@ -26,15 +26,17 @@ def with_two_arguments(function: Any, what: str, second: str) -> Callable[[Any, 
     by_keyword = [each for each in parameters if each.kind is each.KEYWORD_ONLY]
     required = [each.name for each in positional if each.default is each.empty]
     stray = [each for each in by_keyword if each.default is each.empty and each.name != second]
-    if len(required) > 2 or stray:
+    if len(required) > 2 or stray or (len(required) == 2 and required[0] == second == "ctx"):
         raise InvalidGraph(
-            f"{what} takes too many arguments. Give it (state) or (state, {second})."
+            f"{what} takes the wrong arguments. Give it (state) or (state, {second})."
         )
     if len(required) == 2 or (len(positional) > 1 and positional[1].name == second):
         both: Callable[[Any, Any], Any] = function
         return both
     if any(each.name == second for each in by_keyword):
         return lambda state, other: function(state, **{second: other})
+    if second == "ctx" and positional and positional[0].name == second:
+        return lambda _, other: function(other)
     if positional or any(each.kind is each.VAR_POSITIONAL for each in parameters):
         return lambda state, _: function(state)
     return lambda _, __: function()

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from plait.agents.model import Model
+from plait.agents.base import Model
 from plait.agents.providers.anthropic import AnthropicModel
 from plait.agents.providers.openai import OpenAIModel
 from plait.core.errors import InvalidSetting

@@ -4,8 +4,8 @@ import re
 from functools import partial
 from typing import Any, Final
 
+from plait.agents.base import Progress, Request
 from plait.agents.messages import Message, ToolCall
-from plait.agents.model import Progress, Request
 from plait.agents.providers.failures import TOO_LONG, cut_off, refused, truncated
 from plait.agents.providers.served import (
     Events,

@@ -4,8 +4,8 @@ import json
 import secrets
 from typing import Final
 
+from plait.agents.base import Progress, Request, Usage
 from plait.agents.messages import Message, ToolCall
-from plait.agents.model import Progress, Request, Usage
 from plait.agents.providers.failures import cut_off, refused, truncated
 from plait.agents.providers.served import (
     Events,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
 
-from plait.agents.model import Model, Price, Request
+from plait.agents.base import Model, Price, Request
 from plait.agents.providers import chat, responses
 from plait.agents.providers.served import Json, Reader, ServedModel
 from plait.core.errors import InvalidSetting

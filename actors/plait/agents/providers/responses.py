@@ -2,8 +2,8 @@
 
 import json
 
+from plait.agents.base import Progress, Request
 from plait.agents.messages import Message, ToolCall
-from plait.agents.model import Progress, Request
 from plait.agents.providers.chat import usage
 from plait.agents.providers.failures import Reported, cut_off, refused, truncated
 from plait.agents.providers.served import (

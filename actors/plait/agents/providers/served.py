@@ -9,8 +9,8 @@ from contextlib import aclosing
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
+from plait.agents.base import Model, Price, Progress, Request
 from plait.agents.messages import Message, ToolCall
-from plait.agents.model import Model, Price, Progress, Request
 from plait.agents.providers.failures import classify
 from plait.core.errors import InvalidSetting
 from plait.core.values import brief, clean_text
