@@ -7,6 +7,7 @@ import typer
 
 from plait.cli import answering, deploying, reading, running
 from plait.cli.demo import demo
+from plait.cli.doctor import doctor
 from plait.cli.schedules import schedules
 from plait.cli.terminal import complain
 from plait.core.errors import PlaitError
@@ -24,6 +25,7 @@ _PANELS: dict[str, list[Any]] = {
         answering.edit,
         answering.fork,
     ],
+    "Prove": [doctor],
     "Deploy": [deploying.check, deploying.migrate],
 }
 

@@ -35,7 +35,9 @@ def _after_check(
             return "doubt"  # its thread is alive, so the grace has not begun
         if step.began < trusted_from:
             return {"at": trusted_from, "check": True}
-        return {"at": step.ended, "not_done": True} if may_repeat else "give_up"
+        return (
+            {"at": step.ended, "not_done": True, "grace": policy.grace} if may_repeat else "give_up"
+        )
     no_answer = step.result in ("error", "timeout", "retry", *LOSSES)
     if no_answer and step.check_failures < policy.attempts and step.losses < MAX_LOSSES:
         return {**_again(run, step, policy), "check": True}

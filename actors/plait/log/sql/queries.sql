@@ -239,3 +239,23 @@ DELETE FROM plait.chunks WHERE (run, claim) IN (
         SELECT 1 FROM plait.steps WHERE ref = old.run || '::' || old.step AND holder IS NOT NULL
     )
 )
+
+-- name: runs_with_events
+SELECT run FROM plait.events WHERE run > $1 GROUP BY run ORDER BY run LIMIT 200
+
+-- name: runs_without_events
+SELECT id FROM plait.runs AS runs WHERE NOT EXISTS (SELECT 1 FROM plait.events WHERE run = runs.id)
+
+-- name: last_event
+SELECT max(seq) FROM plait.events WHERE run = $1
+
+-- name: run_columns
+SELECT graph, version, status, line, wake, data FROM plait.runs WHERE id = $1
+
+-- name: step_columns
+SELECT ref, wake, queue, holder, lingerer, data FROM plait.steps
+WHERE ref > $1 || '::' AND ref < $1 || ':;'
+
+-- name: lanes_and_holders
+SELECT key, data FROM plait.lanes WHERE data IS NOT NULL
+UNION ALL SELECT NULL, data FROM plait.steps WHERE holder IS NOT NULL OR lingerer IS NOT NULL

@@ -1,0 +1,132 @@
+"""The invariant checker: do a log's events keep the promises, and do its indexes follow from them?
+
+It is safe on a log that is in use.
+"""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from plait.audit.promises import Promises
+from plait.core.changes import step_columns
+from plait.core.checkpoint import pack_checkpoint, read_checkpoint
+from plait.core.errors import UnreadableLog
+from plait.core.fold import Fold
+from plait.core.names import UNDO, root_of, split_ref, step_ref
+from plait.core.rows import LaneRow, RunRow, StepRow, read_row
+from plait.core.values import unpack
+from plait.log.database import Query, Records, Transaction
+from plait.log.log import Log
+
+
+class Finding(NamedTuple):
+    run: str
+    seq: int | None
+    problem: str
+
+
+@dataclass
+class _Stored:
+    """A run's index rows, read at one moment."""
+
+    run: Sequence[Any]
+    steps: dict[str, Sequence[Any]]
+    children: dict[str, RunRow]
+    last_event: int
+
+
+async def all_runs(log: Log) -> AsyncIterator[str]:
+    """By the events, so that a run whose row has gone is found too."""
+    last = ""
+    while page := await log.database.fetch("runs_with_events", last):
+        for (last,) in page:
+            yield last
+
+
+async def examine_all(log: Log) -> list[Finding]:
+    findings = [finding async for run in all_runs(log) for finding in await examine(log, run)]
+    return findings + await examine_shared(log)
+
+
+async def examine(log: Log, run: str) -> list[Finding]:
+    fold, promises, findings = Fold(run), Promises(), []
+    try:
+        stored = await log.database.transact(lambda: _read_index(run))
+        saved = (await log.checkpoints([run])).get(run)
+        checkpoint = read_checkpoint(saved) if saved else None
+        async for event in log.events(run):
+            if event.seq > stored.last_event:
+                break
+            findings += [Finding(run, event.seq, each) for each in promises.broken_by(event)]
+            fold.apply(event)
+            at_checkpoint = checkpoint and checkpoint.run.seq == event.seq
+            if checkpoint and at_checkpoint and not _same(checkpoint, fold):
+                findings.append(Finding(run, event.seq, "its checkpoint differs from its events"))
+        findings += [Finding(run, None, each) for each in _index_faults(fold, stored)]
+    except UnreadableLog as error:
+        findings.append(Finding(run, fold.run.seq + 1, str(error)))
+    except (LookupError, AssertionError, TypeError) as error:
+        findings.append(Finding(run, fold.run.seq, f"its events do not fold: {error!r}"))
+    return findings
+
+
+async def examine_shared(log: Log) -> list[Finding]:
+    """What belongs to no one run: rows without events, and the places that limits have given."""
+    orphans = await log.database.fetch("runs_without_events")
+    findings = [Finding(run, None, "it has index rows but no event") for (run,) in orphans]
+    counted: dict[str, int] = {}
+    for key, data in await log.database.fetch("lanes_and_holders"):
+        if key is not None:
+            counted[key] = counted.get(key, 0) + read_row(LaneRow, data).busy
+        elif (step := read_row(StepRow, data)).occupies_lanes:
+            for lane, *_ in step.lanes:
+                counted[lane] = counted.get(lane, 0) - 1
+    wrong = (f"the limit {key} is off by {count} places" for key, count in counted.items() if count)
+    return findings + [Finding("", None, problem) for problem in wrong]
+
+
+def _read_index(run: str) -> Transaction[_Stored]:
+    yield Query("lock_runs", [[root_of(run)]])
+    rows: Records = yield Query("run_columns", [run])
+    steps = yield Query("step_columns", [run])
+    [[last_event]] = yield Query("last_event", [run])
+    own = {split_ref(ref)[1]: rest for ref, *rest in steps if split_ref(ref)[0] == run}
+    found = yield Query("read_runs", [[step_ref(run, id.removesuffix(UNDO)) for id in own]])
+    children = [read_row(RunRow, data) for (data,) in found]
+    return _Stored(
+        rows[0] if rows else (), own, {each.id: each for each in children}, last_event or 0
+    )
+
+
+def _same(one: Fold, other: Fold) -> bool:
+    return bool(unpack(pack_checkpoint(one)) == unpack(pack_checkpoint(other)))
+
+
+def _index_faults(fold: Fold, stored: _Stored) -> Iterator[str]:
+    run = fold.run
+    if not stored.run:
+        yield "it has events but no row"
+        return
+    *columns, wake, data = stored.run
+    if read_row(RunRow, data) != run or columns != [run.graph, run.version, run.status, run.queue]:
+        yield "its row differs from the one that its events give"
+    if run.wake is not None and wake is None:
+        yield "it needs a router, and no sweeper would find it"
+    if stored.steps.keys() != fold.steps.keys():
+        yield "its steps' rows are not those of the steps that its events leave open"
+        return
+    for id, (wake, *columns, data) in stored.steps.items():
+        step = fold.steps[id]
+        if read_row(StepRow, data) != step or columns != list(step_columns(step)[:-1]):
+            yield f"the row of step {id} differs from the one that its events give"
+        if step.wake is not None and wake is None:
+            yield f"step {id} is due, and no sweeper would find it"
+        child = stored.children.get(step_ref(run.id, id.removesuffix(UNDO)))
+        if step.child and (child is None or child.report != step.child):
+            yield f"step {id} does not know the status of its child run"
+    if run.status == "running" and not run.unrouted and not any(map(_moves, fold.steps.values())):
+        yield "it is running, but has no command, claim, timer or child to move it on"
+
+
+def _moves(step: StepRow) -> bool:
+    return step.wake is not None or step.phase == "claimed" or step.child == "running"

@@ -1,0 +1,56 @@
+"""Remove each guard in turn, in a copy of the package, and show that the tests then fail."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+TESTS = ["tests/simulator/test_seeds.py::test_the_promises_hold", "tests/log", "tests/runtime"]
+
+# The file, the guard, and what stands in its place.
+MUTANTS = {
+    "claim": (
+        "core/guards.py",
+        'if step is None or step.phase != "ready" or step.turn != needs["turn"]:',
+        "if step is None:",
+    ),
+    "decision order": ("core/guards.py", 'data["number"] == run.decisions + 1', "True"),
+    "cancel gate": ("core/guards.py", 'run.control <= data["read"]', "True"),
+    "pause gate": ("core/guards.py", "not step.held and ", ""),
+    "append token": ("log/commit.py", "if repeated else {}", "if False else {}"),
+    "grace": ("core/recovery.py", "if step.began < trusted_from:", "if False:"),
+    "sweep": ("roles/sweeper.py", "sent=True", "sent=False"),
+    "lease": ("roles/warden.py", "if self._is_gone(holder):", "if False:"),
+}
+
+
+def run_with(file: str, guard: str, instead: str) -> str | None:
+    """The first test that fails."""
+    with tempfile.TemporaryDirectory() as folder:
+        target = shutil.copytree(ROOT / "actors" / "plait", Path(folder, "plait")) / file
+        source = target.read_text()
+        if guard not in source:
+            sys.exit(f"{file} no longer has {guard!r}. Bring this list up to date.")
+        target.write_text(source.replace(guard, instead))
+        done = subprocess.run(
+            [sys.executable, "-m", "pytest", "-x", "-q", "--tb=no", "-rf", *TESTS],
+            cwd=ROOT,
+            env=os.environ | {"PYTHONPATH": folder},
+            capture_output=True,
+            text=True,
+        )
+    failed = re.search(r"^FAILED (\S+)", done.stdout, re.MULTILINE)
+    return failed and failed[1]
+
+
+if __name__ == "__main__":
+    survivors = 0
+    for name in sys.argv[1:] or MUTANTS:
+        caught = run_with(*MUTANTS[name])
+        survivors += not caught
+        print(f"{name:16}{f'caught by {caught}' if caught else 'NOT CAUGHT'}", flush=True)
+    sys.exit(bool(survivors))

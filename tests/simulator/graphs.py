@@ -1,0 +1,183 @@
+"""Random graphs. Each part is built backwards, from the node that follows it."""
+
+from functools import cache
+from random import Random
+from typing import Annotated, TypedDict
+from unittest.mock import patch
+
+from plait import END, START, Graph, Passage, append, local
+from plait.graph.schema import StateSchema
+from tests.simulator.world import GRACE, World
+
+
+class State(TypedDict, total=False):
+    notes: Annotated[list[str], append]  # the name of each node that has a body
+    mail: Annotated[list[str], append]
+    answer: Annotated[bool, local]
+    found: Annotated[list[str], local]
+    tenant: str
+
+
+class _Shelf:
+    async def retrieve(self, query):
+        return [Passage(query, "shelf")]
+
+
+@cache
+def _schema(state) -> StateSchema:
+    """Building it would take a large part of a seed's time."""
+    schema = StateSchema(state)
+    schema.json_schema = cache(schema.json_schema)
+    return schema
+
+
+class Builder:
+    def __init__(self, name: str, random: Random, world: World, version: str = "1") -> None:
+        self._random, self._world, self._names = random, world, iter(range(1000))
+        with patch("plait.graph.graph.StateSchema", _schema):
+            self.graph = Graph(name, State, version=version)
+        self._undoes = random.random() < 0.4
+
+    def build(self, depth: int) -> Graph:
+        graph, random = self.graph, self._random
+        self._has_mail = random.random() < 0.4
+        first = self._sequence(END, depth)
+        if self._has_mail:
+            graph.edge(graph.drain("inbox", into="mail"), first)
+        graph.edge(START, "inbox" if self._has_mail else first)
+        if random.random() < 0.25:
+            graph.limit(key=lambda s: s.get("tenant"), concurrency=random.randint(1, 2))
+        if random.random() < 0.1:
+            graph.limit(rate=4, per=0.3)
+        if random.random() < 0.3:
+
+            @graph.on_failure(backoff=0.02)
+            async def hook(state, ctx):
+                await self._world.work(ctx)
+
+        return graph
+
+    def _sequence(self, then: str, depth: int) -> str:
+        simple = [self._tool] * 5 + [self._pure] * 2 + [self._wait, self._retrieve]
+        nested = [self._fork, self._map, self._child, self._loop, self._branch] if depth else []
+        for _ in range(self._random.randint(1, 2 + min(depth, 1) if depth else 1)):
+            then = self._random.choice(simple + nested)(then, depth - 1)
+        return then
+
+    def _name(self, kind: str) -> str:
+        return f"{kind}{next(self._names)}"
+
+    def _options(self, then: str) -> dict:
+        random = self._random
+        return {
+            "attempts": random.randint(1, 3),
+            "backoff": 0.02,
+            "timeout": random.choice([None, None, 0.25]),
+            "on_error": random.choice([None, then]),
+            "pool": random.choice([None, None, "other"]),
+        }
+
+    def _pure(self, then: str, depth: int) -> str:
+        declare = self._random.choice([self.graph.model, self.graph.compute])
+        name = self._name("body")
+
+        async def body(state, ctx):
+            await self._world.work(ctx)
+            return {"notes": [name]}
+
+        self.graph.edge(declare(body, name=name, **self._options(then)), then)
+        return name
+
+    def _tool(self, then: str, depth: int) -> str:
+        name, options = self._name("body"), self._options(then)
+        if self._has_mail and self._random.random() < 0.3:
+            options |= {"yields_to": "inbox", "on_yield": then}
+        tool = self._effect(self.graph.tool, {"notes": [name]}, name=name, **options)
+        if self._undoes and self._random.random() < 0.7:
+            self._effect(tool.undo, {}, backoff=0.02)
+        self.graph.edge(name, then)
+        return name
+
+    def _effect(self, declare, patch: dict, **options):
+        idempotent = self._random.random() < 0.3
+
+        async def body(state, ctx):
+            await self._world.act(ctx, honours_key=idempotent)
+            return patch
+
+        async def find(state, ctx):
+            return await self._world.find(ctx, patch)
+
+        node = declare(body, idempotent=idempotent, **options)
+        if self._random.random() < 0.6:
+            node.reconcile(find, grace=GRACE)
+        return node
+
+    def _retrieve(self, then: str, depth: int) -> str:
+        name = self.graph.retrieve(self._name("find"), _Shelf(), query="q", into="found")
+        self.graph.edge(name, then)
+        return name
+
+    def _wait(self, then: str, depth: int) -> str:
+        graph, random, name = self.graph, self._random, self._name("wait")
+        timed = random.choice([{}, {"timeout": 0.3, "on_timeout": then}, {"timeout": 0.6}])
+        match random.choice(["question", "question", "sleep", "mailbox"]):
+            case "question":
+                yields = self._has_mail and random.random() < 0.3
+                timed |= {"yields_to": "inbox", "on_yield": then} if yields else {}
+                graph.wait(name, into="answer", ask="?", **timed)
+            case "sleep":
+                graph.sleep(name, random.random() / 3)
+            case "mailbox":
+                graph.wait(name, into="mail", mailbox=True, **timed)
+        graph.edge(name, then)
+        return name
+
+    def _junction(self, then: str | None = None) -> str:
+        async def nothing():
+            return None
+
+        name = self.graph.compute(nothing, name=self._name("junction")).name
+        if then:
+            self.graph.edge(name, then)
+        return name
+
+    def _fork(self, then: str, depth: int) -> str:
+        source, first = self._junction(), self._random.random() < 0.35
+        join = then if then == END or self._random.random() < 0.3 else self._junction(then)
+        to = [self._sequence(join, depth) for _ in range(2)]
+        self.graph.fork(source, to=to, join=join, first=first)
+        return source
+
+    def _map(self, then: str, depth: int) -> str:
+        source, join, items = self._junction(), self._junction(then), self._random.randint(0, 3)
+        to, at_once = self._sequence(join, depth), self._random.choice([None, 1, 2])
+        self.graph.map(source, over=lambda: range(items), to=to, join=join, concurrency=at_once)
+        return source
+
+    def _child(self, then: str, depth: int) -> str:
+        name = self._name("child")
+        inner = Builder(f"{self.graph.name}-{name}", self._random, self._world, self.graph.version)
+        on_error = self._random.choice([None, then])
+        self.graph.child(
+            name, inner.build(depth), output=lambda: {"notes": [name]}, on_error=on_error
+        )
+        self.graph.edge(name, then)
+        return name
+
+    def _loop(self, then: str, depth: int) -> str:
+        name = self._name("body")
+
+        async def again():
+            return {"notes": [name]}
+
+        self.graph.compute(again, name=name)
+        first = self._sequence(name, depth)
+        self.graph.edge(name, first, when=lambda s: s["notes"].count(name) < 2)
+        self.graph.edge(name, then)
+        return first
+
+    def _branch(self, then: str, depth: int) -> str:
+        source, to = self._junction(), [self._sequence(then, depth), then]
+        self.graph.branch(source, lambda s: to[len(s["notes"]) % 2], to=to)
+        return source

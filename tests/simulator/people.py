@@ -1,0 +1,103 @@
+"""People who start, answer, cancel and resolve at bad moments, but who tell the truth."""
+
+import asyncio
+from contextlib import suppress
+from random import Random
+
+from plait import Client, Graph, PlaitError, Run, Snapshot
+from plait.core.names import SEPARATOR, split_ref
+from tests.simulator.world import GRACE, World
+
+ENDS = ("completed", "failed", "cancelled")
+
+
+class People:
+    def __init__(self, client: Client, graphs: list[Graph], random: Random, world: World) -> None:
+        self._client, self._graphs, self._random, self._world = client, graphs, random, world
+        self.meddling = random.choice([0.0, 0.1, 0.3])
+        self.runs: list[str] = []
+        # What the log has accepted, and so must hold to:
+        self.cancelled: set[str] = set()
+        self.signals: list[tuple[str, str]] = []
+        self._first_seen: dict[tuple[str, str], float] = {}
+        self._signal_ids = iter(range(1 << 30))
+
+    async def start(self, id: str) -> None:
+        random = self._random
+        options = random.choice(
+            [{}, {}, {}, {"delay": 0.3}, {"deadline": 1.5}, {"breakpoints": "body0"}]
+        )
+        if "body0" not in self._graphs[0]._declared.nodes:
+            options.pop("breakpoints", None)
+        await asyncio.sleep(random.random() / 20)
+        while id not in self.runs:
+            with suppress(PlaitError):
+                await self._client.start(self._graphs[0], {"tenant": "t"}, id=id, **options)
+                self.runs.append(id)
+
+    async def attend(self) -> bool:
+        """One round. Returns whether every run has ended."""
+        return all(await asyncio.gather(*(self._attend(id) for id in list(self.runs))))
+
+    async def _attend(self, id: str) -> bool:
+        run, random = self._client.run(id), self._random
+        await asyncio.sleep(random.random() * 0.3)
+        with suppress(PlaitError):
+            snapshot = await run.snapshot()
+            if snapshot.status in ENDS and not snapshot.doubts and random.random() > self.meddling:
+                return True
+            acts = [self._answer(run, wait) for wait in snapshot.waits if wait.kind != "sleep"]
+            acts += [self._resolve(run, doubt) for doubt in snapshot.doubts]
+            acts += [run.resume()] if snapshot.status == "paused" else []
+            acts += [self._meddle(run, snapshot)] if random.random() < self.meddling else []
+            for result in await asyncio.gather(*acts, return_exceptions=True):
+                if isinstance(result, BaseException):
+                    raise result
+        return False
+
+    async def _answer(self, run: Run, wait) -> None:
+        """Twice at once: a repeated webhook, or two approvers."""
+        if self.meddling and self._random.random() < 0.3:
+            return
+        value, id = ["mail"] if wait.kind == "mailbox" else True, str(next(self._signal_ids))
+        ids = [id, id if wait.kind == "mailbox" else f"{id}b"]
+        sent = (run.signal(wait.name, value, step=wait.step, id=each) for each in ids)
+        owner = split_ref(f"{run.id}{SEPARATOR}{wait.step}")[0]
+        for each, result in zip(
+            ids, await asyncio.gather(*sent, return_exceptions=True), strict=True
+        ):
+            if result is None:
+                self.signals.append((owner, each))
+            elif not isinstance(result, PlaitError):
+                raise result
+
+    async def _resolve(self, run: Run, doubt) -> None:
+        now = asyncio.get_running_loop().time()
+        if now - self._first_seen.setdefault((run.id, doubt.id), now) > GRACE:
+            happened = bool(self._world.effects[doubt.key])
+            notes = happened and not doubt.name.endswith(".undo")
+            await run.resolve(
+                doubt.id, happened=happened, patch={"notes": [doubt.name]} if notes else None
+            )
+
+    async def _meddle(self, run: Run, snapshot: Snapshot) -> None:
+        random = self._random
+        match random.choice(
+            ["cancel", "pause", "retry", "retry", "edit", "mail", "fork", "migrate"]
+        ):
+            case "cancel":
+                await run.cancel(undo=random.random() < 0.5)
+                self.cancelled.add(run.id)
+            case "pause":
+                await run.pause()
+            case "retry":
+                await run.retry()
+            case "edit":
+                await run.edit({"tenant": "edited"})
+            case "mail":
+                await run.signal("inbox", ["unasked"])
+            case "fork" if len(self.runs) < 3:
+                fork = await run.fork(at=random.randint(1, snapshot.seq))
+                self.runs.append(fork.id)
+            case "migrate" if len(self._graphs) > 1:
+                await run.migrate(self._graphs[1], state=lambda state: state | {"tenant": "moved"})

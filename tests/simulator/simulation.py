@@ -1,0 +1,189 @@
+"""One seed: a storm, then a calm in which every run has to end, then the verdict."""
+
+import asyncio
+import hashlib
+import logging
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from random import Random
+
+import structlog
+
+from plait import Client, PlaitError, Runtime
+from plait.audit.doctor import all_runs
+from plait.broker import MemoryBroker
+from plait.core.events import Event
+from plait.log.log import Log
+from plait.wire import Wire
+from tests.simulator.fakes import FakeBroker, FakeHeartbeat, FakeLink, Servers, Weather
+from tests.simulator.graphs import Builder
+from tests.simulator.loop import CURRENT, Process, VirtualLoop
+from tests.simulator.people import People
+from tests.simulator.verdict import faults
+from tests.simulator.world import World
+
+LEASE = 1.0
+PATIENCE = 120.0  # of virtual time
+LAYOUTS = [
+    [None],
+    [None, None],
+    [["router", "wait"], ["model", "tool", "retrieve", "compute"]],
+    [["router"], None],
+]
+
+
+@dataclass
+class Result:
+    faults: list[str] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    mishaps: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(event.hash for event in self.events)).hexdigest()
+
+
+def simulate(seed: int) -> Result:
+    loop, result, before = VirtualLoop(), Result(), structlog.get_config()
+    configured = structlog.is_configured()
+
+    def note_error(_, __, line: dict) -> None:
+        if not (process := CURRENT.get()) or not process.dead:
+            result.faults.append(f"an actor logged an error: {line}")
+        raise structlog.DropEvent
+
+    structlog.configure([note_error], structlog.make_filtering_bound_logger(logging.ERROR))
+    try:
+        loop.run_until_complete(_Simulation(loop, Random(seed), result).run())
+    finally:
+        loop.close()
+        structlog.configure(**before) if configured else structlog.reset_defaults()
+    return result
+
+
+class _Simulation:
+    def __init__(self, loop: VirtualLoop, random: Random, result: Result) -> None:
+        self.loop, self.random, self.result = loop, random, result
+        self.servers, self.world = Servers(loop, random), World(loop, random)
+        drawn, depth = random.random(), random.choice([1, 1, 2])
+        versions = "12" if random.random() < 0.15 else "1"
+        self.graphs = [Builder("g", Random(drawn), self.world, v).build(depth) for v in versions]
+        self.layout, self.shared_broker = random.choice(LAYOUTS), random.random() < 0.8
+        self.committed = asyncio.Event()
+        self.processes: list[Process] = []
+        self.slots: dict[int, tuple[Process, asyncio.Event]] = {}
+
+    async def run(self) -> None:
+        random, servers = self.random, self.servers
+        for slot in range(len(self.layout)):
+            self._replace(slot)
+        async with self._connect(Client(), self._process("client")) as client:
+            people = People(client, self.graphs, random, self.world)
+            servers.weather = Weather(
+                *(random.choice([0, most]) for most in (0.15, 0.2, 0.05, 0.04))
+            )
+            self.world.trouble = random.choice([0, 0.05, 0.2])
+            await asyncio.gather(*(people.start(f"r{n}") for n in range(random.randint(1, 2))))
+            storm = self.loop.spawn(None, self._storm())
+            while not storm.done() and not await people.attend():
+                pass
+            if not storm.cancel():
+                storm.result()
+            servers.weather, self.world.trouble, people.meddling = Weather(), 0.0, 0.0
+            await self._calm(people)
+        for process in self.processes:
+            self.loop.kill(process)
+        await asyncio.sleep(1)  # what was in flight lands
+        log = Log(servers.store, "verdict")
+        self.result.faults += [fault async for fault in faults(log, self.world, people)]
+        self.result.events = [
+            event async for run in all_runs(log) async for event in log.events(run)
+        ]
+
+    async def _calm(self, people: People) -> None:
+        """Nobody resumes anything. People only answer, resolve, and lift their own pauses."""
+        log, give_up = Log(self.servers.store, "calm"), self.loop.time() + PATIENCE
+        while True:
+            await people.attend()
+            runs = await log.find_runs(1000)
+            # A fork whose commit ended unknown is a run all the same.
+            people.runs += [
+                run.id for run in runs if run.id not in people.runs and "::" not in run.id
+            ]
+            busy = [run for run in runs if run.activity == "running" or "in_doubt" in run.tally]
+            live = [run for run in runs if run.id in people.runs and run.status != run.end]
+            if not busy and not live:
+                return
+            if self.loop.time() > give_up:
+                self.result.faults += [f"{run.id} is stuck: {run.status}" for run in live + busy]
+                return
+
+    async def _storm(self) -> None:
+        random, servers, loop = self.random, self.servers, self.loop
+        for _ in range(random.randint(1, 6)):
+            await self._after_commits(random.randint(1, 8))
+            slot = random.randrange(len(self.layout))
+            process, stop = self.slots[slot]
+            mishap = random.choice(
+                ["kill", "kill", "freeze", "freeze", "drain", "wipe", "outage", "skew"]
+            )
+            self.result.mishaps[mishap] += 1
+            match mishap:
+                case "kill":
+                    loop.kill(process)
+                    self._replace(slot)
+                case "freeze":
+                    process.frozen = True
+                    loop.outside(random.random() * 3 * LEASE, loop.thaw, process)
+                case "drain":
+                    stop.set()
+                    self._replace(slot)
+                case "wipe":
+                    servers.wipe_broker()
+                case "outage":
+                    servers.down_until = loop.time() + random.random() * 1.5 * LEASE
+                case "skew":
+                    servers.skew = random.uniform(-0.1, 0.1)
+        await asyncio.sleep(random.random())
+
+    async def _after_commits(self, count: int) -> None:
+        """So that mishaps fall where things happen: often between a commit and its publish."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1.5 * LEASE):
+                for _ in range(count):
+                    self.committed.clear()
+                    await self.committed.wait()
+        await asyncio.sleep(self.random.random() ** 4 / 10)
+
+    def _replace(self, slot: int) -> None:
+        process, stop = self.slots[slot] = self._process("worker"), asyncio.Event()
+        self.loop.spawn(process, self._serve(process, self.layout[slot], stop))
+
+    async def _serve(self, process: Process, roles: list[str] | None, stop: asyncio.Event) -> None:
+        options = {
+            "concurrency": self.random.choice([1, 2, 8]),
+            "drain": self.random.choice([0.1, 2]),
+        }
+        while not stop.is_set() and not process.dead:
+            runtime = self._connect(
+                Runtime(*self.graphs, roles=roles, lease=LEASE, **options), process
+            )
+            runtime._make_pulse = lambda _, runtime=runtime: FakeHeartbeat(
+                runtime._session.wire, list(runtime._duties.queues), self.servers
+            )
+            with suppress(PlaitError):
+                async with runtime:
+                    await stop.wait()
+            await asyncio.sleep(0.1)
+
+    def _process(self, name: str) -> Process:
+        self.processes.append(Process(f"{name}{len(self.processes)}"))
+        return self.processes[-1]
+
+    def _connect(self, client: Client, process: Process) -> Client:
+        log = Log(FakeLink(self.servers, process), process.name, self.random.randbytes)
+        log.listeners.append(lambda news: self.committed.set())
+        broker = FakeBroker(self.servers, process) if self.shared_broker else MemoryBroker()
+        client._make_wire = lambda: Wire(client._session.settings, log, broker)
+        return client

@@ -1,0 +1,31 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.simulator.simulation import simulate
+
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_the_promises_hold(first):
+    for seed in range(first, first + 50):
+        assert not simulate(seed).faults, f"scripts/simulate --seed {seed} tells the story"
+
+
+def test_a_seed_gives_the_same_log_in_any_process():
+    code = (
+        "from tests.simulator.simulation import *; print([simulate(s).digest for s in range(20)])"
+    )
+    elsewhere = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "7"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    digests = [simulate(seed).digest for seed in reversed(range(20))][::-1]
+    assert elsewhere.stdout.strip() == str(digests)
+    assert len(set(digests)) == 20
