@@ -35,9 +35,9 @@ class People:
                 await self._client.start(self._graphs[0], {"tenant": "t"}, id=id, **options)
                 self.runs.append(id)
 
-    async def attend(self) -> bool:
+    async def attend(self, runs: list[str] | None = None) -> bool:
         """One round. Returns whether every run has ended."""
-        return all(await asyncio.gather(*(self._attend(id) for id in list(self.runs))))
+        return all(await asyncio.gather(*map(self._attend, self.runs if runs is None else runs)))
 
     async def _attend(self, id: str) -> bool:
         run, random = self._client.run(id), self._random

@@ -14,6 +14,7 @@ from plait import Client, PlaitError, Runtime
 from plait.audit.doctor import all_runs
 from plait.broker import MemoryBroker
 from plait.core.events import Event
+from plait.core.rows import RunRow
 from plait.log.log import Log
 from plait.wire import Wire
 from tests.simulator.fakes import FakeBroker, FakeHeartbeat, FakeLink, Servers, Weather
@@ -60,6 +61,10 @@ def simulate(seed: int) -> Result:
         loop.close()
         structlog.configure(**before) if configured else structlog.reset_defaults()
     return result
+
+
+def _is_busy(run: RunRow) -> bool:
+    return run.unrouted if run.paused else run.activity == "running"
 
 
 class _Simulation:
@@ -111,8 +116,11 @@ class _Simulation:
             people.runs += [
                 run.id for run in runs if run.id not in people.runs and "::" not in run.id
             ]
-            busy = [run for run in runs if run.activity == "running" or "in_doubt" in run.tally]
+            # A child that is paused because its parent has failed stays so.
+            busy = [run for run in runs if "in_doubt" in run.tally or _is_busy(run)]
             live = [run for run in runs if run.id in people.runs and run.status != run.end]
+            # The doubt of a race's loser in a child that has ended shows in that child alone.
+            await people.attend([run.id for run in busy if run.end and "in_doubt" in run.tally])
             if not busy and not live:
                 return
             if self.loop.time() > give_up:

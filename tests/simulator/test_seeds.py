@@ -14,6 +14,11 @@ def test_the_promises_hold(first):
         assert not simulate(seed).faults, f"scripts/simulate --seed {seed} tells the story"
 
 
+@pytest.mark.parametrize("seed", [900, 1277, 1506, 2008])
+def test_seeds_that_are_known_to_be_hard(seed):
+    assert not simulate(seed).faults
+
+
 def test_a_seed_gives_the_same_log_in_any_process():
     code = (
         "from tests.simulator.simulation import *; print([simulate(s).digest for s in range(20)])"

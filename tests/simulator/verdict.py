@@ -35,6 +35,11 @@ async def faults(log: Log, world: World, people: People) -> AsyncIterator[str]:
                     yield f"{run}: step {event.step} was undone {world.undone[key]} times"
             if event.type in ("answer", "signal"):
                 signals[run, event.payload.get("id", "")] += 1
+        if folded.run.paused:  # with its failed parent: a repeat that is held will settle these
+            held = (
+                step_key(folded.run.nonce, id) for id, step in folded.steps.items() if step.unsure
+            )
+            logged |= {key for key in held if world.effects[key]}
         if run in people.cancelled and folded.run.end != "cancelled":
             yield f"{run}: its cancel was accepted, and it is {folded.run.status}"
         raced = any("first" in move for event in events for move in event.data.get("moves", ()))

@@ -95,7 +95,7 @@ class Promises:
                 step.turn, step.asked = step.turn + 1, False
                 if "not_done" in move:
                     if step.checked is None or step.checked < step.last_alive + move["grace"]:
-                        yield f"NOT_DONE was believed of step {move['of']} before its grace was over"
+                        yield f"NOT_DONE was believed of step {move['of']} within its grace"
                     step.effects.clear()
             case "fail" | "complete":
                 self._undone |= "undo" in move or move["do"] == "complete"
@@ -112,7 +112,7 @@ class Promises:
             yield f"step {event.step} was claimed after it had closed, or before it was scheduled"
             return
         if event.data["turn"] != step.turn or step.claimed == step.turn:
-            yield f"turn {event.data['turn']} of step {event.step} was claimed out of turn, or twice"
+            yield f"turn {event.data['turn']} of step {event.step} was claimed twice or unasked"
         step.claimed = event.data["turn"]
         if "check" in event.data:
             step.check_began, step.checked = event.time, None
@@ -142,7 +142,7 @@ class Promises:
 
     def _wait(self, event: Event, step: _Step | None) -> Iterator[str]:
         if step is None or step.asked == (event.type == "question"):
-            yield f"step {event.step} has a {event.type} that does not fit: it was not waiting for one"
+            yield f"step {event.step} was not waiting for this {event.type}"
             return
         step.asked = event.type == "question"
         overdue = step.deadline is not None and event.time >= step.deadline

@@ -64,19 +64,22 @@ class _Decision:
     def make(self, now: float) -> Append:
         fold, run = self.fold, self.run
         data: dict[str, Any] = {"number": run.decisions + 1, "read": run.seq, "moves": self.moves}
+        moving = run.end is None and not run.paused  # if not, steps under way are still seen to
         if run.shape != self.rules.fingerprint:
             check_fit(fold, self.rules)
             data["shape"] = self.rules.fingerprint
         if "shape" in data or not run.decisions:
             self._add_defaults()
-        if run.end is None and run.deadline is not None and run.deadline <= now:
+        if moving and run.deadline is not None and run.deadline <= now:
             self._fail("the run passed its deadline")
         self._sound_alarms()
         self._recover_steps(racing=False)
-        if run.end is None:
+        if moving:
             self._move_strands()
             self._recover_steps(racing=True)  # last, for a loser's failure must not fail the run
-        elif run.unwinding and not self.moves:
+        elif run.unwinding and self.moves:
+            self.more = True  # what is left to wind up shows once these have been made
+        elif run.unwinding:
             self._unwind()
         if self.more:
             data["more"] = True
@@ -225,10 +228,11 @@ class _Decision:
             tell = {"tell": True} if step.tell and self.rules.hook else {}
             self.moves.append({"do": "doubt", **about, **tell})
             self._explain(step.id, f"{step.node} is in doubt: {self._cause(step)}")
-            self.more |= bool(tell) or self.run.unwinding
+            self.more |= bool(tell)
         elif step.abandoned or step.duty == "hook":
             self.moves.append({"do": "close", **about})
-            self.more |= self.run.unwinding
+        elif self.run.paused:
+            return  # whoever paused it sees the failure first
         elif via in policy.exits or "error" in policy.exits:
             via = via if via in policy.exits else "error"
             self.moves.append({"do": "divert", **about, "via": via})
@@ -258,7 +262,7 @@ class _Decision:
         self.moves.append(move)
         self._explain(step.id if step else "run", error)
         self.failed = True
-        self.more |= self.run.unwinding or "tell" in move or "undo" in move
+        self.more |= "tell" in move or "undo" in move
 
     def _has_acted(self, failed: StepRow | None) -> bool:
         """Whether a step that can be undone has finished, or yet may."""

@@ -66,7 +66,7 @@ class RunRow:
 
     @property
     def unrouted(self) -> bool:
-        return self.input > self.read and not self.paused
+        return self.input > self.read
 
     @property
     def activity(self) -> Status | None:
@@ -95,11 +95,9 @@ class RunRow:
     @property
     def wake(self) -> float | None:
         """When a router next has to look at the run."""
-        if self.paused:
-            return None
         if self.unrouted:
             return self.start_at or self.updated
-        return None if self.end else self.deadline
+        return None if self.end or self.paused else self.deadline
 
 
 @dataclass(slots=True)

@@ -33,6 +33,10 @@ class Rows:
     def put(self, step: StepRow) -> None:
         run = self.run
         stopped = run.paused or (run.end is not None and step.duty == "node")
+        barred = step.abandoned or (run.end is not None and step.duty == "node")
+        if barred and step.unsure and step.phase == "ready" and not step.check:
+            # The repeat that would have settled it will not come, so the doubt has to show.
+            step.phase, step.attempt = "ended", step.tried
         exempt = step.check or step.abandoned or step.duty == "hook"
         step.held = stopped and not exempt and step.phase in ("ready", "waiting")
         step.changed = run.seq
@@ -53,8 +57,6 @@ class Rows:
             step.phase, step.child, step.due = "waiting", "running", None
         elif step.phase != "claimed" and not step.unsure:
             return self.close(step)
-        elif step.phase == "ready" and not step.check:
-            step.phase, step.attempt = "ended", step.tried
         self.put(step)
 
     def review(self, *, abandon: bool = False) -> None:
@@ -280,6 +282,8 @@ def _cancel(rows: Rows, event: Event) -> None:
 
 def _pause_or_resume(rows: Rows, event: Event) -> None:
     rows.run.paused, rows.run.control = event.type == "pause", event.seq
+    if event.type == "resume":
+        rows.run.input = event.seq
     rows.review()
 
 
