@@ -1,0 +1,122 @@
+"""A throwaway runtime, with a clock that skips ahead."""
+
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from contextlib import ExitStack, asynccontextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from plait.broker import make_broker
+from plait.client import Run
+from plait.core.durations import Duration, seconds
+from plait.core.errors import Conflict, InvalidValue, UnknownGraph
+from plait.core.snapshot import moment
+from plait.core.values import MAX_VALUE
+from plait.graph.graph import Graph
+from plait.graph.nodes import Ref
+from plait.graph.program import Program
+from plait.graph.starts import start_append
+from plait.roles.crew import Pulse
+from plait.runtime import Runtime
+from plait.testing.clock import ENDLESS, Clock, EndlessPulse, SkippingLog
+from plait.testing.midway import first_decision
+from plait.testing.skipper import Skipper
+from plait.testing.variants import variants
+from plait.wire import Settings, Wire
+from plait.wire.tasks import Tasks, forever
+
+S = TypeVar("S")
+
+
+class Sandbox(Runtime):
+    """The runtime that `sandbox` gives. `log` is the URL of its log."""
+
+    def __init__(self, graphs: list[Graph[Any]], path: Path, clock: Clock, deps: Any) -> None:
+        self.log, self._clock = f"sqlite:///{path}", clock
+        # Every setting is given, so that none is read from the environment.
+        given: Any = {"log": self.log, "broker": "", "namespace": "default", "max_value": MAX_VALUE}
+        super().__init__(*graphs, **given, lease=10, drain=1, deps=deps)
+        self._session.settings = Settings(self.log, lease=ENDLESS)
+        self._wire = Wire(
+            self._session.settings, SkippingLog(path, clock), make_broker(None, "default")
+        )
+        self._skipper = Skipper(self._wire, self._duties.programs, clock)
+
+    @property
+    def now(self) -> datetime:
+        """The time by the log's clock."""
+        return moment(self._clock())
+
+    async def skip(
+        self, duration: Duration, *, during: Ref | Collection[Ref] = (), timeout: Duration = 30
+    ) -> None:
+        """Put the clock forward, fire each timer on the way in order, and let the runs settle.
+
+        The clock waits for steps under way, for up to `timeout` of real time at each timer, except
+        for those of the nodes in `during`.
+        """
+        nodes = [during] if isinstance(during, str) or callable(during) else during
+        names = [getattr(node, "name", str(node)) for node in nodes]
+        await self._skipper.skip(seconds(duration), names, seconds(timeout, "timeout"))
+
+    async def start(self, graph: Graph[S] | str, input: object = None, **options: Any) -> Run[S]:
+        if isinstance(graph, Graph):  # by name, which leads to the copy that has the stand-ins
+            options["version"], graph = self._program(graph).version, graph.name
+        return await super().start(graph, input, **options)
+
+    async def start_at(
+        self, graph: Graph[S], node: Ref, state: object = None, *, id: str | None = None
+    ) -> Run[S]:
+        """Start a run whose first step is `node`. `state` is checked and filled like any input."""
+        program, log, run = self._program(graph), self._wire.log, self._session.new_id(id)
+        start = start_append(run, program, state, log.random(12), program.max_value)
+        decision = first_decision(program, node, start, log.now())
+        if await log.runs([run]):
+            raise Conflict(f"Run {run!r} exists. Choose another id.")
+        await self._session.write([start, decision])
+        return Run(self._session, run)
+
+    def _program(self, graph: Graph[Any]) -> Program:
+        if (program := self._session.programs.get((graph.name, graph.version))) is None:
+            raise UnknownGraph(f"{graph!r} is not in this sandbox. Pass it to sandbox().")
+        return program
+
+    def _make_wire(self) -> Wire:
+        return self._wire
+
+    def _make_pulse(self, bodies_alive: Callable[[], object]) -> Pulse:
+        return EndlessPulse(self._wire, list(self._duties.queues))
+
+
+@asynccontextmanager
+async def sandbox(
+    *graphs: Graph[Any],
+    deps: Any = None,
+    replace: Mapping[Any, Any] | None = None,
+    auto_skip: bool = False,
+    now: datetime | None = None,
+    keep_in: str | Path | None = None,
+) -> AsyncIterator[Sandbox]:
+    """Run these graphs on a temporary SQLite log of their own, whatever the PLAIT_ settings say.
+
+    `replace` maps nodes to stand-ins. With `auto_skip`, backoffs, graces, sleeps and rate limits
+    pass by themselves. The clock begins at `now`. The log is deleted, unless `keep_in` is a folder.
+    """
+    if now is not None and now.utcoffset() is None:
+        raise InvalidValue("now has no time zone. Give it a tzinfo.")
+    copies, tasks = variants(graphs, replace or {}), Tasks()
+    with ExitStack() as stack:
+        if keep_in is None:
+            temporary = tempfile.TemporaryDirectory(prefix="plait-", ignore_cleanup_errors=True)
+            keep_in = stack.enter_context(temporary)
+        path = Path(tempfile.mkdtemp(prefix="sandbox-", dir=keep_in)).absolute() / "plait.db"
+        clock = Clock(time.time() if now is None else now.timestamp())
+        async with Sandbox(copies, path, clock, deps) as runtime:
+            if auto_skip:
+                tasks.spawn(forever(runtime._skipper.skip_a_pause))
+            try:
+                yield runtime
+            finally:
+                await tasks.cancel()

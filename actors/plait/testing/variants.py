@@ -1,0 +1,88 @@
+"""Copies of graphs with some nodes replaced. The user's own graphs are never changed."""
+
+import copy
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from plait.core.errors import InvalidGraph
+from plait.graph.edges import Edge
+from plait.graph.graph import Graph, programs_of
+from plait.graph.layout import Declared, Layout
+from plait.graph.nodes import Body, ChildSpec, Node, NodeSpec, WorkSpec, work_spec
+from plait.graph.retriever import Retriever, retrieve_body
+
+
+def variants(graphs: Sequence[Graph[Any]], stand_ins: Mapping[Any, Any]) -> list[Graph[Any]]:
+    programs_of(graphs)  # a flaw is reported of the graph as it was written
+    copier, copies = _Copier(stand_ins), [copy.copy(graph) for graph in graphs]
+    for graph in copies:
+        graph._declared = copier.graph(graph._declared)
+    if unused := [key for key in stand_ins if key not in copier.used]:
+        raise InvalidGraph(
+            f"There is no node {unused[0]!r:.60} to replace. "
+            f"Choose from: {', '.join(sorted(copier.names))}."
+        )
+    return copies
+
+
+class _Copier:
+    def __init__(self, stand_ins: Mapping[Any, Any]) -> None:
+        self._stand_ins = stand_ins
+        self._copies: dict[Declared, Declared] = {}
+        self.used: set[Any] = set()
+        self.names: set[str] = set()
+
+    def graph(self, old: Declared) -> Declared:
+        if old not in self._copies:
+            # A function would no longer lead to its node, so every reference becomes a name.
+            layout = Layout(old)
+            new = self._copies[old] = replace(old)
+            new.edges = [_by_name(edge, layout) for edge in old.edges]
+            new.limits = [replace(limit, nodes=[*nodes]) for limit, nodes in layout.limited]
+            new.nodes = {name: self._node(spec, layout) for name, spec in old.nodes.items()}
+        return self._copies[old]
+
+    def _stand_in(self, layout: Layout, name: str, spec: NodeSpec | None = None) -> Any:
+        self.names.add(name)
+        nodes = [key for key in self._stand_ins if isinstance(key, Node) and key._spec is spec]
+        for key in (*nodes, f"{layout.declared.name}/{name}", name):
+            if key in self._stand_ins:
+                self.used.add(key)
+                return self._stand_ins[key]
+        return None
+
+    def _node(self, old: NodeSpec, layout: Layout) -> Any:
+        stand_in, name = self._stand_in(layout, old.name, old), old.name
+        new = replace(old, exits={**layout.exits[name]})
+        if isinstance(new, WorkSpec):
+            if new.kind == "retrieve" and isinstance(stand_in, Retriever):
+                schema = layout.declared.schema
+                stand_in = retrieve_body(stand_in, _query_of(new), schema, new.into or "")
+            if stand_in is not None:
+                new.body = Body(stand_in, f"The stand-in for {name!r}")
+            if new.reconcile and (check := self._stand_in(layout, f"{name}.reconcile")):
+                new.reconcile = Body(check, f"The stand-in for the reconcile of {name!r}")
+            new.undo = new.undo and self._node(new.undo, layout)
+        elif isinstance(new, ChildSpec):
+            if stand_in is not None and not isinstance(stand_in, Graph):
+                return replace(work_spec("compute", stand_in, {"name": name}), exits=new.exits)
+            new.graph = self.graph(stand_in._declared if stand_in else new.graph)
+        elif stand_in is not None:
+            raise InvalidGraph(f"The wait {name!r} has no body to replace. Signal it, or skip it.")
+        return new
+
+
+def _by_name(edge: Edge, layout: Layout) -> Edge:
+    name = layout.name_of
+    new = replace(edge, source=name(edge.source), to=[name(each) for each in edge.to])
+    new.join = None if edge.join is None else name(edge.join)
+    if choose := edge.choose:
+        new.choose = lambda state, item: name(choose(state, item))
+    return new
+
+
+def _query_of(spec: WorkSpec) -> Any:
+    ask = inspect.getclosurevars(spec.body.function).nonlocals["ask"]
+    return inspect.getclosurevars(ask).nonlocals["query"]
