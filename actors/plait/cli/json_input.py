@@ -1,6 +1,7 @@
 """JSON from the command line, a file (`@FILE`) or standard input (`@-`)."""
 
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,9 @@ def read_json(given: str, what: str, max_value: int) -> Any:
         what = f"{what} {given}"
         text = _read(given[1:], what, most=16 * max_value)
     try:
-        return json.loads(text, parse_constant=_refuse_constant, object_pairs_hook=_unique)
+        return json.loads(
+            text, parse_float=_finite, parse_constant=_refuse_constant, object_pairs_hook=_unique
+        )
     except json.JSONDecodeError as error:
         raise InvalidValue(
             f"{what} is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, "
@@ -34,6 +37,8 @@ def _read(name: str, what: str, most: int) -> str:
             data = file.read(most + 1)
     except OSError as error:
         raise InvalidValue(f"{what} cannot be read: {error.strerror}. Check the path.") from None
+    except (ValueError, RuntimeError):  # a NUL in the name, or ~ of an unknown user
+        raise InvalidValue(f"{what} cannot be read: it is no file's name. Check it.") from None
     if len(data) > most:
         raise InvalidValue(
             f"{what} is over the limit of {most >> 20} MiB for a file. Pass a reference."
@@ -56,6 +61,12 @@ def _advice(given: str, text: str) -> str:
     if text.lstrip()[0] not in '{["':
         return """Text needs double quotes inside the shell's own, as in '"yes"'."""
     return "Names and text take double quotes, and neither comments nor a last comma are allowed."
+
+
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{text:.40} is too large a number, so give it as text")
+    return number
 
 
 def _refuse_constant(name: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import fields
+from hashlib import sha256
 from typing import Any, Final
 
 from plait.core.errors import UnreadableLog
@@ -30,7 +31,7 @@ _PLAIN: Final = (
 
 def pack_checkpoint(fold: Fold) -> bytes:
     names = {name: index for index, name in enumerate(dict.fromkeys(fold.path))}
-    return pack(
+    body = pack(
         {
             "layout": _LAYOUT,
             "run": pack_row(fold.run),
@@ -43,12 +44,16 @@ def pack_checkpoint(fold: Fold) -> bytes:
             **{name: getattr(fold, name) for name in _PLAIN},
         }
     )
+    return sha256(body).digest() + body  # no chain covers it, and a damaged state may still decode
 
 
 def read_checkpoint(data: bytes) -> Fold | None:
     """None if it cannot be used, in which case the events say the same."""
+    digest, body = data[:32], data[32:]
+    if sha256(body).digest() != digest:
+        return None
     try:
-        saved = unpack(data)
+        saved = unpack(body)
         return _restore(saved) if saved["layout"] == _LAYOUT else None
     except (ValueError, TypeError, LookupError, UnreadableLog):
         return None

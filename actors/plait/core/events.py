@@ -6,9 +6,10 @@ from hashlib import sha256
 from typing import Any, Final, Literal, get_args
 
 from plait.core.errors import UnreadableLog
-from plait.core.values import pack, unpack
+from plait.core.values import brief, pack, unpack
 
 FORMAT: Final = 1
+_FIRST_TIME, _LAST_TIME = -6.2e10, 2.5e11  # about what a datetime can hold
 
 EventType = Literal[
     "start",
@@ -105,7 +106,7 @@ def read_event(run: str, seq: int, envelope: bytes, payload: bytes) -> Event:
         raise _damaged(run, seq, "its envelope does not decode") from None
     match fields:
         case [int(format), *_] if format != FORMAT:
-            raise _newer(run, seq, f"format {format}")
+            raise _newer(run, seq, f"format {brief(format)}")
         case [
             1,
             str(),
@@ -128,6 +129,8 @@ def read_event(run: str, seq: int, envelope: bytes, payload: bytes) -> Event:
             raise _damaged(run, seq, "its envelope has the wrong fields")
     if event.run != run or event.seq != seq:
         raise _damaged(run, seq, "it belongs elsewhere")
+    if not _FIRST_TIME < event.time < _LAST_TIME:
+        raise _damaged(run, seq, "its time is no date")
     if payload_digest(payload) != event.digest:
         raise _damaged(run, seq, "its payload does not match its digest")
     return event
@@ -144,6 +147,10 @@ def check_chain(events: Iterable[Event]) -> None:
     for event in events:
         check_link(event, seq, head)
         seq, head = event.seq, event.hash
+
+
+def misshapen(event: Event) -> UnreadableLog:
+    return _damaged(event.run, event.seq, "its content, or an earlier event's, does not fold")
 
 
 def _damaged(run: str, seq: int, why: str) -> UnreadableLog:

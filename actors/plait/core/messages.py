@@ -7,6 +7,7 @@ from plait.core.events import FORMAT
 from plait.core.values import pack, unpack
 
 MAX_BATCH: Final = 64
+_LARGEST: Final = 1 << 63
 
 Task = Literal["run", "check", "expire", "collect"]
 
@@ -69,7 +70,7 @@ def read_batch(body: bytes) -> list[Message]:
 
 def _read_message(item: Any) -> Message:
     match item:
-        case ["nudge", str(run), int(seq)] if run.isprintable():
+        case ["nudge", str(run), int(seq)] if run.isprintable() and _counts(seq):
             return Nudge(run, seq)
         case [
             "command",
@@ -81,17 +82,21 @@ def _read_message(item: Any) -> Message:
             "run" | "check" | "expire" | "collect" as task,
             int(losses),
             view,
-        ] if (run + step).isprintable():
+        ] if (run + step).isprintable() and _counts(seq, turn, losses):
             return Command(run, seq, step, turn, node, task, losses, _read_view(view))
-        case ["marker", float(before)]:
+        case ["marker", float(before)] if abs(before) < _LARGEST:
             return Marker(before)
     raise ValueError("not a command, a nudge or a marker")
+
+
+def _counts(*numbers: int) -> bool:
+    return min(numbers) >= 0 and max(numbers) < _LARGEST
 
 
 def _read_view(view: Any) -> View | None:
     match view:
         case None:
             return None
-        case [int(), dict(), _, str() | None, str() | None, dict() | None]:
+        case [int(seq), dict(), _, str() | None, str() | None, dict() | None] if _counts(seq):
             return View(*view)
     raise ValueError("a command's view has the wrong fields")

@@ -213,6 +213,11 @@ def pack_row(row: Row) -> bytes:
     return pack(_VALUES[type(row)](row))
 
 
+def is_sound(row: Row) -> bool:
+    """Whether `read_row` would take it back."""
+    return all(map(isinstance, _VALUES[type(row)](row), _CLASSES[type(row)]))
+
+
 def read_row(kind: type[Row], data: bytes) -> Row:
     with suppress(ValueError, TypeError):
         values = unpack(data)

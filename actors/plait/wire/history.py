@@ -8,9 +8,10 @@ from typing import Final
 from plait.core.changes import News
 from plait.core.checkpoint import pack_checkpoint, read_checkpoint
 from plait.core.errors import UnknownRun, UnreadableLog
-from plait.core.events import Event, read_event
+from plait.core.events import Event, misshapen, read_event
 from plait.core.fold import Fold
 from plait.core.messages import Command, View
+from plait.core.rows import is_sound
 from plait.log.log import PAGE, Log
 
 MAX_RUNS: Final = 4096
@@ -19,6 +20,14 @@ MAX_BYTES: Final = 96 << 20
 MAX_IDLE: Final = 30.0
 CHECKPOINT_BYTES: Final = 256 << 10
 LATEST: Final = 0
+_MISSHAPEN: Final = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
 
 
 @dataclass(slots=True)
@@ -42,7 +51,10 @@ class History:
         for event in news.events:
             entry = self._entries.get(event.run)
             if entry and event.seq == entry.fold.run.seq + 1:
-                self._apply(entry, event)
+                try:
+                    self._apply(entry, event)
+                except UnreadableLog:  # whoever next reads this run is told
+                    self.forget(event.run)
         for run in news.runs:
             if run.id in self._entries:
                 self._classify(self._entries[run.id].fold)
@@ -123,12 +135,14 @@ class History:
         cold = {run: _Entry(Fold(run)) for run in runs if run not in entries}
         entries |= cold
         found: dict[str, Fold | Exception] = {}
+        last: dict[str, Event] = {}
         while runs:
             after = {run: entries[run].fold.run.seq for run in runs}
             for run, seq, envelope, payload in await self._log.tails(after):
                 if run not in found and seq > entries[run].fold.run.seq:
                     try:
-                        self._apply(entries[run], read_event(run, seq, envelope, payload))
+                        last[run] = read_event(run, seq, envelope, payload)
+                        self._apply(entries[run], last[run], check=True)
                     except UnreadableLog as error:
                         found[run] = error
             runs = [
@@ -142,12 +156,21 @@ class History:
             self.forget(run)
             if not entry.fold.run.seq:
                 found.setdefault(run, unknown_run(run))
+            if run in last and run not in found and (flaw := _state_flaw(entry.fold, last[run])):
+                found[run] = flaw
             if found.setdefault(run, entry.fold) is entry.fold:
                 self._keep(entry)
         return found
 
-    def _apply(self, entry: _Entry, event: Event) -> None:
-        entry.fold.apply(event)
+    def _apply(self, entry: _Entry, event: Event, *, check: bool = False) -> None:
+        """An event can be well chained and yet hold anything, which must spoil no other run."""
+        rows = entry.fold.rows
+        try:
+            entry.fold.apply(event)
+        except _MISSHAPEN as error:
+            raise misshapen(event) from error
+        if check and not (is_sound(rows.run) and all(map(is_sound, rows.touched.values()))):
+            raise misshapen(event)
         size = len(event.envelope_bytes) + len(event.payload_bytes)
         entry.unsaved += size
         if self._entries.get(event.run) is entry:
@@ -166,6 +189,17 @@ class History:
             self._resting[fold.run.id] = None
             if len(self._resting) > MAX_RESTING:
                 self.forget(next(iter(self._resting)))
+
+
+def _state_flaw(fold: Fold, last: Event) -> UnreadableLog | None:
+    """Patches are applied only when the state is read, so read it."""
+    try:
+        _ = fold.state
+    except UnreadableLog as error:
+        return error
+    except _MISSHAPEN:
+        return misshapen(last)
+    return None
 
 
 def unknown_run(run: str) -> UnknownRun:
