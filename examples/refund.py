@@ -36,12 +36,15 @@ class Bank:
         return payment["receipt"]
 
     def find(self, reference: str) -> str | None:
+        return next((p["receipt"] for p in self.payments() if p["reference"] == reference), None)
+
+    def payments(self) -> list[dict]:
         lines = self.ledger.read_text().splitlines() if self.ledger.exists() else []
-        payments = map(json.loads, lines)
-        return next((each["receipt"] for each in payments if each["reference"] == reference), None)
+        return [json.loads(line) for line in lines]
 
 
 bank = Bank(Path("ledger.jsonl"))
+payments = bank.payments  # for `plait crashtest --effects payments`
 
 
 class Refund(BaseModel):

@@ -84,6 +84,11 @@ graph.edge("review", "write")
 graph.edge(publish, END)
 
 
+def reports():
+    """For `plait crashtest --effects reports`."""
+    return list(Path().glob("report-*.md"))
+
+
 async def main() -> None:
     async with Runtime(graph) as runtime:
         run = await runtime.start(graph, {"topic": "How Plait avoids paying twice"})

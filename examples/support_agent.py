@@ -79,6 +79,12 @@ def page_someone(state, ctx: Context):
     write(Path("pager.jsonl"), run=ctx.run_id, error=ctx.error)
 
 
+def effects():
+    """For `plait crashtest --effects effects`."""
+    files = [PAYMENTS, Path("outbox.jsonl"), Path("pager.jsonl")]
+    return {file.stem: file.read_text().splitlines() for file in files if file.exists()}
+
+
 async def main() -> None:
     async with Runtime(graph) as runtime:
         run = await runtime.start(graph, {"prompt": "Order A-7 arrived damaged."}, id="claim-A-7")

@@ -6,6 +6,7 @@ from typing import Any
 import typer
 
 from plait.cli import answering, deploying, reading, running
+from plait.cli.crashtest import crashtest
 from plait.cli.demo import demo
 from plait.cli.doctor import doctor
 from plait.cli.schedules import schedules
@@ -25,7 +26,7 @@ _PANELS: dict[str, list[Any]] = {
         answering.edit,
         answering.fork,
     ],
-    "Prove": [doctor],
+    "Prove": [crashtest, doctor],
     "Deploy": [deploying.check, deploying.migrate],
 }
 

@@ -1,0 +1,95 @@
+"""`crashtest`."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any, Final
+
+import typer
+
+from plait.cli.json_input import read_json
+from plait.cli.options import App, Input, Json, pairs
+from plait.cli.terminal import say, say_json
+from plait.wire import Settings
+
+if TYPE_CHECKING:
+    from plait.testing.crash import Report
+
+_VERDICTS: Final = {
+    "same": ("same", "good"),
+    "needs_person": ("needs a person", "warn"),
+    "not_reached": ("not reached", "quiet"),
+    "failed": ("FAILED", "bad"),
+}
+
+
+def _function(help: str) -> Any:
+    return typer.Option(metavar="FUNC", help=f"{help} A name in APP, or file.py:name.")
+
+
+def crashtest(
+    app: App,
+    input: Input = None,
+    answer: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=JSON", help="For a wait. Repeat it for successive answers."),
+    ] = None,
+    effects: Annotated[str | None, _function("Lists or counts all effects so far.")] = None,
+    deps: Annotated[str | None, _function("Makes ctx.deps, in each process.")] = None,
+    setup: Annotated[str | None, _function("Runs before each trial.")] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD", help="Do not compare this field.")
+    ] = None,
+    timeout: Annotated[str, typer.Option(help="The time limit for each process.")] = "60s",
+    json: Json = False,
+) -> None:
+    """Kill a run at every boundary, resume it, and compare. Its tools really run."""
+    from plait.testing import crash
+
+    most = Settings.read().max_value
+    given = None if input is None else read_json(input, "--input", most)
+    answers = [
+        (name, read_json(value, f"--answer {name}", most))
+        for each in answer or ()
+        for name, value in pairs([each], "--answer").items()
+    ]
+    warning = "Tools and models really run, for every boundary. Point them at test systems."
+    say((warning, "warn"), err=True)
+    with redirect_stdout(sys.stderr if json else sys.stdout):
+        report = crash.crashtest(
+            app,
+            given,
+            answers=answers,
+            effects=effects,
+            deps=deps,
+            setup=setup,
+            ignore=ignore or (),
+            timeout=timeout,
+            progress=_show,
+        )
+        first, *rest = str(report).split("\n")
+        say()
+        say((first, "good" if report else "bad"))
+        for line in rest:
+            say(line)
+    if json:
+        say_json(report.as_json())
+    raise typer.Exit(0 if report else 1)
+
+
+def _show(report: "Report") -> None:
+    if not report.trials:
+        say(f"Clean run: {report.status}. Tool calls: {_calls(report.tool_calls)}.")
+        say((_row("", "Killed", "Recovery", "Result") + "Tool calls", "title"))
+        return
+    trial = report.trials[-1]
+    word, tone = _VERDICTS[trial.verdict]
+    start = _row(f"{len(report.trials)}/{report.boundaries}", str(trial.boundary), trial.recovery)
+    say(start, (f"{word:<16}", tone), _calls(trial.tool_calls))
+
+
+def _row(*cells: str) -> str:
+    return "".join(f"{cell:<{n}} " for cell, n in zip(cells, (7, 46, 21, 15), strict=False))
+
+
+def _calls(calls: dict[str, int]) -> str:
+    return ", ".join(f"{tool} {count}" for tool, count in sorted(calls.items())) or "none"

@@ -1,0 +1,115 @@
+"""Judging a trial against the clean run."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from plait.testing.crash.report import Boundary, Trial, Verdict
+
+_ABSENT: Final = type("Absent", (), {"__repr__": lambda _: "nothing"})()
+_SHOWN: Final = 3
+
+
+@dataclass
+class Ending:
+    """How a run ended. `broken` says why, if it did not."""
+
+    broken: str | None = None
+    killed: bool = False
+    status: str = ""
+    error: str | None = None
+    state: dict[str, Any] = field(default_factory=dict)
+    path: list[str] = field(default_factory=list)
+    waits: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    recovery: list[str] = field(default_factory=list)
+    effects: dict[str, float] = field(default_factory=dict)
+    calls: dict[str, int] = field(default_factory=dict)
+    twice: list[str] = field(default_factory=list)  # tools that may not repeat, and did
+    answered: list[int] = field(default_factory=list)
+    boundaries: list[Boundary] = field(default_factory=list)
+
+
+def differences(a: Any, b: Any, place: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """The smallest parts in which two values differ, each with its dotted place."""
+    if isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+        a, b = dict(enumerate(a)), dict(enumerate(b))
+    if isinstance(a, dict) and isinstance(b, dict) and (not place or a.keys() == b.keys()):
+        for key in a | b:
+            inner = f"{place}.{key}" if place else str(key)
+            yield from differences(a.get(key, _ABSENT), b.get(key, _ABSENT), inner)
+    elif a != b:
+        yield place, a, b
+
+
+class Baseline:
+    """Two clean runs. What differs between them is no crash's doing."""
+
+    def __init__(self, clean: Ending, again: Ending, ignore: Collection[str], probed: bool) -> None:
+        self.clean, self._ignore, self._probed = clean, ignore, probed
+        self.varying = [place for place, _, _ in self._changes(again)]
+        self.unsteady = [*self._course(again), *self._effects(again, partial=False)]
+
+    def judge(self, boundary: Boundary, end: Ending) -> Trial:
+        doubts = sorted(Counter(end.doubts) - Counter(self.clean.doubts))
+        problems = [end.broken] if end.broken else list(self._problems(end, partial=bool(doubts)))
+        verdict: Verdict = "needs_person" if doubts else "same" if end.killed else "not_reached"
+        recovery = "in doubt" if doubts else "; ".join(end.recovery) or "carried on"
+        return Trial(
+            boundary,
+            "failed" if problems else verdict,
+            recovery if end.killed and not end.broken else "",
+            end.calls,
+            end.effects,
+            doubts,
+            problems,
+        )
+
+    def _problems(self, end: Ending, *, partial: bool) -> Iterator[str]:
+        """A run that stops in doubt is only part of the clean one: it may do less, never more."""
+        yield from self._effects(end, partial=partial)
+        for tool in () if self._probed else end.twice:
+            yield f"{tool} ran to its end twice for one step; check its reconcile"
+        if partial:
+            return
+        yield from self._course(end)
+        changes = [
+            f"the state differs: {place} is {got!r:.60}, not {expected!r:.60}"
+            for place, expected, got in self._changes(end)
+            if place not in self.varying or type(expected) is not type(got)
+        ]
+        yield from changes[:_SHOWN]
+
+    def _effects(self, end: Ending, *, partial: bool) -> Iterator[str]:
+        for name in self.clean.effects | end.effects:
+            expected, got = self.clean.effects.get(name, 0), end.effects.get(name, 0)
+            if math.isclose(expected, got, abs_tol=1e-6):
+                continue
+            amounts = f"{name!r} changed by {got:g}, and in the clean run by {expected:g}"
+            # What only a doubt causes, such as paging someone, is no repeat.
+            if abs(got) > abs(expected) and (expected or not partial):
+                yield f"an effect was repeated: {amounts}"
+            elif not partial:
+                yield f"an effect was lost: {amounts}"
+
+    def _course(self, end: Ending) -> Iterator[str]:
+        clean = self.clean
+        if (end.status, end.waits) != (clean.status, clean.waits):
+            yield f"it ended {describe(end)}, and the clean run {describe(clean)}"
+        # Strands finish in any order.
+        more, fewer = Counter(end.path), Counter(clean.path)
+        for word, steps in (("adds", more - fewer), ("lacks", fewer - more)):
+            if steps:
+                yield f"the path {word} {', '.join(steps)}"
+
+    def _changes(self, end: Ending) -> Iterator[tuple[str, Any, Any]]:
+        for change in differences(self.clean.state, end.state):
+            if not any(f"{change[0]}.".startswith(f"{each}.") for each in self._ignore):
+                yield change
+
+
+def describe(end: Ending) -> str:
+    at = f" at {', '.join(dict.fromkeys(end.waits + end.doubts))}" * bool(end.waits + end.doubts)
+    return f"{end.status}{at}" + (f" ({end.error:.200})" if end.error else "")

@@ -1,0 +1,134 @@
+"""One process of a trial. It takes the run as far as it goes, and plays whoever answers."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Final
+
+from plait import diagnostics
+from plait.client import Run
+from plait.core.errors import NotWaiting, PlaitError
+from plait.core.rows import StepRow
+from plait.core.snapshot import Wait
+from plait.graph.outcomes import describe_error
+from plait.testing.crash.journal import Journal
+from plait.testing.crash.plan import Plan
+from plait.testing.crash.processes import kill_tree
+from plait.testing.crash.report import Boundary
+from plait.testing.crash.rig import Rig
+
+# An unanswered wait that would time out this soon always does, so that no trial races it.
+SOON: Final = 60.0
+
+
+def live(plan: Plan, folder: Path, kill: Boundary | None) -> None:
+    async def main() -> None:
+        journal = Journal(folder)
+        try:
+            if journal.last("before") is None:
+                await plan.call("setup")
+                journal.write("before", await plan.probe())
+            rig = await Rig(plan.graph, await plan.make_deps(), folder, kill).__aenter__()
+            run = await rig.start(plan.graph, plan.input, id=folder.name)
+            await _drive(rig, run, plan, journal)
+            journal.write("end", await _ending(rig, run) | {"after": await plan.probe()})
+        except Exception as error:
+            why = str(error) if isinstance(error, PlaitError) else describe_error(error)
+            journal.write("error", why)
+        kill_tree(os.getpid())  # the log is thrown away, so nothing needs closing
+
+    diagnostics.configure()
+    asyncio.run(main())
+
+
+async def _drive(rig: Rig, run: Run[Any], plan: Plan, journal: Journal) -> None:
+    """Act only when nothing moves, so that every trial answers in the same order."""
+    if (last := journal.last("sending")) and last[0] not in journal.read("sent"):
+        await _send(run, plan, journal, *last)
+    while True:
+        steps = await _at_rest(rig, run)
+        snapshot = await run.snapshot()
+        timers = [(step, step.wake) for step in steps if step.wake is not None]
+        retries = [wake for step, wake in timers if step.phase == "ready"]
+        sleeps = [wake for step, wake in timers if step.sleeps or wake < rig.now() + SOON]
+        if snapshot.stalled:
+            return
+        if retries:
+            await rig.skip_to(min(retries))
+        elif answer := _next_answer(plan, snapshot.waits, journal.read("sent")):
+            journal.write("sending", answer)
+            await _send(run, plan, journal, *answer)
+        elif sleeps:
+            await rig.skip_to(min(sleeps))
+        elif snapshot.status != "running":
+            return
+
+
+async def _at_rest(rig: Rig, run: Run[Any]) -> list[StepRow]:
+    """Wait until only a timer or a person can move the run, and return its open steps."""
+    log, before = rig.log, None
+    while True:
+        rows = [*(await log.runs([run.id])).values(), *await log.descendants(run.id)]
+        steps = [step for _, step in await log.open_steps(run.id)]
+        busy = any(step.phase == "claimed" or step.lingering for step in steps)
+        wakes = [row.wake for row in rows] + [step.wake for step in steps]
+        due = any(wake is not None and wake <= rig.now() for wake in wakes)
+        if not busy and not due and (rows, steps) == before:  # the reads are not one transaction
+            return steps
+        before = rows, steps
+        await asyncio.sleep(0.005 if busy or due else 0)
+
+
+def _next_answer(plan: Plan, waits: list[Wait], sent: list[int]) -> tuple[int, str, Any] | None:
+    for wait in sorted(waits, key=_declared_order):
+        for index, (name, _) in enumerate(plan.answers):
+            if name == wait.name and index not in sent:
+                return index, wait.step, wait.allow
+    return None
+
+
+def _declared_order(wait: Wait) -> list[str]:
+    return [part.zfill(12) for part in wait.step.replace("::", ".").split(".")]
+
+
+async def _send(
+    run: Run[Any], plan: Plan, journal: Journal, index: int, step: str, roles: list[str] | None
+) -> None:
+    name, value = plan.answers[index]
+    with suppress(NotWaiting):  # its timeout won
+        await run.signal(name, value, step=step, id=str(index), by="crashtest", roles=roles or ())
+        journal.write("sent", index)
+
+
+async def _ending(rig: Rig, run: Run[Any]) -> dict[str, Any]:
+    snapshot = await run.snapshot()
+    path, recovery = list(snapshot.path), await _recovery(rig, run.id)
+    for child in await rig.log.descendants(run.id):
+        path += (await rig.run(child.id).snapshot()).path
+        recovery += await _recovery(rig, child.id)
+    return {
+        "status": snapshot.status,
+        "error": snapshot.error or snapshot.stalled,
+        "state": snapshot.state,
+        "path": path,
+        "waits": sorted(wait.name for wait in snapshot.waits),
+        "doubts": [doubt.name for doubt in snapshot.doubts],
+        "recovery": list(dict.fromkeys(recovery)),
+    }
+
+
+async def _recovery(rig: Rig, run: str) -> list[str]:
+    """What became of each attempt that was lost with the process."""
+    lost: dict[str | None, str] = {}
+    async for event in rig.log.events(run):
+        result, check = event.data.get("result"), "check" in event.data
+        if event.type == "outcome" and result == "lost":
+            lost[event.step] = "not run again"
+        elif event.step in lost and event.type == "outcome" and check:
+            found = {"success": "reconcile found it", "not_done": "reconcile: not done"}
+            lost[event.step] = found.get(str(result), "reconcile cannot tell")
+        elif event.step in lost and event.type == "claim" and not check:
+            asked = lost[event.step].startswith("reconcile")
+            lost[event.step] = "reconcile, ran again" if asked else "ran again"
+    return list(lost.values())
