@@ -35,7 +35,7 @@ class Client:
         namespace: str | None = None,
         max_value: int | None = None,
     ) -> None:
-        self._session = Session(Settings.read(log, broker, namespace, max_value=max_value))
+        self._session = Session(Settings.read(log, broker, namespace, Settings.lease, max_value))
 
     async def __aenter__(self) -> Self:
         if self._session.opened is not None:
