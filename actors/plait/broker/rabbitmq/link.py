@@ -20,7 +20,7 @@ from plait.core.urls import redact
 TIMEOUT = 10.0
 CONNECT_TIMEOUT = 5.0
 CLOSE_TIMEOUT = 3.0
-HEARTBEAT = 20
+HEARTBEAT = 10  # a silent connection is given up after three, about when one to the log is
 
 # The libraries log a traceback for each lost connection; Plait reports it once, in a line.
 for _library in map(logging.getLogger, ("aio_pika", "aiormq")):
