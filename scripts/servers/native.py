@@ -12,10 +12,15 @@ from .base import HOST, POSTGRES, RABBITMQ, USER, Kind, NoServer, Server, free_p
 from .daemon import Daemon
 from .programs import unprivileged
 
+_ERLANG = (
+    "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false"
+    " -kernel inet_dist_use_interface {127,0,0,1}"
+)
+
 
 class Native(Server):
     shutdown: signal.Signals  # asks for a clean stop
-    abort: signal.Signals  # for when the data no longer matters
+    abort: signal.Signals  # stops it at once
 
     def __init__(self, kind: Kind, program: Path) -> None:
         super().__init__(kind)
@@ -26,8 +31,12 @@ class Native(Server):
     def stop(self) -> None:
         self._end(self.shutdown)
 
-    def remove(self) -> None:
+    def crash(self) -> None:
+        """Stop with no time to save anything, and keep the data."""
         self._end(self.abort)
+
+    def remove(self) -> None:
+        self.crash()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def wipe(self) -> None:
@@ -50,7 +59,7 @@ class Native(Server):
 
 
 class Postgres(Native):
-    shutdown, abort = signal.SIGINT, signal.SIGQUIT
+    shutdown, abort = signal.SIGINT, signal.SIGQUIT  # pg_ctl's `-m fast` and `-m immediate`
 
     def __init__(self, program: Path) -> None:
         super().__init__(POSTGRES, program)
@@ -81,10 +90,29 @@ class Postgres(Native):
 class RabbitMQ(Native):
     shutdown, abort = signal.SIGTERM, signal.SIGKILL
 
-    def __init__(self, program: Path) -> None:
+    def __init__(self, program: Path, joins: "RabbitMQ | None" = None) -> None:
+        """With `joins`, it is a node of that server's cluster, and shares its login and epmd."""
         super().__init__(RABBITMQ, program)
+        self.node = f"plait{self.port}@localhost"
+        self._first = joins or self
+        self._mapper_port = joins._mapper_port if joins else free_port()
+        if joins:
+            self.url = self.url.replace(self.password, joins.password)
+            self.password = joins.password
+
+    def control(self, *arguments: str) -> str:
+        """Run `rabbitmqctl` on this node."""
+        command = [self._program.with_name("rabbitmqctl"), "--quiet", *arguments]
+        done = subprocess.run(
+            command, env=self._environment(), capture_output=True, text=True, timeout=60
+        )
+        if done.returncode:
+            raise NoServer(f"rabbitmqctl {arguments[0]} failed:\n{done.stdout}{done.stderr}")
+        return done.stdout
 
     def _launch(self) -> None:
+        (cookie := self._folder / ".erlang.cookie").touch(mode=0o600)
+        cookie.write_text(self.password)
         (self._folder / "plugins").write_text("[rabbitmq_management].\n")
         (self._folder / "rabbitmq.conf").write_text(
             f"listeners.tcp.default = {HOST}:{self.port}\n"
@@ -93,12 +121,18 @@ class RabbitMQ(Native):
             "management_agent.disable_metrics_collector = true\n"
             f"default_user = {USER}\n"
             f"default_pass = {self.password}\n"
+            "cluster_formation.peer_discovery_backend = classic_config\n"
+            + "".join(
+                f"cluster_formation.classic_config.nodes.{server.port} = {server.node}\n"
+                for server in {self._first, self}
+            )
         )
         env = self._environment()
         # Left to itself, Erlang starts a port mapper that runs for ever.
         if not (epmd := shutil.which("epmd", path=env["PATH"])):
             raise NoServer(f"{self._program} needs Erlang, but epmd is not on PATH.")
-        self._spawn(epmd, env=env)
+        if self._first is self:
+            self._spawn(epmd, env=env)
         self._spawn(self._program, env=env)
 
     def _environment(self) -> dict[str, str]:
@@ -109,8 +143,8 @@ class RabbitMQ(Native):
             "PATH": os.pathsep.join([str(erlang.resolve()), *os.get_exec_path()]),
             "HOME": str(folder),  # for the Erlang cookie
             "ERL_EPMD_ADDRESS": HOST,
-            "ERL_EPMD_PORT": str(free_port()),
-            "RABBITMQ_NODENAME": "plait@localhost",
+            "ERL_EPMD_PORT": str(self._mapper_port),
+            "RABBITMQ_NODENAME": self.node,
             "RABBITMQ_DIST_PORT": str(free_port()),
             "RABBITMQ_CONF_ENV_FILE": str(folder / "absent"),
             "RABBITMQ_ADVANCED_CONFIG_FILE": str(folder / "absent.config"),
@@ -121,8 +155,6 @@ class RabbitMQ(Native):
             "RABBITMQ_LOGS": "-",
             # The cores are shared with the tests: do not pin them, and do not spin on them.
             "RABBITMQ_SCHEDULER_BIND_TYPE": "u",
-            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
-                "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false"
-                " -kernel inet_dist_use_interface {127,0,0,1}"
-            ),
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": _ERLANG,
+            "RABBITMQ_CTL_ERL_ARGS": _ERLANG,
         }

@@ -1,0 +1,60 @@
+"""What a phase is given: private servers, a folder, and a way to put them under load."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from plait import Client
+from scripts.servers.native import Postgres, RabbitMQ
+from tests.campaign.bank import Bank
+from tests.campaign.fleet import ROLES, Fleet
+from tests.campaign.trial import Stuck, Trial
+from tests.campaign.verdict import Verdict, judge
+from tests.support.backends import Backend
+from tests.support.tables import Table
+
+LEASE = 2.0
+
+
+@dataclass
+class Stage:
+    postgres: Postgres
+    rabbitmq: RabbitMQ
+    folder: Path
+    short: bool
+    verdict: Verdict | None = None
+
+    def times(self, full: int, short: int = 1) -> range:
+        return range(short if self.short else full)
+
+    @asynccontextmanager
+    async def load(
+        self, log: str = "", broker: str = "", *, honours_keys: bool = False, **env: str
+    ) -> AsyncIterator[Trial]:
+        """Runs flow for the length of the block, and are then judged. `env` is the workers'."""
+        kind = "embedded" if log.startswith("sqlite") else "distributed"
+        urls = log or self.postgres.url, broker or self.rabbitmq.url
+        backend = Backend(kind, *urls, f"c{secrets.token_hex(4)}")
+        async with Client(**backend.settings) as client:
+            table = await Table(backend).create()
+            env = backend.env | {"PLAIT_LEASE": str(LEASE), "INSERT": table.insert} | env
+            with closing(Fleet(self.folder, env)) as fleet:
+                for role in ROLES * 2:
+                    fleet.add(role)
+                await fleet.ready()
+                trial = Trial(client, fleet, Bank(self.folder, honours_keys=honours_keys), table)
+                load = asyncio.create_task(trial.load())
+                try:
+                    await trial.next_payer()
+                    with suppress(Stuck):
+                        yield trial
+                        trial.loading = False
+                        await load
+                        await trial.catch_up()
+                finally:
+                    load.cancel()
+                    await asyncio.wait([load])
+                self.verdict = await judge(trial)
