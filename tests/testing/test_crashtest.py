@@ -54,7 +54,8 @@ def failed_at(report) -> list[str]:
     [
         pytest.param(one_step("tool", idempotent=True), ledger, id="falsely idempotent"),
         pytest.param(one_step("model"), lambda: {"paid": ledger()}, id="hidden in a model"),
-        pytest.param(one_step("tool", reconcile=lambda: NOT_DONE), None, id="wrong reconcile"),
+        pytest.param(one_step("tool", reconcile=lambda: NOT_DONE), ledger, id="wrong reconcile"),
+        pytest.param(one_step("tool", reconcile=lambda: NOT_DONE), None, id="that, with no probe"),
     ],
 )
 def test_a_repeated_effect_fails_just_where_it_is_done_but_not_logged(graph, effects):

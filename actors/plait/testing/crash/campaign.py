@@ -17,6 +17,7 @@ from plait.testing.crash.life import live
 from plait.testing.crash.plan import Function, Plan, spec_of
 from plait.testing.crash.processes import CAN_FORK, run_process
 from plait.testing.crash.report import Boundary, Report
+from plait.testing.crash.rig import warm_up
 
 TIMEOUT: Final = 60.0
 
@@ -47,6 +48,7 @@ def crashtest(
     ignore = [ignore] if isinstance(ignore, str) else ignore
     _check_ignored(graph, ignore)
     plan = plan if fork else _portable(plan)
+    warm_up()
 
     def clean_run() -> Ending:
         end = _try(plan, None, limit, fork)

@@ -1,5 +1,6 @@
 """Processes that are always killed, along with whatever they have started."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -18,12 +19,23 @@ CAN_FORK: Final = sys.platform == "linux"  # macOS has fork, but its own librari
 
 def kill_tree(pid: int) -> None:
     with suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
+        process = psutil.Process(pid)
+        for child in process.children(recursive=True) if _may_have_children(process) else ():
             with suppress(psutil.Error):
                 child.kill()
     _kill_group(pid)
     with suppress(psutil.Error):
         psutil.Process(pid).kill()
+
+
+def _may_have_children(process: psutil.Process) -> bool:
+    """Listing them reads every process of the machine, which would blur the moment of a kill."""
+    if sys.platform == "linux" and process.pid == os.getpid():
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+    return process.status() != psutil.STATUS_ZOMBIE
 
 
 def _kill_group(leader: int) -> None:
@@ -55,6 +67,7 @@ def run_process(
 
 
 def _main(work: Callable[..., None], args: tuple[Any, ...], output: Path) -> None:
+    gc.freeze()  # a collection would copy every page that a fork shares
     if sys.platform != "win32":
         os.setsid()
     sys.stdout = sys.stderr = output.open("a", buffering=1, encoding="utf-8", errors="replace")

@@ -39,6 +39,12 @@ def below_top(run: str) -> str:
     return run.partition(SEPARATOR)[2]
 
 
+def warm_up() -> None:
+    """Import and compile once what each forked process would. It opens nothing."""
+    SqliteDatabase(Path("unopened"), "default")
+    make_broker("memory://", "default")
+
+
 class _Unsynced(SqliteDatabase):
     def _connect(self) -> sqlite3.Connection:
         connection = super()._connect()
