@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from os import PathLike
 from types import TracebackType
 from typing import Any, Final, Self, TypeVar
 
@@ -42,9 +43,12 @@ class Runtime(Client):
         drain: Duration = DRAIN,
         deps: Any = None,
         max_value: int | None = None,
+        signing_key: str | PathLike[str] | None = None,
     ) -> None:
         super().__init__(log=log, broker=broker, namespace=namespace, max_value=max_value)
-        self._session.settings = Settings.read(log, broker, namespace, lease, max_value)
+        self._session.settings = Settings.read(
+            log, broker, namespace, lease, max_value, signing_key
+        )
         if type(concurrency) is not int or concurrency < 1:
             raise InvalidSetting(f"concurrency must be 1 or more; got {concurrency!r:.40}.")
         self._duties = Duties.of(self._session.know(graphs), roles, pools)
@@ -64,6 +68,10 @@ class Runtime(Client):
             await super().__aexit__(None, None, None)
             raise
         self._crew = crew
+        if wire.signer:
+            self._session.sealing = {
+                q for q, (_, role) in self._duties.queues.items() if role == "router"
+            }
         return self
 
     async def __aexit__(

@@ -137,7 +137,9 @@ class Client:
     async def _require_same(self, start: Append) -> None:
         first = await self._session.wire.log.event(start.run, 1)
         old, new = first.payload, start.payload or {}
-        if first.data["graph"] != start.data["graph"]:
+        if first.erased:
+            differs = "has been erased"
+        elif first.data["graph"] != start.data["graph"]:
             differs = f"is of the graph {first.data['graph']!r}"
         elif old["input"] != new["input"] and _first_state(old) != _first_state(new):
             differs = "was started with other input"

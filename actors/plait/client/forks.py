@@ -31,6 +31,8 @@ async def plan(
 ) -> Plan:
     log, history = session.wire.log, await session.events_until(run, at)
     then = fold(run, history)
+    if then.incomplete:
+        raise Conflict(f"Run {run!r} has been erased, so there is no state to fork from.")
     if then.run.end in ("completed", "cancelled") or then.run.undo:
         raise Conflict(f"Run {run!r} had ended by event {at}. Fork it at an earlier one.")
     shape = await log.shapes.read(then.run.shape)

@@ -10,7 +10,7 @@ from plait.client import control, forks, migrations, signals
 from plait.client.session import Session
 from plait.core.decide import check_fit
 from plait.core.durations import Duration, seconds
-from plait.core.errors import InvalidValue, RunCancelled, RunFailed, StillRunning
+from plait.core.errors import Conflict, InvalidValue, RunCancelled, RunFailed, StillRunning
 from plait.core.events import Event
 from plait.core.fold import Fold
 from plait.core.fold import fold as fold_events
@@ -46,7 +46,7 @@ class Run(Generic[S]):
         seen = 0
 
         def newly_settled(row: RunRow) -> bool:
-            return row.seq > seen and row.status != "running"
+            return row.seq > seen and self._session.at_rest(row)
 
         async with self._within(timeout, "settled"):
             while True:
@@ -59,9 +59,13 @@ class Run(Generic[S]):
     async def result(self, timeout: Duration | None = None) -> S:
         """Wait for the end, and return the state: typed if the graph's code is at hand."""
         wire = self._session.wire
+
+        def ended(row: RunRow) -> bool:
+            return row.status in ENDS and self._session.at_rest(row)
+
         async with self._within(timeout, "ended"):
             while True:
-                row = await wire.watcher.until(self.id, lambda row: row.status in ENDS)
+                row = await wire.watcher.until(self.id, ended)
                 fold = await wire.history.fold(self.id, row.seq)
                 if fold.run.status in ENDS:
                     break
@@ -71,6 +75,8 @@ class Run(Generic[S]):
                 raise RunFailed(f"Run {self.id!r} failed: {error}")
             left = f" Not all is undone: {error}" if fold.run.undo_failed else ""
             raise RunCancelled(f"Run {self.id!r} was cancelled.{left}")
+        if fold.run.erased:
+            raise Conflict(f"Run {self.id!r} was completed, but its result has been erased.")
         program = self._session.program(fold.run)
         return cast(S, program.schema.load(fold.state) if program else clone(fold.state))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from plait.core.appends import Append, Receipt
-from plait.core.errors import InvalidValue, Unavailable
+from plait.core.errors import Conflict, InvalidValue, Unavailable
 from plait.core.events import Event
 from plait.core.names import check_name, check_run_id
 from plait.core.rows import RunRow
@@ -25,6 +25,7 @@ class Session:
         self.programs: dict[tuple[str, str], Program] = {}
         self.opened: Wire | None = None
         self._by_graph: dict[Graph[Any], Program] = {}
+        self.sealing: set[str] = set()  # the router queues whose runs this process seals
         self._saved: set[Program] = set()
 
     @property
@@ -73,6 +74,16 @@ class Session:
             self._saved.add(program)
         return program
 
+    def at_rest(self, run: RunRow) -> bool:
+        """A program that exits as soon as its run has settled must not leave it unsealed."""
+        if (
+            self.sealing
+            and run.queue in self.sealing
+            and (run.unsealed or (run.unrouted and not run.start_at and not run.stall))
+        ):
+            return False
+        return run.status != "running"
+
     def new_id(self, id: str | None) -> str:
         if id is None:
             return str(uuid.UUID(bytes=self.wire.log.random(16), version=4))
@@ -92,6 +103,10 @@ class Session:
         for append, receipt in zip(appends, receipts, strict=True):
             if receipt.refusal == "unknown_run":
                 raise unknown_run(append.run)
+            if receipt.refusal == "away":
+                raise Conflict(f"Run {append.run!r} has been handed over to another log. Use that.")
+            if receipt.refusal == "erased" and append.type != "erasure":
+                raise Conflict(f"Run {append.run!r} has been erased. Start a new run.")
         return receipts
 
 

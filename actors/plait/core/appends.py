@@ -17,9 +17,21 @@ Refusal = Literal[
     "not_allowed",
     "not_in_doubt",
     "wrong_status",
+    "erased",
+    "away",  # the run has been handed over to another log
 ]
 
-_WHOLE_RUN: Final = {"cancel", "pause", "resume", "retry", "signal", "migration"}
+_WHOLE_RUN: Final = {
+    "cancel",
+    "pause",
+    "resume",
+    "retry",
+    "signal",
+    "migration",
+    "erasure",
+    "handover",
+    "arrival",
+}
 
 
 @dataclass(slots=True)

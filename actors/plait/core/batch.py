@@ -8,12 +8,14 @@ from typing import Final
 
 from plait.core.appends import Append, Receipt, Refused
 from plait.core.events import Data, Event, EventType, chain_event
-from plait.core.guards import GUARDS, can_resume, can_retry, due_step, require
+from plait.core.guards import GUARDS, can_resume, can_retry, check_admits, due_step, require
 from plait.core.names import UNDO, split_ref, step_ref
 from plait.core.rows import LaneRow, RunRow, StepRow
 from plait.core.transitions import Rows
 
 STALL_RECHECK: Final = 5.0  # seconds until code that did not fit a run is offered it again
+# Their writers append one to each run of a family, so no parent needs to be told.
+_EACH_FOR_ITSELF: Final = ("seal", "erasure", "handover", "arrival")
 
 
 class Batch:
@@ -43,12 +45,12 @@ class Batch:
             event = self._guarded(rows, append)
         except Refused as refused:
             return Receipt(None, refused.refusal)
-        while parent := self._report(rows, append):
+        while append.type not in _EACH_FOR_ITSELF and (parent := self._report(rows, append)):
             rows = parent
         return Receipt(event, None, self.runs[append.run].run.nonce)
 
     def _guarded(self, rows: Rows, append: Append) -> Event:
-        require(rows.run.seq or append.type in ("start", "fork"), "unknown_run")
+        check_admits(rows.run, append.type)
         mark = append.needs.get("mark")
         require(mark not in self.marks, "duplicate")
         type, data = append.type, GUARDS[append.type](rows, append, self.now)
@@ -111,7 +113,8 @@ class Batch:
         """A fork's log explains it whole, so it begins with the same events in its own chain."""
         for old in history:
             fields = (old.seq, old.type, old.time, old.actor, old.node, old.step, old.attempt)
-            event = chain_event(rows.run.id, *fields, old.data, old.payload_bytes, rows.run.head)
+            data = {"ignored": True} if old.type == "seal" else old.data  # it signs another chain
+            event = chain_event(rows.run.id, *fields, data, old.payload_bytes, rows.run.head)
             rows.apply(event)
             self.events.append((event, 0))
 
@@ -143,7 +146,8 @@ class Batch:
         report = child.run.report
         if report == step.child:
             return None
-        data = {"run": child.run.id, "status": report}
+        # The hash binds the child's log into its parent's, and so under its parent's seals.
+        data = {"run": child.run.id, "status": report, "head": child.run.head.hex()}
         tell = {"tell": True} if step.tell and report == "in_doubt" else {}
         self._log(parent, cause, "child", step.id, {**data, **tell})
         return parent

@@ -21,6 +21,7 @@ _PLAIN: Final = (
     "undoable",
     "questions",
     "errors",
+    "incomplete",
     "usage",
     "labels",
     "breakpoints",

@@ -13,7 +13,7 @@ from plait.core.fold import LOST, Fold
 from plait.core.messages import View
 from plait.core.names import END, ROOT, START, UNDO, nested_id, outer_id, short_digest
 from plait.core.recovery import MAX_LOSSES, recover
-from plait.core.rows import StepRow
+from plait.core.rows import RunRow, StepRow
 from plait.core.rules import Go, Misfit, RoutingFailed, Rules, Split
 from plait.core.strands import Fork, Strand, first_clash
 
@@ -24,12 +24,18 @@ _EXITS: Final = {"expired": "timeout", "yielded": "mail"}
 def decide(fold: Fold, rules: Rules, now: float) -> Append | None:
     """The decision to append, or None if the run needs none yet."""
     run = fold.run
-    if run.wake is None or (run.wake > now and (run.start_at or not run.unrouted)):
+    if run.due is None or (run.due > now and (run.start_at or not run.unrouted)):
         return None
     try:
         return _Decision(fold, rules).make(now)
     except Misfit as misfit:
         return stall(run.id, None, str(misfit), decisions=run.decisions)
+
+
+def stop_sealing(run: RunRow) -> Append:
+    """For a router that cannot seal a run that waits for a seal."""
+    data = {"number": run.decisions + 1, "read": run.seq, "moves": []}
+    return Append(run.id, "decision", None, data)
 
 
 def stall(run: str, step: str | None, reason: str, **needs: Any) -> Append:

@@ -31,6 +31,10 @@ EventType = Literal[
     "migration",
     "fork",
     "stall",
+    "seal",
+    "erasure",
+    "handover",
+    "arrival",
 ]
 _TYPES: Final = frozenset(get_args(EventType))
 
@@ -59,6 +63,11 @@ class Event:
     @property
     def hash(self) -> bytes:
         return sha256(self.envelope_bytes).digest()
+
+    @property
+    def erased(self) -> bool:
+        """It had a payload, which is not here."""
+        return bool(self.digest) and not self.payload_bytes
 
     @property
     def payload(self) -> dict[str, Any]:
@@ -131,7 +140,7 @@ def read_event(run: str, seq: int, envelope: bytes, payload: bytes) -> Event:
         raise _damaged(run, seq, "it belongs elsewhere")
     if not _FIRST_TIME < event.time < _LAST_TIME:
         raise _damaged(run, seq, "its time is no date")
-    if payload_digest(payload) != event.digest:
+    if payload and payload_digest(payload) != event.digest:
         raise _damaged(run, seq, "its payload does not match its digest")
     return event
 

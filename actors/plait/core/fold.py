@@ -14,6 +14,8 @@ from plait.core.transitions import Rows
 
 LOST: Final = "its worker was lost"
 _THEN: Final = "; then reconcile: "
+ERASED: Final = "(erased)"
+_BLANK: Final[Data] = {"input": {}, "defaults": {}, "patch": [], "reason": ERASED}
 
 
 class Fold:
@@ -36,6 +38,7 @@ class Fold:
         self.breakpoints: list[str] = []
         self.error: str | None = None
         self.stalled: str | None = None
+        self.incomplete = False  # a payload is missing, so its state is not the run's
         # What steps saw whose strands have moved on. A checkpoint leaves this out.
         self.kept: dict[str, tuple[State, Any, str | None]] = {}
 
@@ -58,7 +61,8 @@ class Fold:
         check_link(event, self.run.seq, self.run.head)
         step = self.steps.get(event.step or "")
         self.rows.apply(event)
-        payload = event.payload
+        self.incomplete |= event.erased
+        payload = _BLANK if event.erased else event.payload
         if "facts" in payload:
             self._count(payload["facts"].get("usage"))
         if step is not None and step.id not in self.steps:
@@ -121,8 +125,17 @@ class Fold:
                 self.undoable, self.kept, self.alarms, self.error = [], {}, [], None
                 self.errors, self.labels = {}, payload.get("labels", {})
                 self._change_root(payload.get("patch", []), checked=False)
+            case "erasure":
+                self._forget()
             case "stall":
                 self.stalled = payload["reason"]
+
+    def _forget(self) -> None:
+        """A fold that was made before the erasure then says no more than one made after it."""
+        self.strands = {ROOT: Strand(ROOT, State({}), "arrived")}
+        self.moving, self.mail, self.kept, self.usage, self.labels = {}, {}, {}, {}, {}
+        self.alarms, self.undoable, self.incomplete = [], [], True
+        self.error = self.error and ERASED
 
     def _note_error(self, step: str, error: str | None, check: bool) -> None:
         """What went wrong in `reconcile` is added to the cause of the doubt, and never hides it."""
@@ -190,12 +203,12 @@ class Fold:
                 self._join(self.strands[move["strand"]], move.get("local", ()))
             case "divert":
                 strand = self.strands[outer_id(move["of"])]
-                error = payload["errors"][move["of"]] if move["via"] == "error" else None
+                error = _error(payload, move["of"]) if move["via"] == "error" else None
                 self._leave(strand, move["via"], error)
             case "close":
                 self.kept.pop(move["of"], None)
             case "doubt" | "fail":
-                error = payload["errors"][move.get("of", "run")]
+                error = _error(payload, move.get("of", "run"))
                 if "tell" in move:
                     self.alarms.append(error)
                 undoing = move.get("of", "").endswith(UNDO)  # the snapshot reports those apart
@@ -302,6 +315,10 @@ class Fold:
         """Have every strand see its parent's state as it now is, plus its own changes."""
         for strand in self.inner_strands(self.strands[ROOT]):
             strand.state = self.fork_of(strand.id)[0].state.then(list(strand.patch))
+
+
+def _error(payload: Data, about: str) -> str:
+    return ERASED if payload is _BLANK else str(payload["errors"][about])
 
 
 def fold(run: str, events: Iterable[Event]) -> Fold:

@@ -5,7 +5,9 @@ from typing import Final
 
 from plait.core.appends import Append, Refusal, Refused
 from plait.core.events import Data, EventType
-from plait.core.rows import StepRow
+from plait.core.names import split_ref
+from plait.core.rows import ENDS, RunRow, StepRow
+from plait.core.seals import seal_data
 from plait.core.transitions import Rows
 
 
@@ -158,13 +160,51 @@ def _edit(rows: Rows, append: Append, now: float) -> Data:
 
 def _migration(rows: Rows, append: Append, now: float) -> Data:
     require(rows.run.seq == append.needs["read"], "stale")
-    require(not any(step.holder or step.lingering for step in rows.steps.values()), "wrong_status")
+    require(not _acting(rows), "wrong_status")
     return append.data
 
 
 def _fork(rows: Rows, append: Append, now: float) -> Data:
     require(rows.run.seq == 0, "exists")
     return append.data
+
+
+def _seal(rows: Rows, append: Append, now: float) -> Data:
+    run = rows.run
+    require(run.head == append.needs["head"] and run.unsealed, "stale")
+    return seal_data(append.needs["signer"], run.head, now, run.status, append.actor)
+
+
+def _erasure(rows: Rows, append: Append, now: float) -> Data:
+    """A child that has not ended is erased with its parent, which has."""
+    run = rows.run
+    require(run.status in ENDS or run.away or (run.paused and split_ref(run.id)[0]), "wrong_status")
+    require(
+        run.away or not (_acting(rows) or run.unrouted or "in_doubt" in run.tally), "wrong_status"
+    )
+    return append.data
+
+
+def _handover(rows: Rows, append: Append, now: float) -> Data:
+    require(not _acting(rows), "wrong_status")
+    return append.data
+
+
+def _arrival(rows: Rows, append: Append, now: float) -> Data:
+    require(rows.run.away, "duplicate")
+    return append.data
+
+
+def _acting(rows: Rows) -> bool:
+    return any(step.holder or step.lingering for step in rows.steps.values())
+
+
+def check_admits(run: RunRow, type: EventType) -> None:
+    """What holds for every append, before its own guard."""
+    require(run.seq or type in ("start", "fork"), "unknown_run")
+    if type not in ("start", "fork"):
+        require(not run.away or type in ("arrival", "erasure"), "away")
+        require(not run.erased or type in ("seal", "decision"), "erased")
 
 
 def _stall(rows: Rows, append: Append, now: float) -> Data:
@@ -193,4 +233,8 @@ GUARDS: Final[dict[EventType, Callable[[Rows, Append, float], Data]]] = {
     "migration": _migration,
     "fork": _fork,
     "stall": _stall,
+    "seal": _seal,
+    "erasure": _erasure,
+    "handover": _handover,
+    "arrival": _arrival,
 }

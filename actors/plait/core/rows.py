@@ -59,6 +59,10 @@ class RunRow:
     tally: dict[str, int] = field(default_factory=dict)  # open steps, by the status they imply
     opened: dict[str, int] = field(default_factory=dict)  # questions asked, by node
     mail: dict[str, int] = field(default_factory=dict)  # unread signals, by mailbox
+    sealing: bool = False  # the router that decided last has a signing key
+    sealed: int = 0
+    erased: bool = False
+    away: bool = False  # it has been handed over to another log
 
     @property
     def queue(self) -> str:
@@ -81,7 +85,7 @@ class RunRow:
     def status(self) -> Status:
         if self.end and not self.unwinding:
             return self.end
-        return "paused" if self.paused else self.activity or "running"
+        return "paused" if self.paused or self.away else self.activity or "running"
 
     @property
     def report(self) -> str:
@@ -93,8 +97,20 @@ class RunRow:
         return self.status
 
     @property
+    def unsealed(self) -> bool:
+        resting = self.status != "running" and not (self.unrouted or self.away)
+        return self.sealing and self.sealed != self.seq and resting
+
+    @property
     def wake(self) -> float | None:
         """When a router next has to look at the run."""
+        return self.updated if self.sealing and self.unsealed else self.due
+
+    @property
+    def due(self) -> float | None:
+        """When it next needs a decision."""
+        if self.away:
+            return None
         if self.unrouted:
             return self.start_at or self.updated
         return None if self.end or self.paused else self.deadline

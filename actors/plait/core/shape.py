@@ -1,9 +1,9 @@
 """A graph without its code: nodes, edges and the JSON Schema of its state."""
 
 import json
+from hashlib import sha256
 from typing import Any, NotRequired, TypedDict
 
-from plait.core.names import short_digest
 from plait.core.rows import Effect, Kind
 
 
@@ -41,5 +41,9 @@ class Shape(TypedDict):
     edges: list[EdgeShape]
 
 
+def shape_bytes(shape: Shape) -> bytes:
+    return json.dumps(shape).encode()
+
+
 def fingerprint(shape: Shape) -> str:
-    return short_digest(json.dumps(shape, sort_keys=True))
+    return sha256(shape_bytes(shape)).hexdigest()

@@ -52,6 +52,7 @@ class Snapshot:
     stalled: str | None
     labels: dict[str, str]
     usage: dict[str, float]  # the sums of what attempts recorded as `usage`, such as tokens
+    erased: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +100,7 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
     for member in family:
         # From above, a child's step is named by the steps that lead to it.
         prefix = (member.run.id + SEPARATOR).removeprefix(run.id + SEPARATOR)
-        timers.append(member.run.wake)
+        timers.append(member.run.due)
         for step in member.steps.values():
             if step.phase == "doubt":
                 doubts.append(_doubt(member, step, prefix))
@@ -132,6 +133,7 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
         stalled=next((member.stalled for member in family if member.stalled), None),
         labels=dict(fold.labels),
         usage=dict(fold.usage),
+        erased=fold.incomplete,
     )
 
 

@@ -38,7 +38,7 @@ class Rows:
             # The repeat that would have settled it will not come, so the doubt has to show.
             step.phase, step.attempt = "ended", step.tried
         exempt = step.check or step.abandoned or step.duty == "hook"
-        step.held = stopped and not exempt and step.phase in ("ready", "waiting")
+        step.held = (run.away or (stopped and not exempt)) and step.phase in ("ready", "waiting")
         step.changed = run.seq
         self.steps[step.id] = step
         self._count(step, step.implies)
@@ -94,6 +94,7 @@ def _decision(rows: Rows, event: Event) -> None:
     run.decisions, run.read = data["number"], data["read"]
     run.shape = data.get("shape", run.shape)
     run.stall = run.start_at = None
+    run.sealing = "seals" in data
     if data.get("more"):
         run.input = event.seq
     for move in data["moves"]:
@@ -276,7 +277,7 @@ def _cancel(rows: Rows, event: Event) -> None:
     run.unwinding = run.unwinding or "undo" in event.data
     run.control = run.input = event.seq
     rows.review(abandon=True)
-    if not run.unwinding and not rows.steps:
+    if run.decisions and not run.unwinding and not rows.steps:
         run.read = event.seq  # nothing is left to decide
 
 
@@ -329,7 +330,7 @@ def _fork(rows: Rows, event: Event) -> None:
     run = rows.run
     run.nonce, run.created, run.deadline = event.data["nonce"], event.time, None
     run.end = run.stall = run.start_at = None
-    run.paused = run.unwinding = False
+    run.paused = run.unwinding = run.away = False
     run.control = run.edited = run.input = event.seq
     for old in list(rows.steps.values()):
         if old.asked and old.kind == "wait":
@@ -340,6 +341,25 @@ def _fork(rows: Rows, event: Event) -> None:
             step.undoable, step.yields_to, step.lanes = old.undoable, old.yields_to, old.lanes
             step.tell = old.tell or old.phase == "doubt"
             rows.put(step)
+
+
+def _seal(rows: Rows, event: Event) -> None:
+    rows.run.sealed = event.seq
+
+
+def _erasure(rows: Rows, event: Event) -> None:
+    run = rows.run
+    run.erased, run.end, run.paused = True, run.end or "cancelled", False
+    run.unwinding = run.undo_failed = False
+    run.read = run.control = run.edited = event.seq
+    run.stall = run.start_at = None
+    for step in list(rows.steps.values()):
+        rows.close(step)
+
+
+def _handover_or_arrival(rows: Rows, event: Event) -> None:
+    rows.run.away, rows.run.control = event.type == "handover", event.seq
+    rows.review()
 
 
 def _stall(rows: Rows, event: Event) -> None:
@@ -366,4 +386,8 @@ _TRANSITIONS: Final[dict[EventType, Callable[[Rows, Event], None]]] = {
     "migration": _migration,
     "fork": _fork,
     "stall": _stall,
+    "seal": _seal,
+    "erasure": _erasure,
+    "handover": _handover_or_arrival,
+    "arrival": _handover_or_arrival,
 }

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from plait.core.errors import UnknownGraph
 from plait.core.names import queue_name
-from plait.core.shape import Shape, fingerprint
+from plait.core.shape import Shape, fingerprint, shape_bytes
 from plait.core.values import unpack
 from plait.log.database import Database, execute
 
@@ -16,7 +16,7 @@ class Shapes:
         self._known: dict[str, Shape] = {}
 
     async def save(self, shape: Shape) -> None:
-        key, data = fingerprint(shape), json.dumps(shape).encode()
+        key, data = fingerprint(shape), shape_bytes(shape)
         await execute(self._database, "save_shape", key, shape["name"], shape["version"], data)
         self._known[key] = shape
 

@@ -5,13 +5,15 @@ from typing import Final
 
 from plait.broker import Delivery
 from plait.core.appends import Append
-from plait.core.decide import decide
-from plait.core.errors import UnknownRun
+from plait.core.decide import decide, stop_sealing
+from plait.core.errors import UnknownRun, UnreadableLog
 from plait.core.fold import Fold
 from plait.core.messages import Message, Nudge
+from plait.core.rows import RunRow
 from plait.diagnostics import logger
 from plait.graph.program import Program
 from plait.roles.inbox import Inbox
+from plait.roles.sealer import Sealer
 from plait.wire import Wire
 from plait.wire.history import LATEST
 from plait.wire.tasks import Tasks, forever
@@ -22,6 +24,7 @@ _MAX_RUNS: Final = 500  # in one round
 
 class Router:
     def __init__(self, wire: Wire, program: Program, inbox: Inbox) -> None:
+        self._sealer = wire.signer and Sealer(wire.log, wire.signer)
         self._wire, self._program, self._inbox = wire, program, inbox
         self._deliveries = asyncio.Queue[tuple[Delivery, list[Message]]](_READ_AHEAD)
         self._tasks = Tasks()
@@ -59,7 +62,7 @@ class Router:
     async def _route(self, wanted: dict[str, int]) -> list[str]:
         """Returns the runs that have moved on since they were read."""
         history, log = self._wire.history, self._wire.log
-        decisions = []
+        decisions, unsealed = [], []
         for run, fold in (await history.folds(wanted)).items():
             if isinstance(fold, Exception):
                 self._complain(run, fold)
@@ -67,6 +70,9 @@ class Router:
                 decisions.append(decision)
                 if history.needs_checkpoint(fold):
                     self._tasks.spawn(history.checkpoint(fold))
+            elif fold.run.unsealed:
+                unsealed.append(fold.run)
+        decisions += await asyncio.gather(*map(self._seal, unsealed))
         if not decisions:
             return []
         receipts = await asyncio.gather(
@@ -90,10 +96,21 @@ class Router:
         if (fold.run.graph, fold.run.version) != (program.name, program.version):
             return None
         try:
-            return decide(fold, program, now)
+            decision = decide(fold, program, now)
         except Exception as error:
             self._complain(fold.run.id, error)
             return None
+        if decision and decision.type == "decision" and self._sealer:
+            decision.data = {**decision.data, "seals": True}
+        return decision
+
+    async def _seal(self, run: RunRow) -> Append:
+        instead = stop_sealing(run)
+        try:
+            return await self._sealer.seal(run) if self._sealer else instead
+        except UnreadableLog as error:
+            logger().error("a run is left unsealed", run=run.id, error=str(error))
+            return instead
 
     def _complain(self, run: str, error: BaseException) -> None:
         """Once for each run, although the sweeper keeps offering it."""

@@ -20,6 +20,7 @@ class Settings:
     namespace: str = "default"
     lease: float = 10.0
     max_value: int = MAX_VALUE
+    signing_key: str | None = field(default=None, repr=False)
 
     @classmethod
     def read(
@@ -29,6 +30,7 @@ class Settings:
         namespace: str | None = None,
         lease: Duration | None = None,
         max_value: int | None = None,
+        signing_key: str | os.PathLike[str] | None = None,
     ) -> "Settings":
         try:
             lease = seconds(_setting(lease, "LEASE", 10.0), "The lease (PLAIT_LEASE)")
@@ -47,6 +49,7 @@ class Settings:
             safe_namespace(str(_setting(namespace, "NAMESPACE", "default")) or "default"),
             lease,
             int(size),
+            str(_setting(signing_key and os.fspath(signing_key), "SIGNING_KEY", "")) or None,
         )
 
 

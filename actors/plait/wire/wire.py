@@ -9,6 +9,7 @@ from plait.core.errors import Unavailable
 from plait.log import make_database
 from plait.log.log import Log
 from plait.wire.history import History
+from plait.wire.keys import SigningKey
 from plait.wire.post import Post
 from plait.wire.settings import Settings
 from plait.wire.tasks import Tasks, forever
@@ -18,6 +19,7 @@ from plait.wire.watcher import Watcher
 class Wire:
     def __init__(self, settings: Settings, log: Log, broker: Broker) -> None:
         self.settings, self.log, self.broker = settings, log, broker
+        self.signer = SigningKey(settings.signing_key) if settings.signing_key else None
         self.history = History(log)
         self.post = Post(broker, self.history)
         self.watcher = Watcher(log)
