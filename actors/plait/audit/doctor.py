@@ -30,7 +30,7 @@ class _Stored:
     """A run's index rows, read at one moment."""
 
     run: Sequence[Any]
-    steps: dict[str, Sequence[Any]]
+    steps: dict[str, list[Any]]
     children: dict[str, RunRow]
     last_event: int
 

@@ -49,7 +49,10 @@ class Settings:
             safe_namespace(str(_setting(namespace, "NAMESPACE", "default")) or "default"),
             lease,
             int(size),
-            str(_setting(signing_key and os.fspath(signing_key), "SIGNING_KEY", "")) or None,
+            str(
+                _setting(None if signing_key is None else os.fspath(signing_key), "SIGNING_KEY", "")
+            )
+            or None,
         )
 
 
