@@ -15,8 +15,8 @@ from plait.core.shape import Shape, fingerprint, shape_bytes
 from plait.core.snapshot import moment
 
 ABOUT: Final = (
-    "The log of a Plait run, one JSON object to a line. `plait verify FILE --key KEY.pub` checks it, "
-    "and `plait replay FILE` reads it."
+    "The log of a Plait run, one JSON object to a line. `plait verify FILE --key KEY.pub` checks "
+    "it, and `plait replay FILE` reads it."
 )
 
 Line = dict[str, Any]

@@ -14,8 +14,19 @@ Patch = list[list[Any]]
 _DIGITS = 10_000
 
 
+class MisfitPatch(UnreadableLog, ValueError):
+    """In a log it is damage. In a patch that has yet to be logged, it is a bad value."""
+
+
 def apply(state: dict[str, Plain], patches: Iterable[Patch]) -> dict[str, Plain]:
     """The state after `patches`. No argument is changed, and untouched values are shared."""
+    try:
+        return _apply(state, patches)
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise MisfitPatch(f"a logged patch does not fit the state ({error!r:.80})") from None
+
+
+def _apply(state: dict[str, Plain], patches: Iterable[Patch]) -> dict[str, Plain]:
     result = dict(state)
     owned: set[str] = set()  # fields whose container this call made, and so may change in place
     for patch in patches:

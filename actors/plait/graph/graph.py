@@ -111,9 +111,10 @@ class Graph(Generic[S]):
         **options: Any,
     ) -> str:
         """Look passages up, and put them into a field. The query and the sources are logged."""
-        body = retrieve_body(retriever, _routing(query, "query"), self._declared.schema, into)
+        ask = _routing(query, "query")
+        body = retrieve_body(retriever, ask, self._declared.schema, into)
         spec = work_spec("retrieve", body, {**options, "name": name})
-        spec.into = into
+        spec.into, spec.query = into, ask
         return self._add(spec)
 
     def wait(

@@ -78,6 +78,7 @@ class WorkSpec(NodeSpec):
     grace: float | None = None
     undo: "WorkSpec | None" = None
     into: str | None = None  # a retrieve node's
+    query: Routing | None = None
 
 
 @dataclass(eq=False, kw_only=True)

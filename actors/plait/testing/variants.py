@@ -1,7 +1,6 @@
 """Copies of graphs with some nodes replaced. The user's own graphs are never changed."""
 
 import copy
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -57,9 +56,9 @@ class _Copier:
         stand_in, name = self._stand_in(layout, old.name, old), old.name
         new = replace(old, exits={**layout.exits[name]})
         if isinstance(new, WorkSpec):
-            if new.kind == "retrieve" and isinstance(stand_in, Retriever):
+            if new.query and isinstance(stand_in, Retriever):
                 schema = layout.declared.schema
-                stand_in = retrieve_body(stand_in, _query_of(new), schema, new.into or "")
+                stand_in = retrieve_body(stand_in, new.query, schema, new.into or "")
             if stand_in is not None:
                 new.body = Body(stand_in, f"The stand-in for {name!r}")
             if new.reconcile and (check := self._stand_in(layout, f"{name}.reconcile")):
@@ -81,8 +80,3 @@ def _by_name(edge: Edge, layout: Layout) -> Edge:
     if choose := edge.choose:
         new.choose = lambda state, item: name(choose(state, item))
     return new
-
-
-def _query_of(spec: WorkSpec) -> Any:
-    ask = inspect.getclosurevars(spec.body.function).nonlocals["ask"]
-    return inspect.getclosurevars(ask).nonlocals["query"]

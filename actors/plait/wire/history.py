@@ -156,6 +156,8 @@ class History:
             self.forget(run)
             if not entry.fold.run.seq:
                 found.setdefault(run, unknown_run(run))
+            if entry.fold.incomplete and not entry.fold.run.erased:
+                found.setdefault(run, _stripped(run))
             if run in last and run not in found and (flaw := _state_flaw(entry.fold, last[run])):
                 found[run] = flaw
             if found.setdefault(run, entry.fold) is entry.fold:
@@ -200,6 +202,13 @@ def _state_flaw(fold: Fold, last: Event) -> UnreadableLog | None:
     except _MISSHAPEN:
         return misshapen(last)
     return None
+
+
+def _stripped(run: str) -> UnreadableLog:
+    return UnreadableLog(
+        f"A payload of run {run!r} is missing, and no erasure is logged. "
+        "Restore the log from a backup."
+    )
 
 
 def unknown_run(run: str) -> UnknownRun:
