@@ -14,6 +14,7 @@ from plait.core.events import FORMAT, Event
 from plait.core.shape import Shape, fingerprint, shape_bytes
 from plait.core.snapshot import moment
 
+# Readers compare it too, so it cannot change within a format.
 ABOUT: Final = (
     "The log of a Plait run, one JSON object to a line. `plait verify FILE --key KEY.pub` checks "
     "it, and `plait replay FILE` reads it."
@@ -74,7 +75,19 @@ def last_line(events: int) -> Line:
 
 def spell(line: Line) -> str:
     """In ASCII, so that no editor's encoding and no invisible character changes what is read."""
-    return json.dumps(line, allow_nan=False) + "\n"
+    try:
+        return json.dumps(line, allow_nan=False) + "\n"
+    except ValueError:
+        return json.dumps(readable(line), allow_nan=False) + "\n"
+
+
+def readable(value: Any) -> Any:
+    """An integer too long for Python to spell in decimal becomes hexadecimal text."""
+    if isinstance(value, dict):
+        return {key: readable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [readable(item) for item in value]
+    return hex(value) if isinstance(value, int) and value.bit_length() > 14_000 else value
 
 
 def _base64(data: bytes) -> str:
