@@ -50,7 +50,8 @@ class Store(SqliteDatabase):
             "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE '%migrations'"
         )
         for (table,) in connection.execute(tables).fetchall():
-            connection.execute(f"DELETE FROM {table}")
+            if not table.endswith("keyring"):
+                connection.execute(f"DELETE FROM {table}")
 
 
 shared_store = cache(Store)

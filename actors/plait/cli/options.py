@@ -6,7 +6,7 @@ import getpass
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 import typer
@@ -35,6 +35,7 @@ _SETTINGS = {
     "log": "sqlite:///FILE or postgresql://… (PLAIT_LOG; default: sqlite:///plait.db)",
     "broker": "amqp://… (PLAIT_BROKER; default: in this process)",
     "namespace": "Keeps runs apart on shared servers (PLAIT_NAMESPACE)",
+    "encryption_key": "The file of `plait key new` (PLAIT_ENCRYPTION_KEY)",
 }
 
 
@@ -45,10 +46,11 @@ class Where:
     log: str | None = None
     broker: str | None = None
     namespace: str | None = None
+    encryption_key: str | None = None
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return {"log": self.log, "broker": self.broker, "namespace": self.namespace}
+        return asdict(self)
 
     @property
     def settings(self) -> Settings:
@@ -59,7 +61,7 @@ class Where:
         """To repeat in a command that is printed. A password is not printed."""
         given = {name: value for name, value in self.arguments.items() if value}
         shown = {n: redact(value) if "@" in value else value for n, value in given.items()}
-        return [word for name, value in shown.items() for word in (f"--{name}", value)]
+        return [word for n, value in shown.items() for word in ("--" + n.replace("_", "-"), value)]
 
     @property
     def missing_file(self) -> str | None:
@@ -74,7 +76,7 @@ class Where:
                 "`plait run APP` or `plait worker APP`, or point PLAIT_LOG at your log."
             )
         broker = "memory://" if reading else self.broker
-        return Client(log=self.log, broker=broker, namespace=self.namespace)
+        return Client(**self.arguments | {"broker": broker})
 
 
 def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
+from os import PathLike
 from types import TracebackType
 from typing import Any, Self, TypeVar, get_args
 
@@ -34,8 +35,11 @@ class Client:
         broker: str | None = None,
         namespace: str | None = None,
         max_value: int | None = None,
+        encryption_key: str | PathLike[str] | None = None,
     ) -> None:
-        self._session = Session(Settings.read(log, broker, namespace, Settings.lease, max_value))
+        self._session = Session(
+            Settings.read(log, broker, namespace, Settings.lease, max_value, None, encryption_key)
+        )
 
     async def __aenter__(self) -> Self:
         if self._session.opened is not None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 from plait.core.values import pack, unpack
-from plait.log.database import Each, Transaction, execute
+from plait.log.database import execute
 from plait.log.log import Log
 
 KEEP: Final = 60.0
@@ -33,11 +33,7 @@ class Flush(NamedTuple):
 
 async def write(log: Log, flushes: Sequence[Flush]) -> None:
     rows = [(*f.source, f.last, pack([f.node, f.attempt, f.values])) for f in flushes]
-
-    def insert() -> Transaction[None]:
-        yield Each("insert_chunks", rows)
-
-    await log.database.transact(insert)
+    await log.store("insert_chunks", rows)
 
 
 async def heads(log: Log, run: str) -> dict[Source, int]:
@@ -48,7 +44,8 @@ async def heads(log: Log, run: str) -> dict[Source, int]:
 
 async def read(log: Log, source: Source, after: int = -1) -> list[Flush]:
     flushes = []
-    for time, data in await log.database.fetch("read_chunks", source.run, source.claim, after):
+    found = await log.database.fetch("read_chunks", source.run, source.claim, after)
+    for time, data in await log.decrypted(found):
         node, attempt, values = unpack(data)
         flushes.append(Flush(source, node, attempt, values, time))
     return flushes
@@ -57,7 +54,7 @@ async def read(log: Log, source: Source, after: int = -1) -> list[Flush]:
 async def text(log: Log, run: str, step: str, turn: int) -> str:
     """All the text that a turn has got through."""
     found = await log.database.fetch("read_chunks_of_turn", run, step, turn)
-    values = (value for (data,) in found for _, value in unpack(data)[2])
+    values = [value for (data,) in await log.decrypted(found) for _, value in unpack(data)[2]]
     return "".join(value for value in values if isinstance(value, str))
 
 

@@ -10,7 +10,9 @@ from plait.core.events import Event, read_event
 from plait.core.names import UNDO, root_of, split_ref
 from plait.core.rows import LaneRow, RunRow, StepRow, pack_row, read_row
 from plait.core.transitions import Rows
+from plait.log.cipher import Cipher
 from plait.log.database import Each, Query, Records, Transaction
+from plait.log.keyring import admit
 
 
 class Commit(NamedTuple):
@@ -19,10 +21,10 @@ class Commit(NamedTuple):
     time: float
 
 
-def commit(appends: Sequence[Append], repeated: bool) -> Transaction[Commit]:
+def commit(appends: Sequence[Append], repeated: bool, cipher: Cipher) -> Transaction[Commit]:
     """`repeated` says that an earlier try of these appends may have landed."""
-    batch = yield from _load(appends)
-    landed = (yield from _find_landed(appends)) if repeated else {}
+    batch = yield from _load(appends, cipher)
+    landed = (yield from _find_landed(appends, cipher)) if repeated else {}
     receipts, labels = [], []
     for append in appends:
         if event := landed.get((append.run, append.token)):
@@ -34,6 +36,8 @@ def commit(appends: Sequence[Append], repeated: bool) -> Transaction[Commit]:
             labels += [(append.run, *label) for label in append.payload.get("labels", {}).items()]
 
     writes, news = changes(batch)
+    if cipher.writing:
+        writes.insert_events = [(*e[:-1], cipher.encrypt(e[-1])) for e in writes.insert_events]
     if batch.changed_runs or batch.changed_steps:
         yield writes
     lanes = [(key, lane.idle_from, pack_row(lane)) for key, lane in batch.lanes.items()]
@@ -48,15 +52,17 @@ def commit(appends: Sequence[Append], repeated: bool) -> Transaction[Commit]:
     return Commit(receipts, news, batch.now)
 
 
-def _load(appends: Sequence[Append]) -> Transaction[Batch]:
+def _load(appends: Sequence[Append], cipher: Cipher) -> Transaction[Batch]:
     named = {append.run for append in appends}
     roots = {root_of(run) for run in named}
     locked = yield Query("lock_runs", [sorted(roots)])
 
     refs = {ref for append in appends for ref in append.step_refs()}
     found = yield Query("read_steps_and_time", [sorted(refs)])
-    batch = Batch(next(time for ref, _, time in found if ref is None))
-    steps = {ref: read_row(StepRow, data) for ref, data, _ in found if ref is not None}
+    now, keys_needed = next((time, ids) for ref, _, time, ids in found if ref is None)
+    yield from admit(cipher, keys_needed)
+    batch = Batch(now)
+    steps = {ref: read_row(StepRow, data) for ref, data, _, _ in found if ref is not None}
     _add_runs(batch, locked)
 
     if whole := {append.run for append in appends if append.touches_all_steps}:
@@ -95,10 +101,12 @@ def _with_ancestors(runs: set[str]) -> set[str]:
     return found
 
 
-def _find_landed(appends: Sequence[Append]) -> Transaction[dict[tuple[str, int], Event]]:
+def _find_landed(
+    appends: Sequence[Append], cipher: Cipher
+) -> Transaction[dict[tuple[str, int], Event]]:
     """Sound only under the runs' locks, which an earlier try held until it landed or failed."""
     runs, tokens = sorted({each.run for each in appends}), [each.token for each in appends]
     landed: dict[tuple[str, int], Event] = {}
     for token, run, seq, envelope, payload in (yield Query("find_tokens", [runs, tokens])):
-        landed.setdefault((run, token), read_event(run, seq, envelope, payload))
+        landed.setdefault((run, token), read_event(run, seq, envelope, cipher.decrypt(payload)))
     return landed

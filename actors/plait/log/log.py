@@ -8,11 +8,14 @@ from typing import Any, Final
 
 from plait.core.appends import Append, Receipt
 from plait.core.changes import News
+from plait.core.errors import UnreadableLog
 from plait.core.events import Event, pack_payload, read_event
 from plait.core.names import split_ref
 from plait.core.rows import RunRow, StepRow, read_row
+from plait.log.cipher import Cipher, MissingKey
 from plait.log.commit import Commit, commit
-from plait.log.database import Database, Records, Session, execute
+from plait.log.database import Database, Each, Records, Session, Transaction
+from plait.log.keyring import admit
 from plait.log.shapes import Shapes
 from plait.log.writer import Writer
 
@@ -25,7 +28,8 @@ class Log:
     ) -> None:
         self.database, self.actor, self.random = database, actor, random
         self.shapes = Shapes(database)
-        self.writer = Writer(database, self._committed)
+        self.cipher = Cipher()
+        self.writer = Writer(database, self.cipher, self._committed)
         self.listeners: list[Callable[[News], None]] = []  # told of each commit of this process
         self._offset = 0.0
 
@@ -63,7 +67,7 @@ class Log:
         done = None
         try:
             async with aclosing(session):
-                done = await session.join(commit([append], repeated=False))
+                done = await session.join(commit([append], repeated=False, cipher=self.cipher))
                 if done.receipts[0].event is None:
                     return False
                 await session.commit()
@@ -87,7 +91,8 @@ class Log:
 
     async def tails(self, after: Mapping[str, int]) -> Records:
         """Up to a page of each run's events, undecoded: (run, seq, envelope, payload)."""
-        return await self.database.fetch("read_tails", list(after), list(after.values()), PAGE)
+        found = await self.database.fetch("read_tails", list(after), list(after.values()), PAGE)
+        return await self.decrypted(found)
 
     async def events(self, run: str, after: int = 0) -> AsyncIterator[Event]:
         while True:
@@ -100,7 +105,7 @@ class Log:
 
     async def event(self, run: str, seq: int) -> Event:
         [record] = await self.database.fetch("read_tails", [run], [seq - 1], 1)
-        return read_event(*record)
+        return read_event(*(await self.decrypted([record]))[0])
 
     async def runs(self, ids: Collection[str]) -> dict[str, RunRow]:
         records = await self.database.fetch("read_runs", list(ids))
@@ -141,10 +146,39 @@ class Log:
         return _run_rows(found)
 
     async def checkpoints(self, runs: Collection[str]) -> dict[str, bytes]:
-        return {row[0]: row[1] for row in await self.database.fetch("read_checkpoints", [*runs])}
+        found = await self.database.fetch("read_checkpoints", [*runs])
+        return {row[0]: row[1] for row in await self.decrypted(found)}
 
     async def save_checkpoint(self, run: str, seq: int, data: bytes) -> None:
-        await execute(self.database, "save_checkpoint", run, seq, data)
+        await self.store("save_checkpoint", [(run, seq, data)])
+
+    async def check_keys(self) -> None:
+        """Raise `MissingKey` unless this process can read all that the log holds."""
+        for needed, retired in await self.database.fetch("read_keyring"):
+            self.cipher.follow(needed.split(), retired.split())
+
+    async def store(self, query: str, rows: Records) -> None:
+        """Write these rows, with the last column encrypted."""
+
+        def write() -> Transaction[None]:
+            yield from admit(self.cipher)
+            yield Each(query, [(*row[:-1], self.cipher.encrypt(row[-1])) for row in rows])
+
+        await self.database.transact(write)
+
+    async def decrypted(self, records: Records) -> Records:
+        """The last column. A damaged value stays as it is, so it spoils only its own run."""
+        plain = []
+        for record in records:
+            try:
+                value = self.cipher.decrypt(record[-1])
+            except MissingKey:
+                await self.check_keys()  # if that passes, the damage is in the key's id
+                value = record[-1]
+            except UnreadableLog:
+                value = record[-1]
+            plain.append(record if value is record[-1] else (*record[:-1], value))
+        return plain
 
 
 def _run_rows(records: Records) -> list[RunRow]:

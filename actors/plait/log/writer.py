@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from plait.core.appends import Append, Receipt
 from plait.core.errors import InvalidSetting, Unavailable
 from plait.diagnostics import logger
+from plait.log.cipher import Cipher
 from plait.log.commit import Commit, commit
 from plait.log.database import Database
 
@@ -22,8 +23,10 @@ class _Request(NamedTuple):
 
 
 class Writer:
-    def __init__(self, database: Database, committed: Callable[[Commit], None]) -> None:
-        self._database, self._committed = database, committed
+    def __init__(
+        self, database: Database, cipher: Cipher, committed: Callable[[Commit], None]
+    ) -> None:
+        self._database, self._cipher, self._committed = database, cipher, committed
         self._queue: deque[_Request] = deque()
         self._wanted = asyncio.Event()
         self.outage: Exception | None = None
@@ -66,7 +69,9 @@ class Writer:
         pause = 0.02
         while True:
             try:
-                done = await self._database.transact(partial(commit, appends, repeated))
+                done = await self._database.transact(
+                    partial(commit, appends, repeated, self._cipher)
+                )
                 break
             except (Unavailable, InvalidSetting) as error:
                 # It may land yet, and reading cannot tell. Only the same appends again can.

@@ -1,18 +1,24 @@
 """One queue, as decoded messages."""
 
+import asyncio
 from collections.abc import Callable
+from typing import Final
 
 from plait.broker import Delivery
+from plait.core.errors import PlaitError, UnreadableLog
 from plait.core.messages import Marker, Message, read_batch
 from plait.diagnostics import logger
+from plait.log.cipher import MissingKey
 from plait.wire import Wire
 
 OnMarker = Callable[[str, Marker], None]
+_RECHECK: Final = 1.0
 
 
 class Inbox:
     def __init__(self, wire: Wire, queue: str, on_marker: OnMarker) -> None:
         self.queue, self.on_marker = queue, on_marker
+        self._log = wire.log
         self.subscription = wire.broker.subscribe(queue)
         wire.post.consumed.add(queue)
         self.waiting = False  # for a delivery
@@ -27,10 +33,26 @@ class Inbox:
                 self.waiting = False
             self.deliveries += 1
             try:
-                return delivery, read_batch(delivery.body)
-            except ValueError as error:
+                return delivery, read_batch(self._log.cipher.decrypt(delivery.body))
+            except MissingKey:
+                await delivery.ack()  # its work is in the log, and the sweeper sends it again
+                await self._stand_aside()
+            except (ValueError, UnreadableLog) as error:
                 logger().warning("dead-lettered a message", queue=self.queue, error=str(error))
                 await delivery.dead_letter()
+
+    async def _stand_aside(self) -> None:
+        """Leave the queue to others for as long as this process lacks a key of the log."""
+        said = False
+        while True:
+            try:
+                return await self._log.check_keys()
+            except PlaitError as error:
+                if not said:
+                    logger().error("taking no work", queue=self.queue, error=str(error))
+                    await self.subscription.pause()
+                said = True
+            await asyncio.sleep(_RECHECK)
 
     def pass_markers(self, messages: list[Message]) -> None:
         """Call it once the other messages have been dealt with."""

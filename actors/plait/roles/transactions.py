@@ -7,6 +7,7 @@ from plait.core.appends import Append
 from plait.core.durations import describe
 from plait.diagnostics import logger
 from plait.graph.outcomes import describe_error
+from plait.log.cipher import MissingKey
 from plait.log.database import Session
 from plait.log.handle import Handle
 from plait.log.log import Log
@@ -90,6 +91,8 @@ class Transactions:
         def otherwise(error: Exception) -> Append:
             nonlocal failure
             failure = Outcome("error", error=f"it could not commit: {describe_error(error)}")
+            if isinstance(error, MissingKey):  # no fault of the step, so it costs no attempt
+                failure = failure._replace(result="unstarted")
             return turn.append(failure)
 
         committed = await self._log.append_in(session, turn.append(success), otherwise)

@@ -10,6 +10,7 @@ from plait.core.errors import PlaitError
 from plait.core.messages import MAX_BATCH, Command, Message, pack_batches
 from plait.core.values import is_small
 from plait.diagnostics import logger
+from plait.log.cipher import Cipher
 from plait.wire.history import History
 from plait.wire.tasks import Tasks
 
@@ -19,8 +20,8 @@ _MAX_UNSENT: Final = 100_000
 class Post:
     """A message that cannot be published is dropped: its row is in the log, for the sweeper."""
 
-    def __init__(self, broker: Broker, history: History) -> None:
-        self._broker, self._history = broker, history
+    def __init__(self, broker: Broker, history: History, cipher: Cipher) -> None:
+        self._broker, self._history, self._cipher = broker, history, cipher
         self._unsent: dict[str, list[Message]] = defaultdict(list)
         self._publishing: set[str] = set()
         self._tasks = Tasks()
@@ -44,6 +45,8 @@ class Post:
 
     async def publish(self, queue: str, messages: list[Message], size: int = MAX_BATCH) -> None:
         bodies = list(pack_batches(messages, size))
+        if self._broker.shared:
+            bodies = [self._cipher.encrypt(body) for body in bodies]
         try:
             for first in range(0, len(bodies), 16):
                 if len(bodies) == 1:

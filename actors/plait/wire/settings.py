@@ -21,6 +21,7 @@ class Settings:
     lease: float = 10.0
     max_value: int = MAX_VALUE
     signing_key: str | None = field(default=None, repr=False)
+    encryption_key: str | None = field(default=None, repr=False)
 
     @classmethod
     def read(
@@ -31,6 +32,7 @@ class Settings:
         lease: Duration | None = None,
         max_value: int | None = None,
         signing_key: str | os.PathLike[str] | None = None,
+        encryption_key: str | os.PathLike[str] | None = None,
     ) -> "Settings":
         try:
             lease = seconds(_setting(lease, "LEASE", 10.0), "The lease (PLAIT_LEASE)")
@@ -49,11 +51,13 @@ class Settings:
             safe_namespace(str(_setting(namespace, "NAMESPACE", "default")) or "default"),
             lease,
             int(size),
-            str(
-                _setting(None if signing_key is None else os.fspath(signing_key), "SIGNING_KEY", "")
-            )
-            or None,
+            _file(signing_key, "SIGNING_KEY"),
+            _file(encryption_key, "ENCRYPTION_KEY"),
         )
+
+
+def _file(given: str | os.PathLike[str] | None, name: str) -> str | None:
+    return str(_setting(None if given is None else os.fspath(given), name, "")) or None
 
 
 def _setting(given: Duration | None, name: str, default: Duration) -> Duration:

@@ -20,8 +20,10 @@ class Wire:
     def __init__(self, settings: Settings, log: Log, broker: Broker) -> None:
         self.settings, self.log, self.broker = settings, log, broker
         self.signer = SigningKey(settings.signing_key) if settings.signing_key else None
+        if settings.encryption_key:
+            log.cipher.load(settings.encryption_key)
         self.history = History(log)
-        self.post = Post(broker, self.history)
+        self.post = Post(broker, self.history, log.cipher)
         self.watcher = Watcher(log)
         log.listeners += [self.history.on_commit, self.post.on_commit, self.watcher.on_commit]
         self._tasks = Tasks()
@@ -38,6 +40,7 @@ class Wire:
             await self.broker.open()
             await self.log.database.open()
             await self.log.read_time()
+            await self.log.check_keys()
         except BaseException:
             await self.close()
             raise

@@ -18,9 +18,9 @@ SELECT data FROM plait.runs WHERE id = ANY($1) ORDER BY id FOR UPDATE
 SELECT data FROM plait.runs WHERE id = ANY($1)
 
 -- name: read_steps_and_time
-SELECT NULL, NULL, clock()
+SELECT NULL, NULL, clock(), (SELECT needed FROM plait.keyring)
 UNION ALL
-SELECT ref, data, NULL FROM plait.steps WHERE ref = ANY($1)
+SELECT ref, data, NULL, NULL FROM plait.steps WHERE ref = ANY($1)
 
 -- name: read_step_ranges
 SELECT ref, data
@@ -259,3 +259,39 @@ WHERE ref > $1 || '::' AND ref < $1 || ':;'
 -- name: lanes_and_holders
 SELECT key, data FROM plait.lanes WHERE data IS NOT NULL
 UNION ALL SELECT NULL, data FROM plait.steps WHERE holder IS NOT NULL OR lingerer IS NOT NULL
+
+-- name: read_keyring
+SELECT needed, retired FROM plait.keyring
+
+-- name: lock_keyring
+SELECT needed, retired FROM plait.keyring FOR UPDATE
+
+-- name: write_keyring
+UPDATE plait.keyring SET needed = $1, retired = $2
+
+-- name: await_keyring_readers
+-- It waits for every transaction that has read the keyring, at no cost to them.
+LOCK TABLE plait.keyring IN ACCESS EXCLUSIVE MODE
+
+-- name: scan_events
+-- The scans give whole values if $2, and otherwise only their headers.
+SELECT length(payload), CASE WHEN $2 THEN payload ELSE substr(payload, 1, 16) END, run, seq
+FROM plait.events WHERE (run, seq) > ($3, $4) ORDER BY run, seq LIMIT $1
+
+-- name: scan_checkpoints
+SELECT length(data), CASE WHEN $2 THEN data ELSE substr(data, 1, 16) END, run
+FROM plait.checkpoints WHERE run > $3 ORDER BY run LIMIT $1
+
+-- name: scan_chunks
+SELECT length(data), CASE WHEN $2 THEN data ELSE substr(data, 1, 16) END, run, claim, last
+FROM plait.chunks WHERE (run, claim, last) > ($3, $4, $5) ORDER BY run, claim, last LIMIT $1
+
+-- name: rewrite_events
+-- Only if it is still as it was read, so nothing that was erased comes back.
+UPDATE plait.events SET payload = $1 WHERE payload = $2 AND run = $3 AND seq = $4
+
+-- name: rewrite_checkpoints
+UPDATE plait.checkpoints SET data = $1 WHERE data = $2 AND run = $3
+
+-- name: rewrite_chunks
+UPDATE plait.chunks SET data = $1 WHERE data = $2 AND run = $3 AND claim = $4 AND last = $5

@@ -31,3 +31,7 @@ ORDER BY events.run, seq
 -- name: save_checkpoint
 INSERT INTO plait.checkpoints VALUES ($1, $2, $3)
 ON CONFLICT (run) DO UPDATE SET seq = excluded.seq, data = excluded.data WHERE seq < excluded.seq
+
+-- name: await_keyring_readers
+-- The write lock has done so.
+SELECT 1
