@@ -12,6 +12,7 @@ from plait.core.durations import Duration, seconds
 from plait.core.errors import InvalidSetting
 from plait.diagnostics import logger
 from plait.graph.graph import Graph
+from plait.log.keyring import admit
 from plait.roles.crew import Crew, Duties, Pulse
 from plait.roles.lease import Heartbeat
 from plait.roles.threads import Threads
@@ -60,6 +61,8 @@ class Runtime(Client):
         await super().__aenter__()
         try:
             wire, threads = self._session.wire, Threads()
+            if wire.log.cipher.writing:  # the log hears of the key before any message is under it
+                await wire.log.database.transact(lambda: admit(wire.log.cipher))
             for program in self._duties.programs:
                 await wire.log.shapes.save(program.shape)
             pulse = self._make_pulse(lambda: threads.busy)

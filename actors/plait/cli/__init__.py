@@ -9,6 +9,7 @@ from plait.cli import answering, deploying, reading, running
 from plait.cli.crashtest import crashtest
 from plait.cli.demo import demo
 from plait.cli.doctor import doctor
+from plait.cli.encrypting import key, reencrypt
 from plait.cli.schedules import schedules
 from plait.cli.terminal import complain
 from plait.core.errors import PlaitError
@@ -27,7 +28,7 @@ _PANELS: dict[str, list[Any]] = {
         answering.fork,
     ],
     "Prove": [crashtest, doctor],
-    "Deploy": [deploying.check, deploying.migrate],
+    "Deploy": [deploying.check, deploying.migrate, reencrypt],
 }
 
 app = typer.Typer(
@@ -42,6 +43,7 @@ for _panel, _commands in _PANELS.items():
         # So that a negative number can be an answer.
         _lenient = {"ignore_unknown_options": _command is answering.signal}
         app.command(rich_help_panel=_panel, context_settings=_lenient)(_command)
+app.add_typer(key, name="key", rich_help_panel="Deploy")
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """The log's note of its keys, by id. Whoever lacks one that it needs may not write."""
 
 from plait.log.cipher import Cipher
-from plait.log.database import Query, Transaction
+from plait.log.database import Database, Query, Transaction
 
 
 def admit(cipher: Cipher, needed: str | None = None) -> Transaction[None]:
@@ -19,3 +19,9 @@ def admit(cipher: Cipher, needed: str | None = None) -> Transaction[None]:
         cipher.follow(needed.split(), retired.split())
         ids = dict.fromkeys([*needed.split(), cipher.writing])
         yield Query("write_keyring", [" ".join(ids), retired])
+
+
+async def spent_keys(database: Database) -> set[str]:
+    """The ids of those that no value is under, nor ever will be."""
+    [[needed, retired]] = await database.fetch("read_keyring")
+    return set(retired.split()) - set(needed.split())

@@ -1,0 +1,77 @@
+"""`plait key` and `plait reencrypt`."""
+
+import sys
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from plait.cli.options import Where, Yes, command
+from plait.cli.terminal import confirm, say
+from plait.core.errors import InvalidValue
+from plait.log import reencrypt as rewriting
+from plait.log.key_file import key_id, new_key, read_keys, write_keys
+from plait.log.keyring import spent_keys
+
+File = Annotated[str, typer.Argument(metavar="FILE", help="The file of encryption keys.")]
+
+key = typer.Typer(help="Make and rotate encryption keys.", no_args_is_help=True)
+
+
+@key.command()
+def new(file: File) -> None:
+    """Make a key file."""
+    write_keys(file, [made := new_key()], replace=False)
+    say(f"Wrote key {key_id(made)} to {file}. Point PLAIT_ENCRYPTION_KEY at it.")
+    say(("Keep a copy: without it, nobody can read the log.", "warn"))
+
+
+@key.command()
+def add(file: File) -> None:
+    """Begin a rotation: add a key that reads, and does not yet write."""
+    write_keys(file, [*read_keys(file), made := new_key()], replace=True)
+    say(f"Added key {key_id(made)}. Give every process this file, and then:")
+    say(f"  plait key use {file} {key_id(made)}")
+
+
+@key.command()
+def use(file: File, id: Annotated[str, typer.Argument(help="As `key add` printed it.")]) -> None:
+    """Make this key the one that writes."""
+    keys = {key_id(each): each for each in read_keys(file)}
+    if id not in keys:
+        raise InvalidValue(f"{file} has no key of that id. It has: {', '.join(keys)}.")
+    write_keys(file, [keys.pop(id), *keys.values()], replace=True)
+    say(f"Key {id} now writes. `plait reencrypt` brings the log and its workers over to it.")
+
+
+@key.command()
+@command
+async def drop(where: Where, file: File, yes: Yes = False) -> None:
+    """End a rotation: remove the keys that the log has finished with."""
+    async with replace(where, encryption_key=file).client(reading=True) as client:
+        spent = await spent_keys(client._session.wire.log.database)
+    keys = {key_id(each): each for each in read_keys(file)}
+    if not (going := ", ".join(id for id in keys if id in spent)):
+        return say("No key can go yet. `plait reencrypt` frees the old ones.")
+    if not yes:
+        confirm(f"Remove {going}? Older backups, and other logs that use this file, may need it.")
+    write_keys(file, [each for id, each in keys.items() if id not in spent], replace=True)
+    say(f"Removed {going} from {file}.")
+
+
+@command
+async def reencrypt(where: Where) -> None:
+    """Rewrite what is plain, or under an old key. Workers can go on."""
+
+    def progress(count: int) -> None:
+        if sys.stderr.isatty():
+            typer.echo(f"{count:,} so far\r", nl=False, err=True)
+
+    async with where.client(reading=True) as client:
+        log = client._session.wire.log
+        count = await rewriting.reencrypt(log, progress)
+        spent = await spent_keys(log.database)
+    say(f"Values rewritten under key {log.cipher.writing}: {count:,}.")
+    file = where.settings.encryption_key or ""
+    if going := ", ".join(id for id in map(key_id, read_keys(file)) if id in spent):
+        say(f"This log no longer needs {going}. To remove it: plait key drop {file}")
