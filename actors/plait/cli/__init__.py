@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from plait.cli import answering, deploying, reading, running
+from plait.cli import answering, auditing, deploying, reading, running
 from plait.cli.crashtest import crashtest
 from plait.cli.demo import demo
 from plait.cli.doctor import doctor
@@ -27,6 +27,7 @@ _PANELS: dict[str, list[Any]] = {
         answering.edit,
         answering.fork,
     ],
+    "Audit": [auditing.keygen, auditing.export, auditing.verify],
     "Prove": [crashtest, doctor],
     "Deploy": [deploying.check, deploying.migrate, reencrypt],
 }

@@ -1,5 +1,6 @@
 """`run`, `start` and `worker`."""
 
+import asyncio
 import logging
 import sys
 from contextlib import redirect_stdout, suppress
@@ -28,7 +29,9 @@ Concurrency = Annotated[int, typer.Option(help="Steps at once, for each queue.")
 Lease = Annotated[
     str | None, typer.Option(help="How long a silent worker keeps its claims (PLAIT_LEASE; 10s).")
 ]
-
+SigningKey = Annotated[
+    str | None, typer.Option(metavar="NAME.pem", help="Seal runs with this (PLAIT_SIGNING_KEY).")
+]
 Deadline = Annotated[str | None, typer.Option(help="Fail the run if it lasts longer, such as 3d.")]
 Breaks = Annotated[
     list[str] | None, typer.Option("--break", metavar="NODE", help="Pause before this node.")
@@ -51,6 +54,7 @@ async def run(
     wait: Annotated[bool, typer.Option("--wait", help="Stay through waits, to the end.")] = False,
     concurrency: Concurrency = CONCURRENCY,
     lease: Lease = None,
+    signing_key: SigningKey = None,
     json: Json = False,
 ) -> int:
     """Run a graph here until it ends or needs someone. With a known --id, carry on."""
@@ -63,9 +67,8 @@ async def run(
         check_run_id(id)
     if input is not None or id is None or where.missing_file:  # before a log file is made
         programs_of([loaded.main])[0].schema.first(given, max_value)
-    runtime = Runtime(
-        *loaded.graphs, **where.arguments, concurrency=concurrency, lease=lease, deps=loaded.deps
-    )
+    settings = {**where.arguments, "lease": lease, "signing_key": signing_key}
+    runtime = Runtime(*loaded.graphs, **settings, concurrency=concurrency, deps=loaded.deps)
     with stop_signal() as stop, redirect_stdout(sys.stderr if json else sys.stdout):
         async with runtime:
             seen = await _known(runtime, loaded, id)
@@ -75,6 +78,11 @@ async def run(
                 handle = await runtime.start(loaded.main, given, **options)
             say((f"Run {handle.id}", "title"), " carries on" * bool(seen), err=True)
             await until_stopped(show_live(runtime, handle, seen, to_the_end=wait), stop)
+            if signs := bool(runtime._session.wire.signer):
+                await until_stopped(_sealed(runtime, handle.id), stop)
+        if signs and not stop.is_set():  # a step can end after its run has, and so after the seal
+            async with Runtime(*loaded.graphs, **settings, roles=["router"]) as router:
+                await until_stopped(_sealed(router, handle.id), stop)
     # Only now, since steps that were under way have had their time to finish.
     async with where.client(reading=True) as client:
         snapshot = await client.run(handle.id).snapshot()
@@ -87,6 +95,13 @@ async def run(
     if snapshot.status == "running" and stop.is_set():
         return INTERRUPTED
     return EXIT_CODES.get(snapshot.status, 0)
+
+
+async def _sealed(runtime: Runtime, id: str) -> None:
+    """Wait for the seal, unless the run has gone on."""
+    session = runtime._session
+    while (row := await session.row(id)).status != "running" and not session.at_rest(row):
+        await asyncio.sleep(0.02)
 
 
 async def _known(runtime: Runtime, app: LoadedApp, id: str | None) -> int:
@@ -162,6 +177,7 @@ async def worker(
     ] = None,
     concurrency: Concurrency = CONCURRENCY,
     lease: Lease = None,
+    signing_key: SigningKey = None,
     drain: Annotated[
         str, typer.Option(help="After SIGTERM, the time for steps under way to finish.")
     ] = f"{DRAIN:g}s",
@@ -179,6 +195,7 @@ async def worker(
         pools=pool or None,
         concurrency=concurrency,
         lease=lease,
+        signing_key=signing_key,
         drain=drain,
         deps=next((app.deps for app in loaded if app.deps is not None), None),
     )

@@ -42,9 +42,9 @@ async def open_source(where: Where, name: str) -> AsyncIterator[Source]:
 
 
 @contextmanager
-def progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(doing: str, total: int, *, shown: bool = True) -> Iterator[Callable[[int], None]]:
     """Gives a function to tell how much is done. It draws only at a terminal."""
-    if not sys.stderr.isatty():
+    if not (shown and sys.stderr.isatty()):
         yield lambda done: None
         return
     from rich.console import Console

@@ -102,12 +102,16 @@ class Router:
             return None
         if decision and decision.type == "decision" and self._sealer:
             decision.data = {**decision.data, "seals": True}
+        elif not self._sealer and fold.run.sealing and (decision or fold.run.unsealed):
+            logger().warning("this router has no signing key for a signed run", run=fold.run.id)
         return decision
 
     async def _seal(self, run: RunRow) -> Append:
         instead = stop_sealing(run)
+        if self._sealer is None:
+            return instead
         try:
-            return await self._sealer.seal(run) if self._sealer else instead
+            return await self._sealer.seal(run)
         except UnreadableLog as error:
             logger().error("a run is left unsealed", run=run.id, error=str(error))
             return instead

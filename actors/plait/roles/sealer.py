@@ -16,11 +16,12 @@ class Sealer:
     def __init__(self, log: Log, signer: Signer) -> None:
         self._log, self._signer = log, signer
         # So that a chat, which parks at every turn, is not read from its start each time.
-        self._verified: dict[str, tuple[int, bytes]] = {}
+        self._verified: dict[tuple[str, str], tuple[int, bytes]] = {}
 
     async def seal(self, run: RunRow) -> Append:
         """Raises `UnreadableLog` if the chain, or an earlier seal, does not verify."""
-        wanted, (seq, head) = (run.seq, run.head), self._verified.pop(run.id, (0, b""))
+        key = (run.id, run.nonce)  # a pruned run's id can be used again
+        wanted, (seq, head) = (run.seq, run.head), self._verified.pop(key, (0, b""))
         async for event in self._log.events(run.id, seq):
             if event.seq > wanted[0]:
                 break
@@ -30,7 +31,7 @@ class Sealer:
             seq, head = event.seq, event.hash
         if (seq, head) != wanted:
             raise UnreadableLog(f"The events of {run.id!r} have changed since they were read.")
-        self._verified[run.id] = wanted
+        self._verified[key] = wanted
         if len(self._verified) > _REMEMBERED:
             del self._verified[next(iter(self._verified))]
         return Append(run.id, "seal", needs={"head": head, "signer": self._signer})

@@ -1,5 +1,6 @@
 """Signing keys, as PEM files."""
 
+import os
 from pathlib import Path
 from typing import Any, Final
 
@@ -22,6 +23,33 @@ class SigningKey:
 
     def sign(self, message: bytes) -> bytes:
         return self._key.sign(message)
+
+
+def write_keys(name: str) -> tuple[Path, Path]:
+    """A new pair, as NAME.pem, which only its owner can read, and NAME.pub."""
+    from cryptography.hazmat.primitives import serialization as forms
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    key, pem = Ed25519PrivateKey.generate(), forms.Encoding.PEM
+    secret = key.private_bytes(pem, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+    public = key.public_key().public_bytes(pem, forms.PublicFormat.SubjectPublicKeyInfo)
+    stem = os.path.expanduser(name).removesuffix(".pem").removesuffix(".pub")
+    if not os.path.basename(stem):
+        raise InvalidSetting("The keys need a name, as in `plait keygen -o audit`.")
+    made: list[Path] = []
+    for suffix, data, mode in ((".pem", secret, 0o600), (".pub", public, 0o644)):
+        path = Path(stem + suffix)
+        try:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                made.append(path)
+                file.write(data)
+        except OSError as error:
+            for each in made:
+                each.unlink()
+            if isinstance(error, FileExistsError):
+                raise InvalidSetting(f"{path} exists, and is kept. Choose another name.") from None
+            raise InvalidSetting(f"{path} cannot be written: {error.strerror}.") from None
+    return made[0], made[1]
 
 
 def public_key(path: str) -> bytes:

@@ -1,0 +1,131 @@
+"""`keygen`, `export` and `verify`."""
+
+import os
+import sys
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from plait.audit.export import export_lines
+from plait.audit.file_source import FileSource
+from plait.audit.files import replacing
+from plait.audit.receipts import read_receipt, write_receipt
+from plait.audit.verify import Report
+from plait.audit.verify import verify as check
+from plait.cli.options import Json, Where, command
+from plait.cli.sources import RunOrFile, open_source, progress
+from plait.cli.terminal import say, say_json
+from plait.cli.verdict import say_report
+from plait.core.errors import InvalidValue, UnreadableLog
+from plait.core.seals import key_id
+from plait.wire.keys import public_key, write_keys
+
+
+def keygen(
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="NAME", help="Writes NAME.pem and NAME.pub.")
+    ],
+    json: Json = False,
+) -> None:
+    """Make a key for sealing runs, and the public key that verifies them."""
+    secret, public = write_keys(output)
+    id = key_id(public_key(str(public)))
+    if json:
+        return say_json({"id": id, "private": str(secret), "public": str(public)})
+    say((f"Key {id}", "title"))
+    say(f"{secret} is secret. Give it to every router, with --signing-key or PLAIT_SIGNING_KEY.")
+    say(f"{public} is for auditors: plait verify RUN --key {public}")
+
+
+@command
+async def export(
+    where: Where,
+    run: RunOrFile,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="Where to write; - for stdout.")
+    ],
+    no_payloads: Annotated[
+        bool, typer.Option("--no-payloads", help="Only the path and the actors. It still verifies.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Write a run, its children and its graph's shape as one JSON Lines file."""
+    piped = output == "-"
+    if not piped:
+        _check_replaceable(output, run)
+    async with open_source(where, run) as source:
+        payloads = not no_payloads and (not isinstance(source, FileSource) or source.payloads)
+        runs, events, done = await source.runs(), await source.count(), 0
+        with (
+            nullcontext(sys.stdout) if piped else replacing(Path(output)) as file,
+            progress("Exporting", events, shown=not file.isatty()) as tell,
+        ):
+            async for line in export_lines(source, payloads=payloads):
+                file.write(line)
+                if (done := done + 1) % 500 == 0:
+                    tell(done)
+    if json and not piped:
+        say_json({"file": output, "runs": runs, "events": events, "payloads": payloads})
+    elif not piped:
+        say(f"Wrote {events:,} events to {output}", "." if payloads else ", without payloads.")
+
+
+def _check_replaceable(output: str, source: str) -> None:
+    if not os.path.exists(output or "."):
+        return
+    if not os.path.isfile(output):
+        raise InvalidValue(f"{output!r} is not a file. Give -o a file's name, or - for stdout.")
+    if os.path.isfile(source) and os.path.samefile(source, output):
+        raise InvalidValue(f"{output} is the file being read. Choose another name.")
+    try:
+        if os.path.getsize(output):
+            FileSource(output)
+    except UnreadableLog:
+        raise InvalidValue(
+            f"{output} is not an export, and is kept. Choose another name."
+        ) from None
+
+
+@command
+async def verify(
+    where: Where,
+    run: RunOrFile,
+    key: Annotated[
+        list[str] | None, typer.Option(metavar="NAME.pub", help="A key to trust. Give it for each.")
+    ] = None,
+    strict: Annotated[
+        bool,
+        typer.Option(
+            "--strict", help="Fail on an unsealed tail, or payloads gone unaccounted for."
+        ),
+    ] = False,
+    receipt: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Fail unless the log has this event.")
+    ] = None,
+    save_receipt: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="If it verifies, write a receipt.")
+    ] = None,
+    json: Json = False,
+) -> int:
+    """Check a run's chain, seals and children. Exit with 1 if it does not verify."""
+    keys = {public_key(path) for path in key or ()}
+    # A receipt is replaced only by one that follows from it.
+    older = save_receipt if save_receipt and os.path.exists(save_receipt) else None
+    receipts = [read_receipt(path) for path in (receipt, older) if path]
+    try:
+        async with open_source(where, run) as source:
+            with progress("Verifying", await source.count()) as tell:
+                report = await check(source, keys, strict=strict, receipts=receipts, progress=tell)
+    except UnreadableLog as error:
+        report = Report(run, sorted(map(key_id, keys)), problems=[str(error)])
+    if save_receipt and report.ok and report.receipt:
+        write_receipt(save_receipt, max([report.receipt, *receipts], key=lambda each: each.seq))
+    if json:
+        receipt_json = report.receipt._asdict() if report.receipt and report.ok else None
+        say_json({"ok": report.ok, **asdict(report), "receipt": receipt_json})
+    else:
+        say_report(report)
+    return int(not report.ok)
