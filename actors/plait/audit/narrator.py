@@ -4,9 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final
 
-from plait.audit.wording import WIDTH, node_text, patch_lines, span_text, time_text, value_text
+from plait.audit.wording import (
+    WIDTH,
+    by_text,
+    node_text,
+    patch_lines,
+    span_text,
+    time_text,
+    value_text,
+)
 from plait.core.events import Data, Event
 from plait.core.names import END, outer_id
+from plait.core.seals import is_seal, key_id
 from plait.core.shape import Shape
 
 _RESULTS: Final = {
@@ -29,6 +38,9 @@ _ORDERS: Final = {
     "resume": "resumed",
     "retry": "retried",
     "edit": "state edited",
+    "erasure": "payloads erased",
+    "handover": "handed over to another log",
+    "arrival": "taken up in this log",
 }
 
 
@@ -44,9 +56,11 @@ class Line:
 
 
 class Narrator:
-    def __init__(self, shape: Shape, width: int | None = WIDTH) -> None:
+    def __init__(self, shape: Shape | None, width: int | None = WIDTH) -> None:
         self._width = width
-        self.use(shape)
+        self._labels: dict[tuple[str, str], str] = {}
+        if shape:
+            self.use(shape)
         self._began: dict[tuple[str | None, int | None], float] = {}
         self._last_step: dict[str, str] = {}  # of each strand
 
@@ -66,12 +80,14 @@ class Narrator:
             for line in lines:
                 line.step = event.step
                 line.details += self._details(payload)
+        if event.erased and lines:
+            lines[0].text += " [erased]"
         for line in lines:
             line.seq, line.time = event.seq, event.time
         return lines
 
     def _event(self, event: Event, payload: Data) -> Iterator[Line]:
-        data, by = event.data, _by(payload)
+        data, by = event.data, by_text(payload)
         match event.type:
             case "start":
                 later = f", to begin at {time_text(data['at'])}" if "at" in data else ""
@@ -103,13 +119,16 @@ class Narrator:
                 verdict = "it happened" if data["happened"] else "it did not happen"
                 yield Line(f"resolved{by}: {verdict}", "good")
             case "stall":
-                yield Line(f"stalled: {payload.get('reason', '')}", "warn")
+                yield Line(f"stalled: {payload.get('reason', '')}".removesuffix(": "), "warn")
             case "migration":
                 yield Line(f"moved to version {data['version']}{by}", "wait")
             case "fork":
                 yield Line(
                     f"forked from run {data['run']} after its event {data['seq']}{by}", "wait"
                 )
+            case "seal" if is_seal(event):
+                key = key_id(bytes.fromhex(data["key"]))
+                yield Line(f"sealed as {data['status'].replace('_', ' ')} with key {key}", "quiet")
             case order if order in _ORDERS:
                 yield Line(f"{_ORDERS[order]}{by}{', with undo' * ('undo' in data)}", "wait")
 
@@ -215,9 +234,3 @@ class Narrator:
 
 def _turn(event: Event) -> str:
     return "reconcile" if "check" in event.data else f"attempt {event.attempt}"
-
-
-def _by(payload: Data) -> str:
-    by = f" by {payload['by']}" if "by" in payload else ""
-    roles = f" as {', '.join(payload['roles'])}" if "roles" in payload else ""
-    return by + roles + (f" ({payload['reason']})" if payload.get("reason") else "")

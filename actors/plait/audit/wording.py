@@ -1,7 +1,7 @@
 """Values, patches and times as short lines of text."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from plait.core.names import END, START
@@ -39,6 +39,24 @@ def patch_lines(patch: Patch, width: int | None = WIDTH) -> Iterator[str]:
             if op == "remove"
             else (f"{field} {_OPERATORS[op]} {value_text(value, width)}")
         )
+
+
+def by_text(said: Mapping[str, Any]) -> str:
+    """On whose word, in which roles and why, with a space before it; or nothing."""
+
+    def stated(text: str) -> str:  # quoted if it could pass for the mark
+        return value_text(text, None) if "authenticated" in text.casefold() else text
+
+    text = f" by {stated(said['by'])}" if said.get("by") else ""
+    if text and said.get("authenticated") is True:
+        text += " (authenticated)"
+    if said.get("roles"):
+        text += f" as {', '.join(map(stated, said['roles']))}"
+    return text + (f" ({stated(said['reason'])})" if said.get("reason") else "")
+
+
+def path_text(path: list[str], width: int | None = WIDTH) -> str:
+    return " → ".join(path if width is None or len(path) <= 20 else [*path[:5], "…", *path[-10:]])
 
 
 def node_text(node: str) -> str:

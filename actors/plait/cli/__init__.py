@@ -10,13 +10,15 @@ from plait.cli.crashtest import crashtest
 from plait.cli.demo import demo
 from plait.cli.doctor import doctor
 from plait.cli.encrypting import key, reencrypt
+from plait.cli.replaying import blame, diff, replay
 from plait.cli.schedules import schedules
 from plait.cli.terminal import complain
 from plait.core.errors import PlaitError
 
 _PANELS: dict[str, list[Any]] = {
     "Run": [demo, running.run, running.start, running.worker],
-    "Read": [reading.ls, reading.show, reading.replay, reading.graph, schedules],
+    "Read": [reading.ls, reading.show, reading.graph, schedules],
+    "Replay": [replay, diff, blame],
     "Answer and steer": [
         answering.signal,
         answering.resolve,

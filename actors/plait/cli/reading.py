@@ -1,4 +1,4 @@
-"""`ls`, `show`, `replay` and `graph`. They change nothing."""
+"""`ls`, `show` and `graph`. They change nothing."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ from plait.cli.apps import load_app
 from plait.cli.live import show_live
 from plait.cli.options import App, Json, Labels, RunId, Where, command, pairs
 from plait.cli.terminal import STATUS_TONES, Part, say, say_json, say_table
-from plait.cli.trace import narrate, say_by_step, say_line, say_next, say_snapshot
+from plait.cli.trace import narrate, say_by_step, say_next, say_snapshot
 from plait.client import Client
 from plait.core.events import Event
 from plait.core.snapshot import RunInfo, Snapshot, as_json
@@ -78,26 +78,6 @@ async def show(
         say()
         say_snapshot(snapshot, width)
         await say_next(client, where, snapshot)
-
-
-@command
-async def replay(
-    where: Where,
-    run: RunId,
-    at: Annotated[int | None, typer.Option(metavar="SEQ", help="Stop after this event.")] = None,
-    full: Full = False,
-    json: Json = False,
-) -> None:
-    """Walk a run's events in order, and print its state then. No node runs."""
-    width = None if full else WIDTH
-    async with where.client(reading=True) as client:
-        snapshot = await client.run(run).snapshot(at=at)
-        if json:
-            return say_json(as_json(snapshot))
-        async for line in narrate(client, _up_to(client, snapshot), width, run=run):
-            say_line(line, named="." in (line.step or ""))
-        say()
-        say_snapshot(snapshot, width)
 
 
 def graph(app: App, json: Json = False) -> None:

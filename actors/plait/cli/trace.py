@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from plait.audit.narrator import Line, Narrator
-from plait.audit.wording import WIDTH, time_text, value_text
+from plait.audit.wording import WIDTH, path_text, time_text, value_text
 from plait.cli.options import Where
 from plait.cli.terminal import STATUS_TONES, say
 from plait.client import Client
@@ -56,9 +56,10 @@ def say_heading(snapshot: Snapshot) -> None:
 
 def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
     say_heading(snapshot)
-    if path := snapshot.path:
-        shown = path if width is None or len(path) <= 20 else [*path[:5], "…", *path[-10:]]
-        say(("  path: ", "quiet"), " → ".join(shown))
+    if snapshot.path:
+        say(("  path: ", "quiet"), path_text(snapshot.path, width))
+    if snapshot.erased:
+        say(("  state: ", "quiet"), "unknown, because its payloads were erased or left out")
     for name, value in snapshot.state.items():
         say(f"  {name} = {value_text(value, width)}")
     if snapshot.usage:
@@ -104,6 +105,8 @@ async def say_next(
     if (more := max(0, len(snapshot.waits) - 10) + max(0, len(snapshot.doubts) - 10)) > 0:
         say(f"… and {more} more, which --json lists.", err=err)
     row = await client._session.row(run)
+    if row.erased:
+        return
     retry = row.undo_failed or (snapshot.status == "failed" and not row.undo)
     if retry:
         offer("Once the cause is mended, take up what failed:", "retry", run)

@@ -1,0 +1,195 @@
+"""Recorded results, fed to today's routing. Conditions, branches and `over=` run, but no node.
+
+Each strand's way is compared, and not the order of decisions, which is a matter of timing.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Final
+
+from plait.audit.replay import Replay, reading
+from plait.audit.source import Source
+from plait.audit.wording import node_text
+from plait.core.events import Data, Event
+from plait.core.fold import Fold
+from plait.core.names import END, nested_id, outer_id
+from plait.core.rules import Go, Misfit, RoutingFailed
+from plait.core.strands import Strand, first_clash
+from plait.graph.program import Program
+
+_EXITS: Final = {"expired": "timeout", "yielded": "mail"}
+_NOT_ROUTING: Final = ("the run passed its deadline", "the key of a limit")
+
+
+@dataclass(frozen=True, slots=True)
+class Way:
+    """What a strand does next. Two are the same whichever edge, or error, led there."""
+
+    text: str
+    items: list[Any] | None = None  # of a map
+    why: str | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    seq: int
+    strand: str
+    after: str
+    taken: Way
+    would: Way
+    state: dict[str, Any]
+    item: Any
+
+
+@dataclass(slots=True)
+class Verdict:
+    run: str
+    graph: str = ""
+    version: str = ""  # under which the decisions were made
+    against: str | None = None  # the version of the code
+    compared: int = 0
+    difference: Difference | None = None
+    skipped: str | None = None  # why it was not compared
+    left_out: int = 0  # choices made under another version, across a migration
+
+
+async def against(source: Source, programs: Sequence[Program]) -> list[Verdict]:
+    """One verdict for the run, and one for each of its descendants."""
+    return [await _judge(source, run, programs) for run in await source.runs()]
+
+
+async def _judge(source: Source, run: str, programs: Sequence[Program]) -> Verdict:
+    replay = Replay(source, run)
+    stretches: list[Verdict] = []  # a migration begins another
+    async for event in replay.events():
+        with reading(event):
+            if event.type in ("start", "migration"):
+                graph, version = replay.fold.run.graph or event.data["graph"], event.data["version"]
+                named = [each for each in programs if each.name == graph]
+                if not named:
+                    return Verdict(run, graph, version, skipped=f"the app has no graph {graph!r}")
+                program = next((each for each in named if each.version == version), named[-1])
+                stretches.append(verdict := Verdict(run, graph, version, program.version))
+            if event.erased:
+                return Verdict(run, graph, version, skipped="its payloads were erased or left out")
+            if event.type == "decision":
+                _compare(replay.fold, event, program, verdict)
+    # A migration may rename nodes and convert the state, so code fits only one side of it.
+    fitting = [each for each in stretches if each.version == each.against] or stretches[-1:]
+    chosen = next((each for each in fitting if each.difference), fitting[-1])
+    compared = sum(each.compared for each in fitting)
+    chosen.left_out = sum(each.compared for each in stretches) - compared
+    chosen.compared = compared
+    return chosen
+
+
+def _compare(fold: Fold, event: Event, program: Program, verdict: Verdict) -> None:
+    for strand, taken, would in _choices(fold, event, program):
+        verdict.compared += 1
+        if taken != would and verdict.difference is None:
+            after, state = node_text(strand.node), strand.state.value
+            if would.why is None and (gone := _gone(event, strand, program)):
+                would = replace(would, why=f"the node {gone!r} is gone")
+            verdict.difference = Difference(
+                event.seq, strand.id, after, taken, would, state, strand.item
+            )
+
+
+def _gone(event: Event, strand: Strand, program: Program) -> str | None:
+    """A node that the strand went to, and that this code does not have."""
+    for move in event.data["moves"]:
+        if move.get("strand", outer_id(move.get("step", ""))) == strand.id and "from" in move:
+            nodes = [*move["to"], move["join"]] if "to" in move else [move.get("node", END)]
+            return next((n for n in nodes if n != END and n not in program.nodes), None)
+    return None
+
+
+def _choices(fold: Fold, event: Event, program: Program) -> Iterator[tuple[Strand, Way, Way]]:
+    """Each choice in a decision: the strand, the way that it took, and the way that it would."""
+    payload, moved = event.payload, set()
+    for move in event.data["moves"]:
+        if move["do"] == "fail":
+            yield from _failure(fold, move, payload, moved, program)
+        elif move["do"] in ("step", "arrive", "complete", "fork", "join") and "duty" not in move:
+            strand_id = outer_id(move["step"]) if "step" in move else move.get("strand", "")
+            moved.add(strand_id)
+            if move.get("edge") not in ("fork", "join"):  # those were chosen at the fork
+                strand = fold.strands[strand_id]
+                yield strand, _taken(fold, strand, move, payload), _today(fold, strand, program)
+
+
+def _failure(
+    fold: Fold, move: Data, payload: Data, moved: set[str], program: Program
+) -> Iterator[tuple[Strand, Way, Way]]:
+    taken = Way("fail", why=payload["errors"][move.get("of", "run")])
+    if "of" in move:
+        step = fold.steps[move["of"]]
+        if step.duty == "node" and (strand := fold.strands.get(outer_id(step.id))):
+            via = _EXITS.get(step.result or "", "error")
+            yield strand, taken, _today(fold, strand, program, failed=via)
+    elif not (taken.why or "").startswith(_NOT_ROUTING):
+        # The log does not say whose routing failed, only that this strand did not move.
+        waiting = (fold.strands[each] for each in fold.moving if each not in moved)
+        ways = [(s, _today(fold, s, program)) for s in waiting if not s.fork or s.fork.done]
+        if ways:
+            strand, would = next((each for each in ways if each[1] == taken), ways[0])
+            yield strand, taken, would
+
+
+def _taken(fold: Fold, strand: Strand, move: Data, payload: Data) -> Way:
+    if move["do"] == "join":
+        return _join(fold, strand, move.get("local", ()))
+    if move["do"] == "fork":
+        items = payload.get("items", {}).get(nested_id(strand.id, strand.numbered + 1))
+        return _split(move["to"], move["join"], "first" in move, items)
+    return _go(move.get("node", END))
+
+
+def _today(fold: Fold, strand: Strand, program: Program, failed: str | None = None) -> Way:
+    try:
+        if failed is None:
+            return _route(fold, strand, program)
+        exits = program.policy(strand.node).exits
+        via = next((each for each in (failed, "error") if each in exits), None)
+        return Way("fail") if via is None else _route(fold, strand, program, via)
+    except RoutingFailed as failure:
+        return Way("fail", why=str(failure))
+    except Misfit as misfit:
+        return Way("stall", why=str(misfit))
+
+
+def _route(fold: Fold, strand: Strand, program: Program, via: str | None = None) -> Way:
+    if strand.fork:
+        if clash := first_clash(fold.contributors(strand.fork), program.local):
+            raise RoutingFailed(f"two strands replace {clash[0]!r} with different values")
+        return _join(fold, strand, program.local)
+    if strand.unchecked and (flaw := program.flaw(strand.state.value, strand.unchecked)):
+        raise RoutingFailed(f"the state does not fit its schema: {flaw}")
+    if strand.phase == "entering":
+        to = strand.node
+    else:
+        way = program.route(strand.node, via or strand.via, strand.view(fold.run.seq))
+        if not isinstance(way, Go):
+            return _split(way.to, way.join, way.first, way.items)
+        to = way.to
+    ends = to == (fold.fork_of(strand.id)[1].join if strand.id else END)
+    if not ends and program.max_steps is not None and strand.steps >= program.max_steps:
+        raise RoutingFailed(f"{to!r} would pass max_steps, which is {program.max_steps}")
+    return _go(to)
+
+
+def _go(node: str) -> Way:
+    return Way(f"go to {node_text(node)}")
+
+
+def _split(to: list[str], join: str, first: bool, items: list[Any] | None) -> Way:
+    what = "fork to" if items is None else f"map {len(items)} item{'s' * (len(items) != 1)} to"
+    until = "racing to" if first else "joining at"
+    return Way(f"{what} {', '.join(to)}, {until} {node_text(join)}", items)
+
+
+def _join(fold: Fold, strand: Strand, local: Sequence[str]) -> Way:
+    assert strand.fork
+    written = {change[1] for each in fold.contributors(strand.fork) for change in each.patch}
+    dropped = sorted(written.intersection(local))
+    return Way(f"join, dropping {', '.join(dropped)}" if dropped else "join")

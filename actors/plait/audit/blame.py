@@ -1,0 +1,185 @@
+"""Who set a field. Each write is followed as `fold` follows it: to a strand, a join, the state."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from plait.audit.replay import Replay, reading
+from plait.audit.source import Source
+from plait.core.errors import Conflict, InvalidValue
+from plait.core.events import Data, Event
+from plait.core.fold import Fold
+from plait.core.names import ROOT, outer_id
+from plait.core.patches import Patch
+
+Fate = Literal["stands", "replaced", "unjoined", "unread", "local", "lost_race", "not_applied"]
+
+
+@dataclass(slots=True)
+class Write:
+    seq: int
+    time: float
+    how: str  # the type of its event, or "input" or "default"
+    node: str | None
+    step: str | None
+    actor: str
+    by: str | None
+    authenticated: bool
+    roles: list[str]
+    reason: str | None
+    op: str
+    value: Any
+    fate: Fate = "replaced"
+    inherited_from: str | None = None  # the run in which it was made, if this one is a fork
+
+
+@dataclass(frozen=True, slots=True)
+class Blame:
+    run: str
+    field: str
+    present: bool  # in the state now
+    value: Any
+    writes: list[Write]
+
+
+async def blame(source: Source, field: str, at: int | None = None) -> Blame:
+    replay = Replay(source, at=at)
+    tracker = _Tracker(replay.fold, field)
+    async for event in replay.events():
+        if event.erased:
+            raise Conflict(
+                f"The payloads of run {source.run!r} were erased or left out, so nothing says who "
+                f"set {field!r}. `plait replay` still shows its path."
+            )
+        with reading(event):
+            tracker.see(event)
+    state = (await replay.snapshot()).state
+    if not tracker.writes:
+        raise InvalidValue(
+            f"Run {source.run!r} has no field {field!r:.60}. It has: {', '.join(state) or 'none'}."
+        )
+    return Blame(source.run, field, field in state, state.get(field), tracker.judged())
+
+
+class _Tracker:
+    def __init__(self, fold: Fold, field: str) -> None:
+        self._fold, self._field = fold, field
+        self.writes: list[Write] = []
+        self._strands: dict[str, list[Write]] = {}  # each in the order in which they apply
+        self._mail: dict[str, deque[list[Write]]] = {}
+
+    def see(self, event: Event) -> None:
+        """Before the fold does."""
+        data, payload = event.data, event.payload
+        patch = payload.get("patch", [])
+        match event.type:
+            case _ if data.get("ignored"):
+                self._mark(self._made(event, patch), "not_applied")
+            case "start":
+                for how, key in ("input", "input"), ("default", "defaults"):
+                    given = [["replace", *each] for each in payload[key].items()]
+                    self._add(ROOT, self._made(event, given, how))
+            case "decision":
+                if "defaults" in payload and self._field not in self._fold.state:
+                    self._add(ROOT, self._made(event, payload["defaults"], "default"))
+                for move in data["moves"]:
+                    if move["do"] == "join":
+                        self._join(move)
+            case "signal":
+                self._mail.setdefault(event.node or "", deque()).append(self._made(event, patch))
+            case "take":
+                signals = [self._mail[data["mailbox"]].popleft() for _ in range(data["count"])]
+                self._finish(event, [write for signal in signals for write in signal])
+            case "outcome" | "answer" | "resolution" if patch:
+                self._finish(event, self._made(event, patch))
+            case "migration":
+                self._migrate(event, payload)
+            case "fork":
+                for write in self.writes:
+                    write.inherited_from = write.inherited_from or data["run"]
+        if event.type in ("edit", "migration", "fork"):
+            self._add(ROOT, self._made(event, patch))
+
+    def judged(self) -> list[Write]:
+        for strand, writes in self._strands.items():
+            self._mark(_standing(writes), "unjoined" if strand else "stands")
+        for unread in self._mail.values():
+            for writes in unread:
+                self._mark(writes, "unread")
+        return self.writes
+
+    def _finish(self, event: Event, writes: list[Write]) -> None:
+        step = self._fold.steps[event.step or ""]
+        succeeded = event.data.get("result", "success") == "success"
+        if step.duty == "hook" or not succeeded or not event.data.get("happened", True):
+            self._mark(writes, "not_applied")
+        elif step.duty == "undo":
+            self._add(ROOT, writes)
+        elif outer_id(step.id) in self._fold.strands:
+            self._add(outer_id(step.id), writes)
+        else:
+            self._mark(writes, "lost_race")
+
+    def _join(self, move: Data) -> None:
+        strand = self._fold.strands[move["strand"]]
+        assert strand.fork
+        for each in self._fold.contributors(strand.fork):
+            writes = self._strands.pop(each.id, [])
+            if self._field in move.get("local", ()):
+                self._mark(writes, "local")
+            else:
+                self._add(strand.id, writes)
+        for loser in self._fold.inner_strands(strand):
+            self._mark(self._strands.pop(loser.id, []), "lost_race")
+
+    def _migrate(self, event: Event, payload: Data) -> None:
+        """What a migration carries over unchanged keeps its author."""
+
+        def converted(writes: list[Write], patch: Patch | None) -> list[Write]:
+            old = [[write.op, self._field, write.value] for write in writes]
+            if patch is None or old == [each for each in patch if each[1] == self._field]:
+                return writes
+            return self._made(event, patch)
+
+        for strand, patch in payload.get("strands", {}).items():
+            self._strands[strand] = converted(self._strands.get(strand, []), patch)
+        signals = payload.get("mail", {})
+        self._mail = {
+            event.data["rename"].get(name, name): deque(
+                converted(writes, signals.get(str(seq)))
+                for writes, (seq, _) in zip(unread, self._fold.mail[name], strict=True)
+            )
+            for name, unread in self._mail.items()
+        }
+
+    def _made(self, event: Event, patch: Patch, how: str | None = None) -> list[Write]:
+        changes = [(op, value) for op, field, value in patch if field == self._field]
+        said = event.payload if changes and how != "default" else {}
+        where = (event.seq, event.time, how or event.type, event.node, event.step, event.actor)
+        who = (said.get("by"), said.get("authenticated") is True, said.get("roles", []))
+        made = [Write(*where, *who, said.get("reason"), op, value) for op, value in changes]
+        self.writes += made
+        return made
+
+    def _add(self, strand: str, writes: list[Write]) -> None:
+        if writes:
+            self._strands.setdefault(strand, []).extend(writes)
+
+    @staticmethod
+    def _mark(writes: list[Write], fate: Fate) -> None:
+        for write in writes:
+            write.fate = fate
+
+
+def _standing(writes: list[Write]) -> list[Write]:
+    """The last replacement and what was added since, less merges whose keys were all set again."""
+    standing: list[Write] = []
+    covered: set[str] = set()
+    for write in reversed(writes):
+        keys = write.value.keys() if isinstance(write.value, dict) else None
+        if not keys or not keys <= covered:
+            standing.append(write)
+        if write.op in ("replace", "remove"):
+            break
+        covered.update(keys or ())
+    return standing

@@ -1,0 +1,196 @@
+"""`replay`, `diff` and `blame`. They read a log or an exported file, and run no node."""
+
+import os
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, redirect_stdout
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from plait.audit.against import Verdict
+from plait.audit.against import against as judge
+from plait.audit.blame import blame as find_writes
+from plait.audit.compare import compare
+from plait.audit.replay import Replay
+from plait.audit.source import LogSource, Source
+from plait.audit.wording import WIDTH
+from plait.cli.apps import load_app
+from plait.cli.findings import say_blame, say_comparison, say_verdicts
+from plait.cli.options import Json, Labels, Where, command, pairs
+from plait.cli.reading import Full
+from plait.cli.sources import RunOrFile, open_source, progress
+from plait.cli.terminal import say, say_json
+from plait.cli.trace import say_line, say_snapshot
+from plait.core.errors import InvalidValue, PlaitError
+from plait.core.events import Event
+from plait.core.names import root_of
+from plait.core.snapshot import Snapshot, as_json, moment
+from plait.graph.graph import programs_of
+from plait.graph.program import Program
+
+At = Annotated[int | None, typer.Option(metavar="SEQ", help="Stop after this event.")]
+_MANY = "With --against and no run"
+_POINT = "A run or a file, with @SEQ for a point in it."
+
+
+@command
+async def replay(
+    where: Where,
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN|FILE]", help="A run's id, or an exported file.")
+    ] = None,
+    at: At = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="APP", help="Find the first decision that this code would change."),
+    ] = None,
+    graph: Annotated[
+        str | None, typer.Option(help="Only runs of this graph.", rich_help_panel=_MANY)
+    ] = None,
+    status: Annotated[
+        str | None, typer.Option(help="Such as completed.", rich_help_panel=_MANY)
+    ] = None,
+    label: Labels = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Only the newest so many.", rich_help_panel=_MANY)
+    ] = None,
+    full: Full = False,
+    json: Json = False,
+) -> int:
+    """Walk a run's events in order, and print its state then. No node runs."""
+    width = None if full else WIDTH
+    filters = {"graph": graph, "status": status, "labels": pairs(label) or None, "limit": limit}
+    if run is not None and any(value is not None for value in filters.values()):
+        raise InvalidValue("--graph, --status, --label and --limit choose runs. Name no run.")
+    if against is not None:
+        if at is not None:
+            raise InvalidValue("--against compares whole runs. Leave out --at.")
+        return await _against(where, run, against, filters, width, json)
+    if run is None:
+        raise InvalidValue("Name a run or an exported file, or pass --against APP for all runs.")
+    async with _watched(where, run, bar=json or not sys.stdout.isatty()) as source:
+        walk = Replay(source, at=at)
+        if not json:
+            async for line in walk.lines(width):
+                say_line(line, named="." in (line.step or ""))
+        snapshot = await walk.snapshot()
+    if json:
+        say_json(as_json(snapshot))
+    else:
+        say()
+        say_snapshot(snapshot, width)
+    return 0
+
+
+@command
+async def diff(
+    where: Where,
+    a: Annotated[str, typer.Argument(metavar="A[@SEQ]", help=_POINT)],
+    b: Annotated[str, typer.Argument(metavar="B[@SEQ]", help=_POINT)],
+    full: Full = False,
+    json: Json = False,
+) -> None:
+    """Compare the status, path and state of two runs, or of two points in one."""
+    one, other = await _snapshot(where, a), await _snapshot(where, b)
+    found = compare(one, other)
+    if not json:
+        return say_comparison(one, other, found, None if full else WIDTH)
+    sides = {
+        name: {"run": each.id, "seq": each.seq, "status": each.status, "path": path}
+        for name, each, path in zip("ab", (one, other), found.paths, strict=True)
+    }
+    state = found.state and [{"field": each.field, **each.sides} for each in found.state]
+    say_json({**sides, "shared_steps": found.shared, "state": state})
+
+
+@command
+async def blame(
+    where: Where,
+    run: RunOrFile,
+    field: Annotated[str, typer.Argument(metavar="FIELD", help="A field of the state.")],
+    at: At = None,
+    full: Full = False,
+    json: Json = False,
+) -> None:
+    """List the steps and people that set a field, and mark what still stands."""
+    async with _watched(where, run) as source:
+        found = await find_writes(source, field, at)
+    if not json:
+        return say_blame(found, None if full else WIDTH)
+    report = asdict(found)
+    for write in report["writes"]:
+        write["time"] = moment(write["time"]).isoformat()
+    say_json(report)
+
+
+async def _against(
+    where: Where, run: str | None, app: str, filters: dict[str, Any], width: int | None, json: bool
+) -> int:
+    programs = programs_of(load_app(app).graphs)
+    with redirect_stdout(sys.stderr):  # a condition may print
+        if run is None:
+            verdicts = await _judge_all(where, programs, filters)
+        else:
+            async with _watched(where, run) as source:
+                verdicts = await judge(source, programs)
+    if json:
+        say_json([asdict(verdict) for verdict in verdicts])
+    else:
+        say_verdicts(verdicts, width)
+    if all(verdict.skipped for verdict in verdicts):  # a check of nothing must not pass
+        cause = verdicts[0].skipped if verdicts else "no run matches. `plait ls` lists the runs"
+        raise PlaitError(f"Nothing was compared: {cause}.")
+    return int(any(verdict.difference for verdict in verdicts))
+
+
+async def _judge_all(
+    where: Where, programs: list[Program], filters: dict[str, Any]
+) -> list[Verdict]:
+    verdicts: dict[str, Verdict] = {}
+    async with where.client(reading=True) as client:
+        runs = [each.id for each in await client.runs(**filters)]
+        with progress("Comparing", len(runs)) as advance:
+            # A child is compared with its parent, so parents go first.
+            for done, run in enumerate(sorted(runs, key=lambda run: run != root_of(run))):
+                if run not in verdicts:
+                    source = LogSource(client._session.wire.log, run)
+                    verdicts |= {each.run: each for each in await judge(source, programs)}
+                advance(done + 1)
+    return list(verdicts.values())
+
+
+async def _snapshot(where: Where, point: str) -> Snapshot:
+    name, _, seq = point.rpartition("@")
+    numbered = seq.isdecimal() and len(seq) < 20
+    if not name or not (numbered or seq == "end") or os.path.isfile(point):
+        name, numbered = point, False
+    async with _watched(where, name) as source:
+        return await Replay(source, at=int(seq) if numbered else None).snapshot()
+
+
+@asynccontextmanager
+async def _watched(where: Where, name: str, *, bar: bool = True) -> AsyncIterator[Source]:
+    async with open_source(where, name) as source:
+        if not bar:
+            yield source
+            return
+        with progress("Replaying", await source.count()) as advance:
+            yield _Counting(source, advance)
+
+
+class _Counting:
+    """A source that tells how many events it has given."""
+
+    def __init__(self, source: Source, tell: Callable[[int], None]) -> None:
+        self.run, self.runs = source.run, source.runs
+        self.count, self.shape = source.count, source.shape
+        self._source, self._tell, self._given = source, tell, 0
+
+    async def events(self, run: str) -> AsyncIterator[Event]:
+        async for event in self._source.events(run):
+            self._given += 1
+            if self._given % 500 == 0:
+                self._tell(self._given)
+            yield event
