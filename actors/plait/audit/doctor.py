@@ -122,7 +122,7 @@ def _index_faults(fold: Fold, stored: _Stored) -> Iterator[str]:
         if step.wake is not None and wake is None:
             yield f"step {id} is due, and no sweeper would find it"
         child = stored.children.get(step_ref(run.id, id.removesuffix(UNDO)))
-        if step.child and (child is None or child.report != step.child):
+        if step.child and (child is None or (child.report != step.child and not child.away)):
             yield f"step {id} does not know the status of its child run"
     if run.status == "running" and not run.unrouted and not any(map(_moves, fold.steps.values())):
         yield "it is running, but has no command, claim, timer or child to move it on"

@@ -1,5 +1,6 @@
 """What Plait needs of a broker. Any message may come twice, late or never."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 
@@ -45,3 +46,5 @@ class Broker(Protocol):
 
     async def dead_letters(self) -> list[bytes]:
         """The messages that were set aside, oldest first. Reading leaves them there."""
+
+    async def drop_dead_letters(self, unwanted: Callable[[bytes], bool]) -> None: ...

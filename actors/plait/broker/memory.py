@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict, deque
+from collections.abc import Callable
 
 from plait.core.errors import Unavailable
 
@@ -86,3 +87,6 @@ class MemoryBroker:
 
     async def dead_letters(self) -> list[bytes]:
         return list(self._dead)
+
+    async def drop_dead_letters(self, unwanted: Callable[[bytes], bool]) -> None:
+        self._dead = [body for body in self._dead if not unwanted(body)]

@@ -11,6 +11,8 @@ from plait.cli.demo import demo
 from plait.cli.doctor import doctor
 from plait.cli.encrypting import key, reencrypt
 from plait.cli.replaying import blame, diff, replay
+from plait.cli.retention import erase, handover, import_, prune
+from plait.cli.publishing import publish
 from plait.cli.schedules import schedules
 from plait.cli.terminal import complain
 from plait.core.errors import PlaitError
@@ -29,7 +31,8 @@ _PANELS: dict[str, list[Any]] = {
         answering.edit,
         answering.fork,
     ],
-    "Audit": [auditing.keygen, auditing.export, auditing.verify],
+    "Audit": [auditing.keygen, auditing.export, auditing.verify, publish],
+    "Keep and move": [erase, prune, handover, import_],
     "Prove": [crashtest, doctor],
     "Deploy": [deploying.check, deploying.migrate, reencrypt],
 }

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
 
-from plait.client import control, forks, migrations, signals
+from plait.client import control, erasing, forks, migrations, signals
 from plait.client.session import Session
 from plait.core.decide import check_fit
 from plait.core.durations import Duration, seconds
@@ -165,6 +165,13 @@ class Run(Generic[S]):
         """
         plan = await forks.plan(self._session, self.id, at, patch, id, by, reason)
         return Run(self._session, await forks.carry_out(self._session, plan))
+
+    async def erase(self, *, by: str | None = None, reason: str | None = None) -> None:
+        """Remove for good the payloads of an ended run, its children and its forks.
+
+        If any of them is live, this raises `Conflict` and erases nothing.
+        """
+        await erasing.erase_one(self._session, self.id, by, reason)
 
     async def migrate(
         self,

@@ -106,7 +106,8 @@ class Session:
             if receipt.refusal == "away":
                 raise Conflict(f"Run {append.run!r} has been handed over to another log. Use that.")
             if receipt.refusal == "erased" and append.type != "erasure":
-                raise Conflict(f"Run {append.run!r} has been erased. Start a new run.")
+                run = append.data["run"] if append.type == "fork" else append.run
+                raise Conflict(f"Run {run!r} has been erased. Start a new run.")
         return receipts
 
 

@@ -47,6 +47,8 @@ class Signal:
         needs: dict[str, Any] = {"node": self.name, "roles": self.roles}
         if self.id is not None:
             content["id"] = self.id
+            if sent_to != run:  # so that the mark follows from the event
+                content["sent_to"] = sent_to
             needs["mark"] = step_ref(sent_to, short_digest(self.name, self.id))
         payload = signed(self.by, self.reason, **content)
         if "mailbox" in node:

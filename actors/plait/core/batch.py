@@ -29,6 +29,7 @@ class Batch:
         self.changed_runs: dict[str, RunRow] = {}
         self.changed_steps: dict[tuple[str, str], StepRow] = {}
         self.new_marks: list[str] = []
+        self.copies: list[tuple[str, str]] = []  # a fork, and the nonce of a run that it copies
         self.limited: dict[tuple[str, str], str] = {}  # steps that now wait for a lane
         self.put_off: set[tuple[str, str | None]] = set()  # stalled steps and runs
         self.freed: list[str] = []
@@ -68,6 +69,8 @@ class Batch:
         elif type == "stall":
             self._put_off(rows, append)
         elif type == "fork":
+            origin = self.runs.get(data["run"])  # it may have been erased since it was read
+            require(not (origin and origin.run.erased), "erased")
             self._copy(rows, append.needs["history"])
         if mark:
             self.marks.add(mark)
@@ -115,8 +118,15 @@ class Batch:
             fields = (old.seq, old.type, old.time, old.actor, old.node, old.step, old.attempt)
             data = {"ignored": True} if old.type == "seal" else old.data  # it signs another chain
             event = chain_event(rows.run.id, *fields, data, old.payload_bytes, rows.run.head)
-            rows.apply(event)
-            self.events.append((event, 0))
+            self.restore(rows, event)
+        self.copies.append((rows.run.id, rows.run.nonce))
+
+    def restore(self, rows: Rows, event: Event) -> None:
+        """Add an event that was guarded when it was first logged."""
+        if event.type == "fork":
+            self.copies.append((event.run, rows.run.nonce))
+        rows.apply(event)
+        self.events.append((event, 0))
 
     def _pass_down(self, parent: Rows, step: StepRow, type: EventType, cause: Append) -> None:
         """Stop a child, or let it go on, with its parent."""

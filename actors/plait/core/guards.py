@@ -1,6 +1,6 @@
 """What each append needs in order to be logged. A guard refuses, or returns the envelope's data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from plait.core.appends import Append, Refusal, Refused
@@ -191,8 +191,14 @@ def _handover(rows: Rows, append: Append, now: float) -> Data:
 
 
 def _arrival(rows: Rows, append: Append, now: float) -> Data:
-    require(rows.run.away, "duplicate")
+    require(rows.run.away or "forced" in append.data, "duplicate")
     return append.data
+
+
+def has_ended(family: Sequence[RunRow]) -> bool:
+    """Whether a run, given first, has ended, with nothing under way or in doubt below it."""
+    busy = (run.unrouted or run.tally.keys() & {"running", "in_doubt"} for run in family)
+    return family[0].status in ENDS and not any(busy)
 
 
 def _acting(rows: Rows) -> bool:

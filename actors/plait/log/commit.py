@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from plait.core.appends import Append, Receipt
 from plait.core.batch import Batch
-from plait.core.changes import News, changes
+from plait.core.changes import News, Writes, changes
 from plait.core.events import Event, read_event
 from plait.core.names import UNDO, root_of, split_ref
 from plait.core.rows import LaneRow, RunRow, StepRow, pack_row, read_row
@@ -23,7 +23,7 @@ class Commit(NamedTuple):
 
 def commit(appends: Sequence[Append], repeated: bool, cipher: Cipher) -> Transaction[Commit]:
     """`repeated` says that an earlier try of these appends may have landed."""
-    batch = yield from _load(appends, cipher)
+    batch = yield from load(appends, cipher)
     landed = (yield from _find_landed(appends, cipher)) if repeated else {}
     receipts, labels = [], []
     for append in appends:
@@ -36,24 +36,30 @@ def commit(appends: Sequence[Append], repeated: bool, cipher: Cipher) -> Transac
             labels += [(append.run, *label) for label in append.payload.get("labels", {}).items()]
 
     writes, news = changes(batch)
-    if cipher.writing:
-        writes.insert_events = [(*e[:-1], cipher.encrypt(e[-1])) for e in writes.insert_events]
     if batch.changed_runs or batch.changed_steps:
-        yield writes
+        yield encrypted(writes, cipher)
     lanes = [(key, lane.idle_from, pack_row(lane)) for key, lane in batch.lanes.items()]
     marks = [(mark,) for mark in batch.new_marks]
     for name, records in (
         ("update_lanes", lanes),
         ("insert_marks", marks),
         ("insert_labels", labels),
+        ("insert_forks", batch.copies),
     ):
         if records:
             yield Each(name, records)
     return Commit(receipts, news, batch.now)
 
 
-def _load(appends: Sequence[Append], cipher: Cipher) -> Transaction[Batch]:
+def encrypted(writes: Writes, cipher: Cipher) -> Writes:
+    if cipher.writing:
+        writes.insert_events = [(*e[:-1], cipher.encrypt(e[-1])) for e in writes.insert_events]
+    return writes
+
+
+def load(appends: Sequence[Append], cipher: Cipher) -> Transaction[Batch]:
     named = {append.run for append in appends}
+    named |= {append.data["run"] for append in appends if append.type == "fork"}
     roots = {root_of(run) for run in named}
     locked = yield Query("lock_runs", [sorted(roots)])
 

@@ -79,6 +79,9 @@ class Database(Protocol):
 
     async def transact(self, transaction: Callable[[], Transaction[T]]) -> T: ...
 
+    async def scrub(self) -> None:
+        """Clear what was deleted out of the files, as far as this database allows."""
+
 
 async def execute(database: Database, name: str, *args: Any) -> Records:
     def single() -> Transaction[Records]:

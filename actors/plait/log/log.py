@@ -29,7 +29,7 @@ class Log:
         self.database, self.actor, self.random = database, actor, random
         self.shapes = Shapes(database)
         self.cipher = Cipher()
-        self.writer = Writer(database, self.cipher, self._committed)
+        self.writer = Writer(database, self.cipher, self.committed)
         self.listeners: list[Callable[[News], None]] = []  # told of each commit of this process
         self._offset = 0.0
 
@@ -76,7 +76,7 @@ class Log:
                 return False
             if not await self.database.fetch("find_tokens", [append.run], [append.token]):
                 return False
-        self._committed(done)
+        self.committed(done)
         return True
 
     def prepare(self, append: Append) -> None:
@@ -84,7 +84,7 @@ class Log:
         append.actor, append.token = self.actor, int.from_bytes(random[:7])
         append.payload_bytes = pack_payload(append.payload, salt=random[7:])
 
-    def _committed(self, commit: Commit) -> None:
+    def committed(self, commit: Commit) -> None:
         self.note_time(commit.time)
         for listener in self.listeners:
             listener(commit.news)

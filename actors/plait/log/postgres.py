@@ -30,6 +30,7 @@ from plait.log.postgres_session import PostgresSession
 _CONNECTIONS: Final = 6
 _CONNECT_TIMEOUT: Final = 5.0
 _QUERY_TIMEOUT: Final = 30.0
+_VACUUM_TIMEOUT: Final = 3600.0
 # A plan made for a tiny table scans it, and would be kept while a burst makes the table large.
 PLAN_LIFE: Final = 2.0
 _WIDTHS: Final = dict(zip((each.name for each in fields(Writes)), (5, 9, 9, 8, 1), strict=True))
@@ -123,6 +124,12 @@ class PostgresDatabase:
                 else:
                     await connection.execute("COMMIT")
                     return result
+
+    async def scrub(self) -> None:
+        async with self._connection() as connection:
+            # The planner's sample of the labels is taken anew.
+            for sql in ("plait.events, plait.checkpoints, plait.chunks", "ANALYZE plait.labels"):
+                await connection.execute(self._adapt(f"VACUUM {sql}"), timeout=_VACUUM_TIMEOUT)
 
     async def _drive(self, connection: asyncpg.Connection, transaction: Transaction[T]) -> T:
         rows: Any = None

@@ -33,6 +33,7 @@ _ADAPTATIONS: Final = [
     (r"unnest\((\$\d+)::text\[\]\) AS wanted\(value\)", r"json_each(\1) AS wanted"),
     (r' FOR UPDATE( SKIP LOCKED)?| COLLATE "C"', ""),
     (r"server_started\(\)", "0.0"),
+    (r"ALTER TABLE .* SET STATISTICS 0", ""),
     (r"CREATE INDEX ", "CREATE INDEX plait."),
     (r"\$(\d+)", r"?\1"),
 ]
@@ -75,6 +76,19 @@ class SqliteDatabase:
 
     async def transact(self, transaction: Callable[[], Transaction[T]]) -> T:
         return await self._on(self._writing, lambda: self.transact_now(transaction()))
+
+    async def scrub(self) -> None:
+        await self._on(self._writing, self._scrub_now)
+
+    def _scrub_now(self) -> None:
+        # `secure_delete` would not do: it misses what was left behind when pages were split.
+        with self._lock:
+            self._connections[0].execute("VACUUM")
+            [[busy, *_]] = self._connections[0].execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if busy:
+            raise Unavailable(
+                f"A long reading of {self.path} keeps its journal from being emptied."
+            )
 
     async def _on(self, thread: ThreadPoolExecutor, work: Callable[[], T]) -> T:
         try:

@@ -11,7 +11,7 @@ from plait.core.errors import UnknownRun, UnreadableLog
 from plait.core.events import Event, misshapen, read_event
 from plait.core.fold import Fold
 from plait.core.messages import Command, View
-from plait.core.rows import is_sound
+from plait.core.rows import ENDS, is_sound
 from plait.log.log import PAGE, Log
 
 MAX_RUNS: Final = 4096
@@ -49,6 +49,8 @@ class History:
     def on_commit(self, news: News) -> None:
         """What this process appends, it need not read back."""
         for event in news.events:
+            if event.seq == 1:  # the id of a run that was pruned can be used again
+                self.forget(event.run)
             entry = self._entries.get(event.run)
             if entry and event.seq == entry.fold.run.seq + 1:
                 try:
@@ -130,8 +132,10 @@ class History:
         self, runs: list[str], *, from_start: bool = False
     ) -> dict[str, Fold | Exception]:
         entries = {run: self._entries[run] for run in runs if run in self._entries}
-        if from_start:
-            entries = {}
+        # One that had ended may have been pruned since, and its id given to another.
+        entries = {
+            r: e for r, e in entries.items() if not from_start and e.fold.run.status not in ENDS
+        }
         cold = {run: _Entry(Fold(run)) for run in runs if run not in entries}
         entries |= cold
         found: dict[str, Fold | Exception] = {}

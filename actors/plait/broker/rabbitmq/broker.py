@@ -1,5 +1,7 @@
 """The `Broker` interface, assembled from a publishing and a consuming connection."""
 
+from collections.abc import Callable
+
 from plait.broker.rabbitmq.consumer import Consumers, RabbitSubscription
 from plait.broker.rabbitmq.link import Link
 from plait.broker.rabbitmq.publisher import Publisher
@@ -34,6 +36,12 @@ class RabbitBroker:
         return RabbitSubscription(self._topology.name(queue), self._consumers)
 
     async def dead_letters(self) -> list[bytes]:
+        return await self._sift_dead(lambda _: False)
+
+    async def drop_dead_letters(self, unwanted: Callable[[bytes], bool]) -> None:
+        await self._sift_dead(unwanted)
+
+    async def _sift_dead(self, unwanted: Callable[[bytes], bool]) -> list[bytes]:
         async with self._consuming.attempt(), self._consuming.scratch_channel() as channel:
             await self._topology.declare_dead(channel)
             queue = await channel.get_queue(self._topology.dead, ensure=False)
@@ -41,5 +49,5 @@ class RabbitBroker:
             while (letter := await queue.get(fail=False)) is not None:
                 letters.append(letter)
             for letter in letters:  # one by one, so that they keep their order
-                await letter.nack(requeue=True)
+                await (letter.ack() if unwanted(letter.body) else letter.nack(requeue=True))
             return [letter.body for letter in letters]

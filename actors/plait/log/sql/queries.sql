@@ -295,3 +295,53 @@ UPDATE plait.checkpoints SET data = $1 WHERE data = $2 AND run = $3
 
 -- name: rewrite_chunks
 UPDATE plait.chunks SET data = $1 WHERE data = $2 AND run = $3 AND claim = $4 AND last = $5
+
+-- name: insert_forks
+INSERT INTO plait.forks VALUES ($1, $2)
+
+-- name: find_forks
+SELECT DISTINCT run FROM plait.forks WHERE nonce = ANY($1)
+
+-- name: find_labelled
+SELECT run FROM plait.labels WHERE name = $1 AND value = $2
+
+-- name: find_ended
+SELECT created, id FROM plait.runs
+WHERE status = $1 AND created < $2 AND (created, id) > ($3, $4) ORDER BY created, id LIMIT $5
+
+-- name: erase_payloads
+UPDATE plait.events SET payload = $2 WHERE run = ANY($1) AND length(payload) > 0
+
+-- name: delete_checkpoints
+DELETE FROM plait.checkpoints WHERE run = ANY($1)
+
+-- name: delete_labels
+DELETE FROM plait.labels WHERE run = ANY($1)
+
+-- name: delete_chunks
+DELETE FROM plait.chunks WHERE run = ANY($1)
+
+-- name: delete_events
+DELETE FROM plait.events WHERE run = ANY($1)
+
+-- name: delete_forks
+DELETE FROM plait.forks WHERE run = ANY($1)
+
+-- name: delete_runs
+DELETE FROM plait.runs WHERE id = ANY($1)
+
+-- name: delete_marks_under
+DELETE FROM plait.marks WHERE ref > $1 || '::' AND ref < $1 || ':;'
+
+-- name: delete_steps_under
+DELETE FROM plait.steps WHERE ref > $1 || '::' AND ref < $1 || ':;'
+
+-- name: import_shape
+-- As if loaded long ago, so that new runs do not take it for the graph's current shape.
+INSERT INTO plait.shapes VALUES ($1, $2, $3, 0, 0, $4) ON CONFLICT (fingerprint) DO NOTHING
+
+-- name: read_envelope
+SELECT envelope FROM plait.events WHERE run = $1 AND seq = $2
+
+-- name: identify
+INSERT INTO plait.identity VALUES (1, $1) ON CONFLICT (one) DO UPDATE SET one = 1 RETURNING id

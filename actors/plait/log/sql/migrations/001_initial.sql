@@ -100,3 +100,19 @@ CREATE TABLE plait.chunks (
     data bytea NOT NULL,
     PRIMARY KEY (run, claim, last)
 );
+
+-- A fork holds copies of the payloads of the run that has this nonce. Unlike an id, it is never reused.
+CREATE TABLE plait.forks (
+    run text COLLATE "C" NOT NULL,
+    nonce text COLLATE "C" NOT NULL,
+    PRIMARY KEY (run, nonce)
+);
+CREATE INDEX forks_by_nonce ON plait.forks (nonce);
+
+-- The random id by which a handover names this log.
+CREATE TABLE plait.identity (one integer PRIMARY KEY, id text NOT NULL);
+
+-- The planner would keep samples of these, out of an erasure's reach.
+ALTER TABLE plait.events ALTER payload SET STATISTICS 0;
+ALTER TABLE plait.checkpoints ALTER data SET STATISTICS 0;
+ALTER TABLE plait.chunks ALTER data SET STATISTICS 0;

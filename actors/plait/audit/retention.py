@@ -1,0 +1,111 @@
+"""Pruning: deleting whole families that ended long ago, with an archive if one is wanted."""
+
+import os
+import re
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Final
+
+from plait.audit.export import export_lines
+from plait.audit.source import LogSource
+from plait.core.errors import InvalidValue
+from plait.core.guards import has_ended
+from plait.core.names import root_of
+from plait.core.rows import ENDS
+from plait.log import families
+from plait.log.database import Transaction
+from plait.log.families import Family
+from plait.log.log import Log
+
+# One transaction deletes at most so many families, and takes no further one after so many events.
+MAX_FAMILIES: Final = 100
+MAX_EVENTS: Final = 10_000
+
+
+async def ended_before(log: Log, time: float) -> AsyncIterator[Family]:
+    """The families that have ended, and whose last event is older than this."""
+    for status in ENDS:
+        after = (float("-inf"), "")
+        while page := await log.database.fetch("find_ended", status, time, *after, MAX_FAMILIES):
+            after = (page[-1][0], page[-1][1])
+            for root in (await log.runs([id for _, id in page if id == root_of(id)])).values():
+                family = [root, *await log.descendants(root.id)]
+                if has_ended(family) and max(run.updated for run in family) < time:
+                    yield family
+
+
+async def prune(log: Log, before: float, archive: Path | None = None) -> int:
+    """Returns how many families were deleted."""
+    batch: dict[str, Family] = {}
+    count = events = 0
+    async for family in ended_before(log, before):
+        root = family[0]
+        if archive:
+            # The hash tells apart runs that had one id, and ids that are spelt alike here.
+            name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', root.id)[:100]}.{root.head.hex()[:16]}.jsonl"
+            with synced(archive / name) as file:
+                await write_export(log, root.id, file)
+        batch[root.id] = family
+        events += sum(run.seq for run in family)
+        if len(batch) >= MAX_FAMILIES or events >= MAX_EVENTS:
+            count += await log.database.transact(partial(_delete_unchanged, batch))
+            batch, events = {}, 0
+    return count + await log.database.transact(partial(_delete_unchanged, batch))
+
+
+def _delete_unchanged(batch: dict[str, Family]) -> Transaction[int]:
+    """One that was retried meanwhile is live, and its archive is out of date."""
+    found = yield from families.lock(batch)
+    same = {root: family for root, family in found.items() if family == batch[root]}
+    yield from families.delete(same)
+    return len(same)
+
+
+async def write_export(log: Log, run: str, file: IO[str]) -> None:
+    async for line in export_lines(LogSource(log, run)):
+        file.write(line)
+
+
+@contextmanager
+def synced(path: Path) -> Iterator[IO[str]]:
+    """A file for its owner alone, which appears whole and on the disk, or not at all."""
+    try:
+        if path.is_dir():
+            raise InvalidValue(f"{path} is a folder. Name a file.")
+        descriptor, draft = tempfile.mkstemp(".part", ".plait-", path.parent)
+        try:
+            with open(descriptor, "w", encoding="ascii", newline="\n") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
+        _sync_folder(path.parent)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def make_archive(folder: Path) -> None:
+    try:
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.absolute().parent)
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _unwritable(path: Path, error: OSError) -> InvalidValue:
+    return InvalidValue(f"{path} cannot be written: {error.strerror}. Mend that, and try again.")

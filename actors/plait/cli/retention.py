@@ -1,0 +1,155 @@
+"""The commands that take runs out of a log, and bring them in."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from plait.audit import retention
+from plait.cli.options import By, Json, Labels, Reason, RunId, Where, Yes, command, pairs, who
+from plait.cli.terminal import confirm, say, say_json
+from plait.client import Client, erasing
+from plait.client.session import signed
+from plait.core.durations import seconds
+from plait.core.errors import InvalidValue
+from plait.log import transfer
+
+_SHOWN = 20
+
+
+@command
+async def erase(
+    where: Where,
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="The run's id.")] = None,
+    label: Labels = None,
+    yes: Yes = False,
+    by: By = None,
+    reason: Reason = None,
+    json: Json = False,
+) -> int:
+    """Remove for good the payloads of ended runs, their children and their forks."""
+    labels = pairs(label)
+    if (run is None) != bool(labels):
+        raise InvalidValue("Say what to erase: either a RUN or --label NAME=VALUE.")
+    async with where.client() as client:
+        session = client._session
+        if run is None:
+            roots = await erasing.labelled(session, labels)
+        else:
+            roots = [await erasing.top(session, client.run(run).id)]
+        if not yes and (ended := (await erasing.survey(session, roots)).ended):
+            for id in ended[:_SHOWN]:
+                say(f"  {id}", err=True)
+            confirm(f"Erase the payloads of {_runs(len(ended))}? This cannot be undone.")
+        reach = await erasing.erase(session, roots, who(by), reason, partly=True)
+    if json:
+        say_json({"erased": reach.ended, "live": reach.live})
+    else:
+        say(f"Erased {_runs(len(reach.ended))}.")
+        for id in reach.live:
+            say((f"{id} is live", "warn"), ", and keeps its data. Erase it once it has ended.")
+    return 1 if reach.live else 0
+
+
+@command
+async def prune(
+    where: Where,
+    older_than: Annotated[
+        str, typer.Option(metavar="DURATION", help="The time since a run's last event: 90d.")
+    ],
+    archive: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Export each run here first.")
+    ] = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Delete runs that ended long ago, with their children."""
+    age = seconds(older_than, "--older-than")
+    async with where.client(reading=True) as client:
+        log = client._session.wire.log
+        before = await log.read_time() - age
+        if not yes and (count := sum([1 async for _ in retention.ended_before(log, before)])):
+            kept = "after archiving" if archive else "with no archive"
+            confirm(f"Delete {_runs(count)} and any children, {kept}?")
+        if archive:
+            retention.make_archive(archive)
+        count = await retention.prune(log, before, archive)
+    if json:
+        say_json({"pruned": count})
+    else:
+        say(f"Pruned {_runs(count)}.")
+
+
+@command
+async def handover(
+    where: Where,
+    run: RunId,
+    to: Annotated[str | None, typer.Option(metavar="LOG_URL", help="The log to move to.")] = None,
+    to_namespace: Annotated[str | None, typer.Option(help="Default: the same as here.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The export to import.")
+    ] = None,
+    take_back: Annotated[
+        bool, typer.Option("--take-back", help="Undo a handover whose file was never imported.")
+    ] = False,
+    by: By = None,
+    reason: Reason = None,
+    json: Json = False,
+) -> None:
+    """Freeze a run and its children here, and export them for one other log."""
+    if (bool(to), bool(output)) != (not take_back, not take_back):
+        raise InvalidValue("Give either --to LOG_URL and -o FILE, or --take-back.")
+    payload = signed(who(by), reason)
+    async with where.client() as client:
+        log, root = client._session.wire.log, await erasing.top(client._session, client.run(run).id)
+        if output is None:
+            await transfer.take_back(log, root, payload)
+            done = f"Run {root} is live here again. Delete the handover's file: never import it."
+        else:
+            there = replace(where, log=to, broker="memory://")
+            there = replace(there, namespace=to_namespace or where.namespace)
+            with retention.synced(output) as file:  # first, so that a bad path freezes nothing
+                async with Client(**there.arguments) as other:
+                    id = await transfer.log_id(other._session.wire.log)
+                await transfer.hand_over(log, root, id, payload)
+                await retention.write_export(log, root, file)
+            done = f"Run {root} is frozen here. At the other log: plait import {output}"
+    if json:
+        say_json({"run": root, "handed_over": not take_back})
+    else:
+        say(done)
+
+
+@command
+async def import_(
+    where: Where,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An export, with its payloads.")],
+    force: Annotated[
+        bool, typer.Option("--force", help="Take a live run from a log that is lost for good.")
+    ] = False,
+    by: By = None,
+    reason: Reason = None,
+    json: Json = False,
+) -> None:
+    """Add an exported run and its children to this log, all or nothing."""
+    from plait.audit.file_source import FileSource
+    from plait.audit.importing import read_parcel
+
+    parcel = await read_parcel(FileSource(file))
+    run = parcel.folds[0].run.id
+    async with Client(**where.arguments) as client:
+        log = client._session.wire.log
+        new = await transfer.take_in(log, parcel, signed(who(by), reason), force=force)
+        status = (await client._session.row(run)).status
+    if json:
+        say_json({"run": run, "imported": new, "status": status})
+    else:
+        say(f"{'Imported' if new else 'The log has all this already'}. Run {run} is {status}.")
+
+
+import_.__name__ = "import"
+
+
+def _runs(count: int) -> str:
+    return "1 run" if count == 1 else f"{count} runs"

@@ -1,0 +1,73 @@
+"""Erasure from every place: the log, then the dead letters, then the database's files."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from plait.client.session import Session, signed
+from plait.core.errors import Conflict, InvalidValue, PlaitError, Unavailable
+from plait.core.names import check_name, root_of
+from plait.core.values import pack
+from plait.log import erasure
+from plait.log.erasure import Reach
+
+
+async def top(session: Session, run: str) -> str:
+    if (await session.row(run)).id != root_of(run):
+        raise InvalidValue(f"Run {run!r} is a child, and goes with its parent: {root_of(run)!r}.")
+    return run
+
+
+async def labelled(session: Session, labels: Mapping[str, str]) -> list[str]:
+    """The top runs of the families in which a run has all these labels."""
+    found = []
+    for name, value in labels.items():
+        pair = check_name(name, "A label's name"), check_name(value, "A label's value")
+        records = await session.wire.log.database.fetch("find_labelled", *pair)
+        found.append({run for (run,) in records})
+    return sorted({root_of(run) for run in set.intersection(*found)})
+
+
+async def survey(session: Session, roots: Sequence[str]) -> Reach:
+    return _together([await erasure.survey(session.wire.log, root) for root in roots])
+
+
+async def erase(
+    session: Session, roots: Sequence[str], by: str | None, reason: str | None, *, partly: bool
+) -> Reach:
+    wire, payload = session.wire, signed(by, reason)
+    reach = _together(
+        [await erasure.erase(wire.log, root, payload, partly=partly) for root in roots]
+    )
+    if not reach.ended:
+        return reach
+    # A dead letter may not decode, so it is searched. What else it held, the sweeper sends again.
+    names = [pack(run) for run in reach.ended]
+
+    def names_one(body: bytes) -> bool:
+        with suppress(PlaitError):
+            body = wire.log.cipher.decrypt(body)
+        return any(name in body for name in names)
+
+    try:
+        await wire.broker.drop_dead_letters(names_one)
+        await wire.log.database.scrub()
+    except Unavailable as error:
+        again = ", ".join(run for run in reach.ended if run == root_of(run))
+        raise Unavailable(
+            f"The payloads are erased, but copies may be left. {error} Then erase again: {again}"
+        ) from None
+    return reach
+
+
+async def erase_one(session: Session, run: str, by: str | None, reason: str | None) -> None:
+    reach = await erase(session, [await top(session, run)], by, reason, partly=False)
+    if reach.live:
+        who = "It is live" if run in reach.live else f"Live forks copy it: {', '.join(reach.live)}"
+        raise Conflict(
+            f"Run {run!r} was not erased. {who}. Wait for the end or cancel, and settle any doubt."
+        )
+
+
+def _together(reaches: Sequence[Reach]) -> Reach:
+    ended = {run for reach in reaches for run in reach.ended}
+    return Reach(sorted(ended), sorted({run for reach in reaches for run in reach.live} - ended))

@@ -1,0 +1,68 @@
+"""What is done to a run and all its descendants at once, inside a transaction."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from plait.core.appends import Append, Refusal, Refused
+from plait.core.events import Data, EventType
+from plait.core.guards import GUARDS, check_admits
+from plait.core.names import root_of
+from plait.core.rows import RunRow, read_row
+from plait.log.commit import Commit, commit, load
+from plait.log.database import Each, Query, Transaction
+from plait.log.log import Log
+
+Family = list[RunRow]
+"""A run that has no parent, and then its descendants."""
+
+
+def lock(roots: Collection[str]) -> Transaction[dict[str, Family]]:
+    families = {}
+    for (data,) in (yield Query("lock_runs", [sorted(roots)])):
+        root = read_row(RunRow, data)
+        below = yield Query("read_descendants", [root.id])
+        families[root.id] = [root, *(read_row(RunRow, each) for (each,) in below)]
+    return families
+
+
+def one_each(
+    log: Log, runs: Sequence[RunRow], type: EventType, data: Data, payload: Data
+) -> list[Append]:
+    appends = [Append(run.id, type, None, data, payload) for run in runs]
+    for append in appends:
+        log.prepare(append)
+    return appends
+
+
+def refusal(log: Log, appends: Sequence[Append]) -> Transaction[Refusal | None]:
+    """Why one of these would be refused. It holds for as long as the transaction does."""
+    batch = yield from load(appends, log.cipher)
+    try:
+        for append in appends:
+            rows = batch.runs[append.run]
+            check_admits(rows.run, append.type)
+            GUARDS[append.type](rows, append, batch.now)
+    except Refused as refused:
+        return refused.refusal
+    return None
+
+
+def append_all(log: Log, appends: Sequence[Append]) -> Transaction[Commit]:
+    """For appends that `refusal` has passed. Tell `log.committed` once the transaction has."""
+    done = yield from commit(appends, False, log.cipher)
+    assert all(receipt.event for receipt in done.receipts)
+    return done
+
+
+def drop_copies(runs: Sequence[str]) -> Transaction[None]:
+    """Delete all that is made from the payloads of whole families."""
+    for name in ("delete_checkpoints", "delete_labels", "delete_chunks"):
+        yield Query(name, [list(runs)])
+    yield Each("delete_marks_under", [(root,) for root in {*map(root_of, runs)}])
+
+
+def delete(families: Mapping[str, Family]) -> Transaction[None]:
+    runs = [run.id for family in families.values() for run in family]
+    yield from drop_copies(runs)
+    yield Each("delete_steps_under", [(root,) for root in families])
+    for name in ("delete_events", "delete_forks", "delete_runs"):
+        yield Query(name, [runs])
