@@ -6,7 +6,7 @@ import getpass
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
 import typer
@@ -76,7 +76,7 @@ class Where:
                 "`plait run APP` or `plait worker APP`, or point PLAIT_LOG at your log."
             )
         broker = "memory://" if reading else self.broker
-        return Client(**self.arguments | {"broker": broker})
+        return Client(**replace(self, broker=broker).arguments)
 
 
 def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
