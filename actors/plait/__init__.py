@@ -24,7 +24,7 @@ from plait.core.snapshot import Snapshot
 from plait.graph.context import Context
 from plait.graph.graph import Graph
 from plait.graph.outcomes import NOT_DONE, Fail, Retry
-from plait.graph.reducers import Replace, add, append, local, merge, replace
+from plait.graph.reducers import Replace, add, append, local, merge, replace, sensitive
 from plait.graph.retriever import Passage, Retriever
 from plait.retrieval.folder import FolderRetriever
 from plait.runtime import Runtime, run
@@ -69,4 +69,5 @@ __all__ = [
     "merge",
     "replace",
     "run",
+    "sensitive",
 ]

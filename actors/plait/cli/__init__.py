@@ -10,9 +10,9 @@ from plait.cli.crashtest import crashtest
 from plait.cli.demo import demo
 from plait.cli.doctor import doctor
 from plait.cli.encrypting import key, reencrypt
+from plait.cli.publishing import publish
 from plait.cli.replaying import blame, diff, replay
 from plait.cli.retention import erase, handover, import_, prune
-from plait.cli.publishing import publish
 from plait.cli.schedules import schedules
 from plait.cli.terminal import complain
 from plait.core.errors import PlaitError

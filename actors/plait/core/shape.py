@@ -20,6 +20,7 @@ class NodeShape(TypedDict):
     item: NotRequired[bool]  # a signal is one item of `into`
     mailbox: NotRequired[str]
     graph: NotRequired[str]  # a child's
+    sensitive: NotRequired[bool]  # that child's state, or a descendant's, has a sensitive field
 
 
 class EdgeShape(TypedDict):
@@ -39,6 +40,11 @@ class Shape(TypedDict):
     reducers: dict[str, str]
     nodes: dict[str, NodeShape]
     edges: list[EdgeShape]
+    sensitive: NotRequired[list[str]]  # the fields that are marked so, or hold one that is
+
+
+def has_sensitive(shape: Shape) -> bool:
+    return "sensitive" in shape or any("sensitive" in node for node in shape["nodes"].values())
 
 
 def shape_bytes(shape: Shape) -> bytes:

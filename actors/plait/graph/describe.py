@@ -1,9 +1,10 @@
 """A checked graph's shape."""
 
+import re
 from collections.abc import Iterator
 
 from plait.core.names import queue_name
-from plait.core.shape import EdgeShape, NodeShape, Shape
+from plait.core.shape import EdgeShape, NodeShape, Shape, has_sensitive
 from plait.graph.layout import Layout
 from plait.graph.nodes import ChildSpec, NodeSpec, WaitSpec, WorkSpec
 
@@ -14,7 +15,7 @@ def role_of(spec: NodeSpec) -> str:
 
 def shape_of(layout: Layout) -> Shape:
     declared = layout.declared
-    return Shape(
+    shape = Shape(
         name=declared.name,
         version=declared.version,
         deadline=declared.deadline,
@@ -23,6 +24,14 @@ def shape_of(layout: Layout) -> Shape:
         nodes={name: _node(layout, spec) for name, spec in layout.nodes.items()},
         edges=list(_edges(layout)),
     )
+    if declared.schema.sensitive:
+        shape["sensitive"] = declared.schema.sensitive
+    if has_sensitive(shape):
+        for edge in shape["edges"]:
+            # A lambda's source may spell out the value that it compares with.
+            if re.search(r"""['"]|\b\d""", edge.get("label", "")):
+                edge["label"] = "a condition"
+    return shape
 
 
 def _node(layout: Layout, spec: NodeSpec) -> NodeShape:
@@ -46,7 +55,17 @@ def _node(layout: Layout, spec: NodeSpec) -> NodeShape:
             shape["mailbox"] = spec.mailbox
     elif isinstance(spec, ChildSpec):
         shape["graph"] = spec.graph.name
+        if _leads_to_sensitive(spec):
+            shape["sensitive"] = True
     return shape
+
+
+def _leads_to_sensitive(spec: ChildSpec) -> bool:
+    """A parent holds what it will hand to its child, before that child has a log to say so."""
+    family = [spec.graph]
+    for graph in family:
+        family += [child for child in graph.children if all(child is not each for each in family)]
+    return any(graph.schema.sensitive for graph in family)
 
 
 def _edges(layout: Layout) -> Iterator[EdgeShape]:

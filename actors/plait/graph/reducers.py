@@ -17,6 +17,7 @@ class Marker(enum.Enum):
     merge = "merge"
     add = "add"
     local = "local"
+    sensitive = "sensitive"
 
     def __repr__(self) -> str:
         return f"plait.{self.name}"
@@ -32,6 +33,8 @@ add = Marker.add
 """The update is a number, which is added."""
 local = Marker.local
 """The field is a strand's scratch space, dropped at the join. It may have a reducer as well."""
+sensitive = Marker.sensitive
+"""A run that has this field is published with no payloads. It may have a reducer as well."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +66,7 @@ def choose(where: str, metadata: Iterable[object], fitting: str | None) -> str:
                 "because a log must fold without your code; use plait.append, plait.merge or "
                 "plait.add, or work out the new value in the node"
             )
-    asked.discard("local")
+    asked -= {"local", "sensitive"}
     if len(asked) > 1:
         raise InvalidGraph(f"{where} has the reducers {' and '.join(sorted(asked))}; keep one")
     op = asked.pop() if asked else "replace"

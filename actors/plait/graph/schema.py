@@ -21,6 +21,7 @@ from plait.graph.state.hints import admit_typed_dicts, field_hints
 from plait.graph.state.lazy import Builder, LazyDict, Pending, lazy_builder
 from plait.graph.state.messages import missing_fields, unknown_field
 from plait.graph.state.plain import fields_of, in_order
+from plait.graph.state.sensitive import is_sensitive, without_values
 
 S = TypeVar("S")
 State = dict[str, Plain]
@@ -52,10 +53,13 @@ class StateSchema(Generic[S]):
         self._entangled = self._blueprint.has_hooks or any(f.sees_others for f in fields)
         self.reducers = {f.name: f.op for f in fields}
         self.local = [f.name for f in fields if f.local]
+        self.sensitive = [name for name in self._fields if is_sensitive(hints.get(name), set())]
 
     def json_schema(self) -> dict[str, Any]:
         """The JSON Schema of the plain form, by field name, with the defaults that are constant."""
-        return describe(self._blueprint, self._fields)
+        schema = describe(self._blueprint, self._fields)
+        # Any field's default may be a copy of the sensitive one's.
+        return dict(without_values(schema)) if self.sensitive else schema
 
     def field_type(self, field: str) -> Any:
         """The declared type of a field, without metadata or `| None`."""

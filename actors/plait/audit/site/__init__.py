@@ -1,0 +1,1 @@
+"""The public record: runs as a static site of plain HTML."""

@@ -1,0 +1,55 @@
+"""An event as a post: who declared it, what it says, and what it cost."""
+
+from dataclasses import dataclass
+from typing import Final
+
+from plait.audit.narrator import Line, Narrator
+from plait.audit.site.family import usage_of
+from plait.core.events import Data, Event
+from plait.core.names import step_ref
+
+_ON_SOMEONES_WORD: Final = frozenset(
+    {"answer", "signal", "resolution", "cancel", "pause", "resume", "retry", "edit", "erasure"}
+)
+_MINOR: Final = frozenset({"decision", "claim", "seal"})
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    kind: str  # "model", "worker" or "person"
+    name: str | None
+    authenticated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Post:
+    event: Event
+    identity: Identity
+    lines: list[Line]
+    usage: dict[str, float]
+    children: list[str]  # the runs that it would start or report on, if they are children
+    minor: bool
+
+
+def post(event: Event, narrator: Narrator) -> Post:
+    payload = event.payload
+    who, usage = identity(event, payload), usage_of(payload)
+    lines = narrator.tell(event) or [Line(event.type, "quiet")]
+    shown_apart = ("model: ",) * (who.kind == "model") + ("usage: ",) * bool(usage)
+    for line in lines:
+        line.details = [each for each in line.details if not each.startswith(shown_apart)]
+    children = [step_ref(event.run, line.step) for line in lines if line.opens and line.step]
+    if event.type == "child":
+        children = [event.data["run"]]
+    return Post(event, who, lines, usage, children, event.type in _MINOR)
+
+
+def identity(event: Event, payload: Data) -> Identity:
+    authenticated = payload.get("authenticated") is True
+    if "by" in payload:
+        return Identity("person", str(payload["by"]), authenticated)
+    if isinstance(model := payload.get("facts", {}).get("model"), str):
+        return Identity("model", model, authenticated)
+    if event.type in _ON_SOMEONES_WORD:
+        return Identity("person", None)
+    return Identity("worker", event.actor, authenticated)
