@@ -1,0 +1,187 @@
+"""Write the test vectors: python schemas/vectors/make.py
+
+Plait's own core decides, chains and seals them, with a fixed clock, fixed salts and the test key.
+"""
+
+import json
+from base64 import b64decode
+from hashlib import sha256
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TypedDict
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from plait import END, START, Graph
+from plait.audit.export import event_line, heading, last_line, shape_line, spell
+from plait.core.appends import Append
+from plait.core.batch import Batch
+from plait.core.decide import decide
+from plait.core.events import chain_event, pack_payload, read_event
+from plait.core.fold import fold
+from plait.graph.graph import programs_of
+from plait.graph.starts import start_append
+
+RUN, CHILD = "refund-7", "refund-7::2"
+TEST_KEY = Ed25519PrivateKey.from_private_bytes(sha256(b"plait test key").digest())
+OTHER_KEY = Ed25519PrivateKey.from_private_bytes(sha256(b"plait other key").digest())
+
+
+class State(TypedDict, total=False):
+    amount: int
+    approved: bool
+    receipt: str
+
+
+def graphs():
+    payout = Graph("payout", State)
+    payout.edge(START, payout.tool(lambda state: {"receipt": "N° 1"}, name="pay"))
+    payout.edge("pay", END)
+    refund = Graph("refund", State)
+    refund.edge(START, refund.wait("approve", into="approved", ask="Refund 40 €?"))
+    refund.edge("approve", refund.child("payout", payout))
+    refund.edge("payout", END)
+    return refund, payout
+
+
+class Recording:
+    def __init__(self, first_key, key, amount=40):
+        self.batch = Batch(1_800_000_000.0)
+        named = {program.name: program for program in programs_of(graphs())}
+        self.programs = {RUN: named["refund"], CHILD: named["payout"]}
+        turn = {"turn": 1, "read": 0}
+        success = {"turn": 1, "result": "success"}
+
+        self.start(RUN, amount)
+        self.log("waiter", Append(RUN, "question", "1", {}, {"question": "Refund 40 €?"}, turn))
+        self.seal(RUN, first_key)
+        answer = {"patch": [["replace", "approved", True]], "by": "finance"}
+        self.log("client", Append(RUN, "answer", "1", {}, answer, {"node": "approve"}))
+        self.decide(RUN)
+        self.start(CHILD, amount)
+        self.log("worker", Append(CHILD, "claim", "1", {"effect": "once"}, None, turn))
+        paid = {"patch": [["replace", "receipt", "N° 1"]], "facts": {"reference": 2**70}}
+        self.log("worker", Append(CHILD, "outcome", "1", success, paid))
+        self.decide(CHILD)
+        self.seal(CHILD, key)
+        collect = {"turn": 2, "read": 0}
+        self.log("waiter", Append(RUN, "outcome", "2", {**success, "turn": 2}, None, collect))
+        self.decide(RUN)
+        self.seal(RUN, key)
+
+    def log(self, actor, append):
+        self.batch.now += 0.25
+        salt = sha256(b"salt %d" % len(self.batch.events)).digest()[:16]
+        append.actor, append.payload_bytes = actor, pack_payload(append.payload, salt)
+        receipt = self.batch.append(append)
+        assert receipt.event, (append, receipt.refusal)
+
+    def events(self, run):
+        return [event for event, _ in self.batch.events if event.run == run]
+
+    def start(self, run, amount):
+        nonce = sha256(run.encode()).digest()[:12]
+        start = start_append(run, self.programs[run], {"amount": amount}, nonce, 1000)
+        self.log("client" if run == RUN else "waiter", start)
+        self.decide(run)
+
+    def decide(self, run):
+        decision = decide(fold(run, self.events(run)), self.programs[run], self.batch.now)
+        decision.data = {**decision.data, "seals": True}
+        self.log("router", decision)
+
+    def seal(self, run, key):
+        signer = SimpleNamespace(public=key.public_key().public_bytes_raw(), sign=key.sign)
+        needs = {"head": self.events(run)[-1].hash, "signer": signer}
+        self.log("router", Append(run, "seal", needs=needs))
+
+    def lines(self, run):
+        return [shape_line(self.programs[run].shape), *map(event_line, self.events(run))]
+
+
+def file(lines, payloads=True):
+    count = sum(line["type"] != "shape" for line in lines)
+    return "".join(map(spell, [heading(RUN, payloads), *lines, last_line(count)]))
+
+
+def event_of(line, payload=None):
+    envelope, own = (b64decode(line["bytes"][part]) for part in ("envelope", "payload"))
+    return read_event(line["run"], line["seq"], envelope, own if payload is None else payload)
+
+
+def without_payload(line):
+    return line if line["type"] == "shape" else event_line(event_of(line, b""))
+
+
+def rewritten(lines, index, *, rechain, **changes):
+    """What someone without the key can do: change an event, and mend every hash after it."""
+    lines = list(lines)
+    for at in range(index, len(lines) if rechain else index + 1):
+        event = event_of(lines[at])
+        names = ("run", "seq", "type", "time", "actor", "node", "step", "attempt", "data")
+        fields = {name: getattr(event, name) for name in names} | (changes if at == index else {})
+        previous = bytes.fromhex(lines[at - 1]["hash"])
+        lines[at] = event_line(
+            chain_event(**fields, payload=event.payload_bytes, previous=previous)
+        )
+    return lines
+
+
+def vectors():
+    """Each file's text, by its name."""
+    real, other = Recording(TEST_KEY, TEST_KEY), Recording(TEST_KEY, TEST_KEY, 4000)
+    rotated, forged = Recording(OTHER_KEY, TEST_KEY), Recording(TEST_KEY, OTHER_KEY)
+    parent, child = real.lines(RUN), real.lines(CHILD)
+    whole, answer = parent + child, 5  # after the shape, so an event's index is its seq
+
+    def edited(index, **changes):
+        return file([*whole[:index], whole[index] | changes, *whole[index + 1 :]])
+
+    richer = other.lines(RUN)[1]
+    mixed = parent[1]["bytes"] | {"payload": richer["bytes"]["payload"]}
+    renamed = parent[0]["shape"] | {"name": "gift"}
+
+    def changed(index, rechain=True, **changes):
+        return file(rewritten(parent, index, rechain=rechain, **changes) + child)
+
+    accepted = {
+        "sealed": (file(whole), {RUN: 11, CHILD: 6}),
+        "no-payloads": (file([*map(without_payload, whole)], False), {RUN: 11, CHILD: 6}),
+        "rotated-key": (file(rotated.lines(RUN) + rotated.lines(CHILD)), {RUN: 11, CHILD: 6}),
+        "child-sealed-by-parent": (file(whole[:-1]), {RUN: 11, CHILD: 5}),
+        "cut-back-to-a-seal": (file(parent[:5]), {RUN: 4}),
+        "unsealed-tail": (file(parent[:7]), {RUN: 4}),
+    }
+    rejected = {
+        "cut-off": (file(whole).rpartition('{"type": "end"')[0], "frame", 20),
+        "repeated-key": (file(whole).replace('"by": ', '"by": "board", "by": '), "syntax", 7),
+        "newer-format": (file(whole).replace('"format": 1', '"format": 2'), "format", 1),
+        "unknown-type": (changed(11, type="bless"), "format", 13),
+        "edited-shape": (edited(0, shape=renamed), "shape", 2),
+        "edited-text": (edited(answer, payload={"by": "board"}), "readable", 7),
+        "swapped-payload": (edited(1, payload=richer["payload"], bytes=mixed), "digest", 3),
+        "removed-event": (file(whole[:answer] + whole[answer + 1 :]), "chain", 7),
+        "edited-envelope": (changed(answer, False, actor="board"), "chain", 8),
+        "rewritten-chain": (changed(answer, actor="board"), "seal", 13),
+        "backdated-seal": (changed(11, time=1_700_000_000.0), "seal", 13),
+        "other-key": (file(forged.lines(RUN) + forged.lines(CHILD)), "key", 21),
+        "no-seal": (file(parent[:4]), "key", 6),
+        "missing-child": (file(parent), "child", 14),
+        "swapped-child": (file(parent + other.lines(CHILD)), "child", 21),
+    }
+    public = TEST_KEY.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    files, expected = {"test-key.pub": public.decode()}, {}
+    for name, (text, sealed) in accepted.items():
+        files[f"accept/{name}.jsonl"], expected[f"accept/{name}.jsonl"] = text, {"sealed": sealed}
+    for name, (text, rule, line) in rejected.items():
+        files[f"reject/{name}.jsonl"] = text
+        expected[f"reject/{name}.jsonl"] = {"rule": rule, "line": line}
+    return files | {"expected.json": json.dumps(expected, indent=2) + "\n"}
+
+
+if __name__ == "__main__":
+    for name, text in vectors().items():
+        path = Path(__file__).parent / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(text.encode())
