@@ -106,7 +106,7 @@ def _gone(event: Event, strand: Strand, program: Program) -> str | None:
 
 def _choices(fold: Fold, event: Event, program: Program) -> Iterator[tuple[Strand, Way, Way]]:
     """Each choice in a decision: the strand, the way that it took, and the way that it would."""
-    payload, moved = event.payload, set()
+    payload, moved = event.payload, set[str]()
     for move in event.data["moves"]:
         if move["do"] == "fail":
             yield from _failure(fold, move, payload, moved, program)

@@ -39,8 +39,6 @@ _ORDERS: Final = {
     "retry": "retried",
     "edit": "state edited",
     "erasure": "payloads erased",
-    "handover": "handed over to another log",
-    "arrival": "taken up in this log",
 }
 
 
@@ -126,6 +124,12 @@ class Narrator:
                 yield Line(
                     f"forked from run {data['run']} after its event {data['seq']}{by}", "wait"
                 )
+            case "handover":
+                yield Line(f"handed over to the log {data['to']}{by}", "wait")
+            case "arrival":
+                how = "taken back into" if "taken_back" in data else "imported into"
+                forced = ", forced without a handover" * ("forced" in data)
+                yield Line(f"{how} the log {data['log']}{by}{forced}", "warn" if forced else "wait")
             case "seal" if is_seal(event):
                 key = key_id(bytes.fromhex(data["key"]))
                 yield Line(f"sealed as {data['status'].replace('_', ' ')} with key {key}", "quiet")

@@ -101,7 +101,8 @@ async def diff(
         name: {"run": each.id, "seq": each.seq, "status": each.status, "path": path}
         for name, each, path in zip("ab", (one, other), found.paths, strict=True)
     }
-    state = found.state and [{"field": each.field, **each.sides} for each in found.state]
+    changes = [{"field": each.field, **each.sides} for each in found.state or ()]
+    state = None if found.state is None else changes
     say_json({**sides, "shared_steps": found.shared, "state": state})
 
 
