@@ -264,6 +264,25 @@ async def test_a_doubt_moves_and_a_lost_claim_becomes_one(backend, tmp_path):
         assert await examine_all(log_of(home)) == await examine_all(log_of(away)) == []
 
 
+async def test_an_encrypted_log_encrypts_imports_and_erases_its_letters(backend, tmp_path):
+    graph, key = family(), tmp_path / "plait.key"
+    key.write_text(f"plait-key-{'ab' * 32}")
+    async with (
+        serve(elsewhere(backend, tmp_path), graph) as home,
+        serve(backend, graph, encryption_key=str(key)) as away,
+    ):
+        wire = away._session.wire
+        await parked(home, graph, "a", SECRET)
+        await move("a", home, away, tmp_path / "run.jsonl")
+        assert (await finish(away.run("a"))).text == SECRET
+        assert SECRET not in repr([*map(tuple, (await stored(backend))["events"])])
+        letter = next(pack_batches([Nudge("a", 1)])) + b"damaged"
+        await wire.broker.publish("outer.1.router", wire.log.cipher.encrypt(letter))
+        await until(wire.broker.dead_letters)
+        await away.run("a").erase()
+        assert await wire.broker.dead_letters() == []
+
+
 async def test_the_commands(tmp_path):
     graph, here = family(), Backend("embedded", f"sqlite:///{tmp_path}/plait.db", None, "default")
     async with serve(here, graph) as runtime:
