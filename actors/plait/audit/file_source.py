@@ -98,7 +98,8 @@ class FileSource:
         lines = read_lines(self.path, Place())
         place, run, count, unused = next(lines, (Place(), None))[0], None, 0, None
         for place, line in lines:
-            if unused and not (type(data := line.get("data")) is dict and unused in data.values()):
+            named = data.get("shape") if type(data := line.get("data")) is dict else None
+            if unused and unused != named:
                 raise self._bad(place, "it does not use the shape before it")
             unused = None
             match line:
@@ -117,6 +118,8 @@ class FileSource:
                     if seq != span.events:
                         due = f"event {span.events} of run {brief(run)}"
                         raise self._bad(place, f"{due} should be here, not {brief(seq)}")
+                    if named and str(named) not in shapes:
+                        raise self._bad(place, "the shape that it names is not before it")
                     if count % _BREATH == 0:
                         if self.on_scan:
                             self.on_scan(place.offset)
