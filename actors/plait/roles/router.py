@@ -24,7 +24,7 @@ _MAX_RUNS: Final = 500  # in one round
 
 class Router:
     def __init__(self, wire: Wire, program: Program, inbox: Inbox) -> None:
-        self._sealer = wire.signer and Sealer(wire.log, wire.signer)
+        self._sealer = Sealer(wire.log, wire.signer) if wire.signer else None
         self._wire, self._program, self._inbox = wire, program, inbox
         self._deliveries = asyncio.Queue[tuple[Delivery, list[Message]]](_READ_AHEAD)
         self._tasks = Tasks()
