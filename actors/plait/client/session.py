@@ -111,10 +111,16 @@ class Session:
         return receipts
 
 
+class Authenticated(str):
+    """A name that Plait itself has checked. Any other is only stated."""
+
+
 def signed(by: str | None, reason: str | None, **content: Any) -> dict[str, Any]:
     """A payload that says on whose word something is done."""
     if by is not None:
-        content["by"] = check_name(by, "by")
+        content["by"] = str(check_name(by, "by"))
+        if isinstance(by, Authenticated):
+            content["authenticated"] = True
     if reason is not None:
         if not isinstance(reason, str):
             raise InvalidValue(f"reason must be text; got {reason!r:.60}.")

@@ -76,4 +76,5 @@ def changes(batch: Batch) -> tuple[Writes, News]:
 def step_columns(step: StepRow) -> Record:
     """The columns that follow from the row alone."""
     lingerer = step.lingering[0][1] if step.lingering else None
-    return step.queue, step.holder, lingerer, pack_row(step)
+    since = step.attention and (step.ended if step.phase == "doubt" else step.began)
+    return step.queue, step.holder, lingerer, step.attention, since, pack_row(step)

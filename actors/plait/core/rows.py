@@ -172,6 +172,14 @@ class StepRow:
         return self.due if self.phase in ("ready", "waiting") and not self.held else None
 
     @property
+    def attention(self) -> str | None:
+        """What a person has to give it."""
+        if self.phase == "doubt":
+            return "doubt"
+        asks = self.phase == "waiting" and self.kind == "wait" and not (self.sleeps or self.mailbox)
+        return "answer" if asks and not self.held else None
+
+    @property
     def occupies_lanes(self) -> bool:
         return bool(self.lingering) or (self.phase == "claimed" and not self.check)
 

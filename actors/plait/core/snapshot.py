@@ -103,11 +103,11 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
         timers.append(member.run.due)
         for step in member.steps.values():
             if step.phase == "doubt":
-                doubts.append(_doubt(member, step, prefix))
+                doubts.append(doubt_of(member, step, prefix))
             elif (
                 step.phase == "waiting" and step.kind == "wait" and not (run.end or member.run.end)
             ):
-                waits.append(_wait(member, step, prefix))
+                waits.append(wait_of(member, step, prefix))
                 timers.append(step.wake)
     status = run.status
     due = now is not None and any(timer is not None and timer <= now for timer in timers)
@@ -149,13 +149,13 @@ def _error(fold: Fold, family: list[Fold]) -> str | None:
     return "; then ".join(filter(None, errors)) or None
 
 
-def _wait(fold: Fold, step: StepRow, prefix: str) -> Wait:
+def wait_of(fold: Fold, step: StepRow, prefix: str = "") -> Wait:
     deadline = None if step.due is None else moment(step.due)
     kind = "mailbox" if step.mailbox else "sleep" if step.sleeps else "question"
     question = clone(fold.questions.get(step.id))
     return Wait(step.node, prefix + step.id, question, deadline, kind, clone(step.allow))
 
 
-def _doubt(fold: Fold, step: StepRow, prefix: str) -> Doubt:
+def doubt_of(fold: Fold, step: StepRow, prefix: str = "") -> Doubt:
     cause = fold.errors.get(step.id, LOST)
     return Doubt(prefix + step.doubt_id, step.node, step_key(fold.run.nonce, step.id), cause)

@@ -213,7 +213,7 @@ def _question(rows: Rows, event: Event) -> None:
     run, step, data = rows.run, _step_of(rows, event), event.data
     step.phase, step.due, step.asked = "waiting", data.get("deadline"), event.seq
     step.mailbox, step.allow = data.get("mailbox"), data.get("allow")
-    step.sleeps = "sleep" in data
+    step.sleeps, step.began = "sleep" in data, event.time
     run.opened[step.node] = run.opened.get(step.node, 0) + 1
     run.stall = None
     rows.put(step)

@@ -33,7 +33,7 @@ _QUERY_TIMEOUT: Final = 30.0
 _VACUUM_TIMEOUT: Final = 3600.0
 # A plan made for a tiny table scans it, and would be kept while a burst makes the table large.
 PLAN_LIFE: Final = 2.0
-_WIDTHS: Final = dict(zip((each.name for each in fields(Writes)), (5, 9, 9, 8, 1), strict=True))
+_WIDTHS: Final = dict(zip((each.name for each in fields(Writes)), (5, 9, 9, 10, 1), strict=True))
 
 # A frozen process must not keep its runs locked. And planning each statement anew is slow.
 _SETTINGS: Final = """SET LOCAL idle_in_transaction_session_timeout = '10s';

@@ -72,12 +72,13 @@ WITH insert_events AS (
 ), upsert_steps AS (
     INSERT INTO plait.steps
     SELECT * FROM unnest($24::text[], $25::text[], $26::boolean[], $27::float8[], $28::text[],
-                         $29::text[], $30::text[], $31::bytea[])
+                         $29::text[], $30::text[], $31::text[], $32::float8[], $33::bytea[])
     ON CONFLICT (ref) DO UPDATE
     SET line = excluded.line, sent = excluded.sent, wake = excluded.wake, queue = excluded.queue,
-        holder = excluded.holder, lingerer = excluded.lingerer, data = excluded.data
+        holder = excluded.holder, lingerer = excluded.lingerer, attention = excluded.attention,
+        since = excluded.since, data = excluded.data
 )
-DELETE FROM plait.steps WHERE ref = ANY($32)
+DELETE FROM plait.steps WHERE ref = ANY($34)
 
 -- name: read_tails
 SELECT tail.*
@@ -253,7 +254,7 @@ SELECT max(seq) FROM plait.events WHERE run = $1
 SELECT graph, version, status, line, wake, data FROM plait.runs WHERE id = $1
 
 -- name: step_columns
-SELECT ref, wake, queue, holder, lingerer, data FROM plait.steps
+SELECT ref, wake, queue, holder, lingerer, attention, since, data FROM plait.steps
 WHERE ref > $1 || '::' AND ref < $1 || ':;'
 
 -- name: lanes_and_holders
@@ -345,3 +346,23 @@ SELECT envelope FROM plait.events WHERE run = $1 AND seq = $2
 
 -- name: identify
 INSERT INTO plait.identity VALUES (1, $1) ON CONFLICT (one) DO UPDATE SET one = 1 RETURNING id
+
+-- name: insert_token
+INSERT INTO plait.tokens VALUES ($1, $2, $3, $4, clock(), NULL) ON CONFLICT (name) DO NOTHING
+RETURNING name
+
+-- name: find_token
+SELECT name, secret, data, created, revoked FROM plait.tokens WHERE digest = $1
+
+-- name: read_token
+SELECT name, secret, data, created, revoked FROM plait.tokens WHERE name = $1
+
+-- name: list_tokens
+SELECT name, secret, data, created, revoked FROM plait.tokens ORDER BY name
+
+-- name: revoke_token
+UPDATE plait.tokens SET revoked = coalesce(revoked, clock()) WHERE name = $1 RETURNING name
+
+-- name: list_attention
+SELECT ref, data, since FROM plait.steps
+WHERE attention = $1 AND (since, ref) > ($2, $3) ORDER BY since, ref LIMIT $4

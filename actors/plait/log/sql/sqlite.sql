@@ -11,7 +11,7 @@ UPDATE plait.runs SET version = $3, status = $4, line = $6, sent = $7, wake = $8
 WHERE id = $1
 
 -- name: upsert_steps
-INSERT OR REPLACE INTO plait.steps VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+INSERT OR REPLACE INTO plait.steps VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
 
 -- name: delete_steps
 DELETE FROM plait.steps WHERE ref = $1

@@ -33,6 +33,7 @@ CREATE TABLE plait.runs (
 );
 CREATE INDEX runs_due ON plait.runs (line, sent, wake) WHERE wake IS NOT NULL;
 CREATE INDEX runs_by_time ON plait.runs (created, id);
+CREATE INDEX runs_by_graph ON plait.runs (graph, created, id);
 CREATE INDEX runs_by_status ON plait.runs (status, created, id);
 
 -- A step's line is its queue, or the lane in which it waits for a limit to have room.
@@ -44,9 +45,12 @@ CREATE TABLE plait.steps (
     queue text COLLATE "C" NOT NULL,
     holder text,
     lingerer text,
+    attention text, -- 'answer' or 'doubt', if it needs a person
+    since double precision,
     data bytea NOT NULL
 );
 CREATE INDEX steps_due ON plait.steps (line, sent, wake) WHERE wake IS NOT NULL;
+CREATE INDEX steps_attention ON plait.steps (attention, since, ref) WHERE attention IS NOT NULL;
 CREATE INDEX steps_held ON plait.steps (holder) WHERE holder IS NOT NULL;
 CREATE INDEX steps_lingering ON plait.steps (lingerer) WHERE lingerer IS NOT NULL;
 
@@ -116,3 +120,12 @@ CREATE TABLE plait.identity (one integer PRIMARY KEY, id text NOT NULL);
 ALTER TABLE plait.events ALTER payload SET STATISTICS 0;
 ALTER TABLE plait.checkpoints ALTER data SET STATISTICS 0;
 ALTER TABLE plait.chunks ALTER data SET STATISTICS 0;
+
+CREATE TABLE plait.tokens (
+    name text COLLATE "C" PRIMARY KEY,
+    digest bytea NOT NULL UNIQUE,
+    secret bytea NOT NULL,
+    data bytea NOT NULL,
+    created double precision NOT NULL,
+    revoked double precision
+);

@@ -1,0 +1,55 @@
+"""What needs a person, across runs: open questions and doubts, oldest first."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from plait.client.session import Session
+from plait.core.fold import Fold
+from plait.core.names import split_ref
+from plait.core.rows import StepRow, read_row
+from plait.core.shape import Shape
+from plait.core.snapshot import Doubt, Wait, doubt_of, moment, wait_of
+from plait.graph.json_checks import field_schema
+from plait.wire.history import LATEST
+
+Cursor = tuple[float, str]
+
+
+@dataclass(frozen=True)
+class Item:
+    run: str
+    graph: str
+    since: datetime
+    about: Wait | Doubt
+    answer_schema: dict[str, Any] | None
+
+
+async def page(
+    session: Session, kind: Literal["answer", "doubt"], after: Cursor | None, limit: int
+) -> tuple[list[Item], Cursor | None]:
+    """The items, and where the next page begins if there may be one."""
+    wire = session.wire
+    rows = await wire.log.database.fetch("list_attention", kind, *(after or (0.0, "")), limit)
+    folds = await wire.history.folds({split_ref(ref)[0]: LATEST for ref, *_ in rows})
+    items = []
+    for ref, data, since in rows:
+        fold, listed = folds[split_ref(ref)[0]], read_row(StepRow, data)
+        step = fold.steps.get(listed.id) if isinstance(fold, Fold) else None
+        if isinstance(fold, Fold) and step and step.phase == listed.phase:
+            shape = await wire.log.shapes.read(fold.run.shape)
+            about = wait_of(fold, step) if kind == "answer" else doubt_of(fold, step)
+            schema = answer_schema(shape, step.node) if kind == "answer" else None
+            items.append(Item(fold.run.id, fold.run.graph, moment(since), about, schema))
+    return items, (rows[-1][2], rows[-1][0]) if len(rows) == limit else None
+
+
+def answer_schema(shape: Shape, wait: str) -> dict[str, Any]:
+    node = shape["nodes"].get(wait)
+    if node is None or "into" not in node:
+        return {}
+    schema = field_schema(shape["state"], node["into"])
+    if "item" in node:
+        definitions = {"$defs": schema["$defs"]} if "$defs" in schema else {}
+        return {**schema.get("items", {}), **definitions}
+    return schema

@@ -1,0 +1,1 @@
+"""The HTTP API and the console. They need no graph's code."""
