@@ -8,7 +8,18 @@ from xml.etree import ElementTree
 import pytest
 from pydantic import BaseModel, Field
 
-from plait import END, START, Conflict, Context, Graph, InvalidValue, Runtime, append, sensitive
+from plait import (
+    END,
+    START,
+    Client,
+    Conflict,
+    Context,
+    Graph,
+    InvalidValue,
+    Runtime,
+    append,
+    sensitive,
+)
 from plait.agents import Price, ScriptedModel
 from plait.audit.file_source import FileSource
 from plait.audit.site.posts import Identity, identity
@@ -96,13 +107,14 @@ def everything(folder):
 
 
 def check_links(folder):
-    for path in folder.rglob("*.html"):
-        for link in set(Page(path).links) - {"data:,"}:
+    pages = {path: Page(path) for path in folder.rglob("*.html")}
+    for path, page in pages.items():
+        for link in set(page.links) - {"data:,"}:
             name, _, anchor = link.partition("#")
             target = (path.parent / name).resolve() if name else path
             assert target.is_file()
             assert target.is_relative_to(folder)
-            assert not anchor or anchor in Page(target).ids
+            assert not anchor or anchor in pages[target].ids
 
 
 def report(tmp_path, graph, problem):
@@ -224,6 +236,7 @@ async def test_what_is_withheld_is_removed_and_stays_so(tmp_path, how):
             await publish(site, runtime, "r", payloads=payloads)
             assert SECRET not in everything(site)
     assert ("were erased" if how == "erasure" else "no payloads") in Page(thread(site)).text
+    assert ("erased" in Page(thread(site)).text) == (how == "erasure")
 
 
 class Card(BaseModel):
@@ -256,6 +269,25 @@ async def test_nothing_leaks_from_a_sensitive_run_and_its_export_verifies(tmp_pa
     assert SECRET not in everything(site)
     assert "marked sensitive" in Page(thread(site, "r::2")).text
     shell(f"plait verify {thread(site, name='export.jsonl')}")
+
+
+async def test_a_client_without_the_code_still_gets_the_hidden_defaults(tmp_path):
+    async with (
+        serving(tmp_path, desk(Private)),
+        Client(log=f"sqlite:///{tmp_path}/plait.db") as client,
+    ):
+        snapshot = await (await client.start("desk")).settled(PATIENCE)
+    assert snapshot.waits[0].question == f"Send {SECRET}?"
+
+
+async def test_a_site_can_drop_payloads_by_its_own_export(tmp_path):
+    site = tmp_path / "site"
+    async with serving(tmp_path, graph := desk()) as runtime:
+        await parked(runtime, graph, SECRET)
+        await publish(site, runtime, "r")
+    with publishing(site, payloads=False) as again:
+        await again.add(FileSource(thread(site, name="export.jsonl")))
+    assert SECRET not in everything(site)
 
 
 def test_the_marker_is_found_at_any_depth():

@@ -18,6 +18,7 @@ from plait.audit.site.family import Family
 from plait.audit.site.posts import Post, post
 from plait.audit.site.record import Record, folder_name
 from plait.audit.wording import printable, time_text
+from plait.core.events import misshapen
 from plait.core.names import split_ref
 from plait.core.snapshot import moment
 
@@ -52,7 +53,10 @@ async def _write_thread(folder: Path, family: Family, run: str) -> None:
     async for event in family.events(run):
         if key := event.data.get("shape"):
             narrator.use(await family.shape(key))
-        posts.append(post(event, narrator))
+        try:
+            posts.append(post(event, narrator))
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise misshapen(event) from None
         if len(posts) == PAGE or event.seq == thread.row.seq:
             page = page_of(event.seq)
             _render(folder / page_name(page), "run.html", page=page, posts=posts, **about)
@@ -118,6 +122,7 @@ def _environment() -> Environment:
         "page_name": page_name,
         "page_of": page_of,
         "usage": usage_text,
+        "many": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
         "when": time_text,
         "iso": lambda time: moment(time).isoformat(timespec="milliseconds"),
     }

@@ -41,7 +41,21 @@ def post(event: Event, narrator: Narrator) -> Post:
     children = [step_ref(event.run, line.step) for line in lines if line.opens and line.step]
     if event.type == "child":
         children = [event.data["run"]]
-    return Post(event, who, lines, usage, children, event.type in _MINOR)
+    return Post(event, who, _unrepeated(lines, event), usage, children, event.type in _MINOR)
+
+
+def _unrepeated(lines: list[Line], event: Event) -> list[Line]:
+    """A post's heading names its worker, and an edge's line names the step that it leads to."""
+    kept: list[Line] = []
+    for line in lines:
+        if event.erased:  # the page says once why, and that may not be an erasure
+            line.text = line.text.removesuffix(" [erased]")
+        if event.type == "claim":
+            line.text = line.text.removesuffix(f" on {event.actor}")
+        edge_to_it = "→ " + line.text.rpartition(" (")[0]
+        if not (line.opens and kept and kept[-1].text.partition("  (")[0] == edge_to_it):
+            kept.append(line)
+    return kept
 
 
 def identity(event: Event, payload: Data) -> Identity:

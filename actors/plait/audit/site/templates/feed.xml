@@ -14,7 +14,7 @@
 <published>{{ run.created|iso }}</published>
 <updated>{{ run.updated|iso }}</updated>
 <link rel="alternate" type="text/html" href="{{ site.base_url }}runs/{{ id|folder }}/index.html"/>
-<summary type="text">A run of {{ run.graph }}, with {{ run.heads[id].seq }} posts.</summary>
+<summary type="text">A run of {{ run.graph }}, with {{ run.heads[id].seq|many("post") }}.</summary>
 </entry>
 {% endfor %}
 {% for key, test in tests %}
@@ -23,7 +23,7 @@
 <title type="text">Crash test of {{ test.graph }}: {{ "passed" if test.ok else "failed" }}</title>
 <updated>{{ test.published|iso }}</updated>
 <link rel="alternate" type="text/html" href="{{ site.base_url }}crashtests/{{ key|folder }}.html"/>
-<summary type="text">{{ test.kills }} kills.</summary>
+<summary type="text">{{ test.kills|many("kill") }}.</summary>
 </entry>
 {% endfor %}
 </feed>
