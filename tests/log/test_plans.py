@@ -83,7 +83,7 @@ async def postgres_faults(database, stage):
         prepared = {row[0] for row in await connection.fetch("TABLE pg_prepared_statements")}
         generic = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan"
         await connection.execute(generic if stage == "read" else database._begin)
-        writes = IN_TRANSACTIONS | {"write": ([None] * 32, "runs steps")}
+        writes = IN_TRANSACTIONS | {"write": ([None] * 34, "runs steps")}
         for name, (args, indexes) in (READS if stage == "read" else writes).items():
             await explain(name, args, indexes)
         await connection.execute("ROLLBACK")
