@@ -15,6 +15,7 @@ from plait.audit.doctor import all_runs
 from plait.broker import MemoryBroker
 from plait.core.events import Event
 from plait.core.rows import RunRow
+from plait.log import sweeps
 from plait.log.log import Log
 from plait.wire import Wire
 from tests.simulator.fakes import FakeBroker, FakeHeartbeat, FakeLink, Servers, Weather
@@ -121,10 +122,12 @@ class _Simulation:
             live = [run for run in runs if run.id in people.runs and run.status != run.end]
             # The doubt of a race's loser in a child that has ended shows in that child alone.
             await people.attend([run.id for run in busy if run.end and "in_doubt" in run.tally])
-            if not busy and not live:
+            if not busy and not live and not await sweeps.holders(log):
                 return
             if self.loop.time() > give_up:
-                self.result.faults += [f"{run.id} is stuck: {run.status}" for run in live + busy]
+                self.result.faults += [
+                    f"{run.id} is stuck: {run.status}" for run in live + busy or runs
+                ]
                 return
 
     async def _storm(self) -> None:
