@@ -1,7 +1,13 @@
 """What Plait needs of a broker. Any message may come twice, late or never."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+
+class DeadLetter(NamedTuple):
+    body: bytes
+    queue: str | None  # where it came from, if the broker says
+    reason: str  # "rejected" by a consumer, or the broker's own, such as "delivery_limit"
 
 
 class Delivery(Protocol):
@@ -46,5 +52,11 @@ class Broker(Protocol):
 
     async def dead_letters(self) -> list[bytes]:
         """The messages that were set aside, oldest first. Reading leaves them there."""
+
+    async def read_dead_letters(self) -> list[DeadLetter]:
+        """The same, each with where it came from and why."""
+
+    async def count_dead_letters(self) -> int:
+        """Without reading them. Raises `Unavailable` if the broker is away."""
 
     async def drop_dead_letters(self, unwanted: Callable[[bytes], bool]) -> None: ...

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable
 
+from plait.broker.base import DeadLetter
 from plait.core.errors import Unavailable
 
 
@@ -25,14 +26,15 @@ class _Delivery:
 
     async def dead_letter(self) -> None:
         if self._subscription.unsettled.pop(self, None) is not None:
-            self._subscription.broker._dead.append(self.body)
+            letter = DeadLetter(self.body, self._subscription.name, "rejected")
+            self._subscription.broker._dead.append(letter)
 
 
 class _Subscription:
-    def __init__(self, queue: _Queue, broker: "MemoryBroker") -> None:
-        self.broker = broker
+    def __init__(self, name: str, broker: "MemoryBroker") -> None:
+        self.name, self.broker = name, broker
         self.unsettled: dict[_Delivery, bytes] = {}
-        self._queue = queue
+        self._queue = broker._queues[name]
 
     async def get(self) -> _Delivery:
         queue = self._queue
@@ -61,7 +63,7 @@ class MemoryBroker:
     def __init__(self) -> None:
         self._queues: defaultdict[str, _Queue] = defaultdict(_Queue)
         self._subscriptions: set[_Subscription] = set()
-        self._dead: list[bytes] = []
+        self._dead: list[DeadLetter] = []
         self._closed = False
 
     async def open(self) -> None:
@@ -80,13 +82,19 @@ class MemoryBroker:
         target.changed.set()
 
     def subscribe(self, queue: str) -> _Subscription:
-        subscription = _Subscription(self._queues[queue], self)
+        subscription = _Subscription(queue, self)
         if not self._closed:
             self._subscriptions.add(subscription)
         return subscription
 
     async def dead_letters(self) -> list[bytes]:
+        return [letter.body for letter in self._dead]
+
+    async def read_dead_letters(self) -> list[DeadLetter]:
         return list(self._dead)
 
+    async def count_dead_letters(self) -> int:
+        return len(self._dead)
+
     async def drop_dead_letters(self, unwanted: Callable[[bytes], bool]) -> None:
-        self._dead = [body for body in self._dead if not unwanted(body)]
+        self._dead = [letter for letter in self._dead if not unwanted(letter.body)]

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+from aio_pika.abc import AbstractIncomingMessage
+
+from plait.broker.base import DeadLetter
 from plait.broker.rabbitmq.consumer import Consumers, RabbitSubscription
 from plait.broker.rabbitmq.link import Link
 from plait.broker.rabbitmq.publisher import Publisher
@@ -36,12 +39,19 @@ class RabbitBroker:
         return RabbitSubscription(self._topology.name(queue), self._consumers)
 
     async def dead_letters(self) -> list[bytes]:
+        return [letter.body for letter in await self.read_dead_letters()]
+
+    async def read_dead_letters(self) -> list[DeadLetter]:
         return await self._sift_dead(lambda _: False)
+
+    async def count_dead_letters(self) -> int:
+        async with self._consuming.attempt(), self._consuming.scratch_channel() as channel:
+            return await self._topology.declare_dead(channel)
 
     async def drop_dead_letters(self, unwanted: Callable[[bytes], bool]) -> None:
         await self._sift_dead(unwanted)
 
-    async def _sift_dead(self, unwanted: Callable[[bytes], bool]) -> list[bytes]:
+    async def _sift_dead(self, unwanted: Callable[[bytes], bool]) -> list[DeadLetter]:
         async with self._consuming.attempt(), self._consuming.scratch_channel() as channel:
             await self._topology.declare_dead(channel)
             queue = await channel.get_queue(self._topology.dead, ensure=False)
@@ -50,4 +60,9 @@ class RabbitBroker:
                 letters.append(letter)
             for letter in letters:  # one by one, so that they keep their order
                 await (letter.ack() if unwanted(letter.body) else letter.nack(requeue=True))
-            return [letter.body for letter in letters]
+            return [self._describe(letter) for letter in letters]
+
+    def _describe(self, letter: AbstractIncomingMessage) -> DeadLetter:
+        queue = self._topology.queue(str(letter.headers.get("x-first-death-queue")))
+        reason = str(letter.headers.get("x-first-death-reason", "unknown"))
+        return DeadLetter(letter.body, queue, reason)

@@ -26,6 +26,10 @@ class Topology:
         digest = hashlib.sha256(name.encode()).hexdigest()[:16]
         return f"{_UNSAFE.sub('_', name)[: MAX_NAME - len(digest) - 1]}.{digest}"
 
+    def queue(self, name: str) -> str | None:
+        """A queue that has this name, if it is of this namespace."""
+        return name.removeprefix(self._prefix) if name.startswith(self._prefix) else None
+
     async def declare(self, channel: AbstractChannel, name: str) -> None:
         """Declare a queue, and the dead letters' too: whatever lost one may have lost both."""
         await self.declare_dead(channel)
@@ -39,7 +43,9 @@ class Topology:
         }
         await channel.declare_queue(name, durable=True, arguments=arguments)
 
-    async def declare_dead(self, channel: AbstractChannel) -> None:
+    async def declare_dead(self, channel: AbstractChannel) -> int:
+        """Gives the number of letters in it."""
         # By default 4.x would drop a letter once it had been read 20 times; 3.x misreads -1.
         arguments: FieldTable = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
-        await channel.declare_queue(self.dead, durable=True, arguments=arguments)
+        queue = await channel.declare_queue(self.dead, durable=True, arguments=arguments)
+        return queue.declaration_result.message_count or 0

@@ -366,3 +366,17 @@ UPDATE plait.tokens SET revoked = coalesce(revoked, clock()) WHERE name = $1 RET
 -- name: list_attention
 SELECT ref, data, since FROM plait.steps
 WHERE attention = $1 AND (since, ref) > ($2, $3) ORDER BY since, ref LIMIT $4
+
+-- name: count_backlog
+-- Naming both values of `sent` lets the index stop at what is due, and skip all that is parked.
+SELECT line, count(*), clock() - min(wake) FROM plait.steps
+WHERE line = ANY($1) AND sent IN (false, true) AND wake <= $2 GROUP BY line
+UNION ALL
+SELECT line, count(*), clock() - min(wake) FROM plait.runs
+WHERE line = ANY($1) AND sent IN (false, true) AND wake <= $2 GROUP BY line
+
+-- name: count_claims
+SELECT holder, queue, count(*) FROM plait.steps WHERE holder = ANY($1) GROUP BY holder, queue
+
+-- name: count_doubts
+SELECT queue, count(*) FROM plait.steps WHERE attention = 'doubt' GROUP BY queue

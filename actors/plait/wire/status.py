@@ -1,0 +1,115 @@
+"""What the workers, queues and versions of a namespace are doing, read through indexes."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass
+from typing import Final
+
+from plait.core.errors import Unavailable
+from plait.core.names import DEFAULT_POOL, queue_name
+from plait.core.values import unpack
+from plait.log import sweeps
+from plait.log.log import Log
+from plait.wire.wire import Wire
+
+_BROKER_PATIENCE: Final = 2.0
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    id: str
+    queues: list[str]
+    claimed: int
+
+
+@dataclass(frozen=True)
+class QueueStatus:
+    name: str
+    graph: str
+    version: str
+    role: str
+    pool: str
+    scheduled: int  # steps that are due, and wait only for a worker; for a router, runs
+    claimed: int
+    oldest_age: float  # seconds since the oldest of the scheduled was last sent
+    doubts: int
+    consumers: int  # processes with a live lease
+    unserved: bool  # it has work, and no consumer
+
+
+@dataclass(frozen=True)
+class VersionStatus:
+    graph: str
+    version: str
+    first_loaded: float
+    routers: int
+
+
+@dataclass(frozen=True)
+class Status:
+    time: float
+    workers: list[WorkerStatus]
+    queues: list[QueueStatus]
+    versions: list[VersionStatus]
+    dead_letters: int | None  # None while the broker is away
+
+
+async def read_status(wire: Wire) -> Status:
+    """It leaves out the queues of older code once they have neither work nor consumers."""
+    log, fetch = wire.log, wire.log.database.fetch
+    shapes = [tuple(each) for each in await fetch("list_shapes")]
+    known, latest = await _queues(log, [key for key, *_ in shapes])
+    now = await log.read_time()
+    backlog = {line: rest for line, *rest in await fetch("count_backlog", list(known), now)}
+    doubts = {queue: count for queue, count in await fetch("count_doubts")}  # noqa: C416
+    by_worker, by_queue = Counter[str](), Counter[str]()
+    holders = [holder.id for holder in await sweeps.holders(log)]
+    for holder, queue, count in await fetch("count_claims", holders):
+        by_worker[holder] += count
+        by_queue[queue] += count
+    live = sorted((id, unpack(data)["queues"]) for id, data in await fetch("live_workers"))
+    consumers = Counter(queue for _, names in live for queue in names)
+
+    queues = []
+    for name, parts in sorted(known.items()):
+        scheduled, age = backlog.get(name, (0, 0.0))
+        claimed, doubted, served = by_queue[name], doubts.get(name, 0), consumers[name]
+        if name in latest or scheduled or claimed or doubted or served:
+            unserved = bool(scheduled or claimed) and not served
+            figures = (scheduled, claimed, max(age, 0.0), doubted, served, unserved)
+            queues.append(QueueStatus(name, *parts, *figures))
+    loaded: dict[tuple[str, str], float] = {}
+    for _, graph, version, time in sorted(shapes, key=lambda each: (each[1], each[3])):
+        loaded.setdefault((graph, version), time)
+    versions = [
+        VersionStatus(*key, time, consumers[queue_name(*key, "router")])
+        for key, time in loaded.items()
+    ]
+    workers = [WorkerStatus(id, names, by_worker[id]) for id, names in live]
+    return Status(now, workers, queues, versions, await count_dead_letters(wire))
+
+
+async def count_dead_letters(wire: Wire) -> int | None:
+    try:
+        async with asyncio.timeout(_BROKER_PATIENCE):
+            return await wire.broker.count_dead_letters()
+    except (Unavailable, TimeoutError):
+        return None
+
+
+async def _queues(
+    log: Log, shapes: list[str]
+) -> tuple[dict[str, tuple[str, str, str, str]], set[str]]:
+    """Every queue with the parts of its name, and those of each graph as it was last loaded."""
+    known: dict[str, tuple[str, str, str, str]] = {}
+    latest: dict[str, list[str]] = {}
+    for key in shapes:
+        shape = await log.shapes.read(key)
+        graph = shape["name"], shape["version"]
+        own = {queue_name(*graph, "router"): (*graph, "router", DEFAULT_POOL)}
+        for node in shape["nodes"].values():
+            role = "wait" if node["kind"] == "child" else node["kind"]
+            own[node["queue"]] = (*graph, role, node["pool"])
+        known |= own
+        latest.setdefault(shape["name"], list(own))
+    return known, {name for names in latest.values() for name in names}
