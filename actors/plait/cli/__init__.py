@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from plait.cli import answering, auditing, deploying, reading, running
+from plait.cli import answering, auditing, deploying, reading, running, serving
 from plait.cli.crashtest import crashtest
 from plait.cli.demo import demo
 from plait.cli.doctor import doctor
@@ -34,6 +34,7 @@ _PANELS: dict[str, list[Any]] = {
     "Audit": [auditing.keygen, auditing.export, auditing.verify, publish],
     "Keep and move": [erase, prune, handover, import_],
     "Prove": [crashtest, doctor],
+    "Operate": [serving.serve, serving.link],
     "Deploy": [deploying.check, deploying.migrate, reencrypt],
 }
 
@@ -49,6 +50,7 @@ for _panel, _commands in _PANELS.items():
         # So that a negative number can be an answer.
         _lenient = {"ignore_unknown_options": _command is answering.signal}
         app.command(rich_help_panel=_panel, context_settings=_lenient)(_command)
+app.add_typer(serving.token, name="token", rich_help_panel="Operate")
 app.add_typer(key, name="key", rich_help_panel="Deploy")
 
 

@@ -58,19 +58,9 @@ class Run(Generic[S]):
 
     async def result(self, timeout: Duration | None = None) -> S:
         """Wait for the end, and return the state: typed if the graph's code is at hand."""
-        wire = self._session.wire
-
-        def ended(row: RunRow) -> bool:
-            return row.status in ENDS and self._session.at_rest(row)
-
-        async with self._within(timeout, "ended"):
-            while True:
-                row = await wire.watcher.until(self.id, ended)
-                fold = await wire.history.fold(self.id, row.seq)
-                if fold.run.status in ENDS:
-                    break
+        fold, seq = await self._ended(timeout)
         if (end := fold.run.end) != "completed":
-            error = (await self._snapshot(row.seq)).error if fold.run.undo_failed else fold.error
+            error = (await self._snapshot(seq)).error if fold.run.undo_failed else fold.error
             if end == "failed":
                 raise RunFailed(f"Run {self.id!r} failed: {error}")
             left = f" Not all is undone: {error}" if fold.run.undo_failed else ""
@@ -191,6 +181,19 @@ class Run(Generic[S]):
         move = migrations.Move(program, rename or {}, state, by, reason)
         await migrations.migrate(self._session, self.id, move, dry_run=dry_run)
         return Run(self._session, self.id)
+
+    async def _ended(self, timeout: Duration | None) -> tuple[Fold, int]:
+        wire = self._session.wire
+
+        def ended(row: RunRow) -> bool:
+            return row.status in ENDS and self._session.at_rest(row)
+
+        async with self._within(timeout, "ended"):
+            while True:
+                row = await wire.watcher.until(self.id, ended)
+                fold = await wire.history.fold(self.id, row.seq)
+                if fold.run.status in ENDS:
+                    return fold, row.seq
 
     async def _snapshot(self, seq: int) -> Snapshot:
         wire = self._session.wire

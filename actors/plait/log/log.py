@@ -89,9 +89,11 @@ class Log:
         for listener in self.listeners:
             listener(commit.news)
 
-    async def tails(self, after: Mapping[str, int]) -> Records:
+    async def tails(self, after: Mapping[str, int], limit: int | None = None) -> Records:
         """Up to a page of each run's events, undecoded: (run, seq, envelope, payload)."""
-        found = await self.database.fetch("read_tails", list(after), list(after.values()), PAGE)
+        found = await self.database.fetch(
+            "read_tails", list(after), list(after.values()), limit or PAGE
+        )
         return await self.decrypted(found)
 
     async def events(self, run: str, after: int = 0) -> AsyncIterator[Event]:
@@ -127,6 +129,7 @@ class Log:
         version: str | None = None,
         labels: Mapping[str, str] | None = None,
         before: tuple[float, str] | None = None,
+        since: float | None = None,
     ) -> list[RunRow]:
         """Newest first. `before` is the time and id of the last run of the page before."""
         args: list[Any] = [limit]
@@ -140,6 +143,8 @@ class Log:
         for name, value in (labels or {}).items():
             labelled = f"name = {bind(name)} AND value = {bind(value)}"
             where.append(f"id IN (SELECT run FROM plait.labels WHERE {labelled})")
+        if since is not None:
+            where.append(f"created >= {bind(since)}")
         if before:
             where.append(f"(created, id) < ({bind(before[0])}, {bind(before[1])})")
         found = await self.database.fetch("list_runs", *args, where=" AND ".join(where) or "true")

@@ -1,16 +1,19 @@
 """Who is asking, and whether they may."""
 
 import hmac
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Final
+from typing import Annotated, Any, Final
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Request, Security
+from fastapi.security import HTTPBearer
 
-from plait.client import Client
+from plait.client import Client, Run
 from plait.client.session import Authenticated
+from plait.core.names import root_of
+from plait.web.links import require_role
 from plait.web.tokens import Scope, Token, Tokens
 
 COOKIE: Final = "plait_token"
+_SCHEME: Final = HTTPBearer(scheme_name="token", auto_error=False)
 
 
 def client_of(request: Request) -> Client:
@@ -22,24 +25,29 @@ def tokens_of(request: Request) -> Tokens:
     return Tokens(client_of(request)._session.wire.log.database)
 
 
-def bearer(scope: Scope) -> Callable[[Request], Awaitable[Token]]:
-    """For the API, which takes no cookie, and so cannot be reached by a request from another site."""
+def bearer(scope: Scope) -> Any:
+    """For the API, which takes no cookie, and so cannot be reached from another site."""
 
-    async def check(request: Request) -> Token:
-        scheme, _, text = request.headers.get("authorization", "").partition(" ")
-        token = await tokens_of(request).find(text.strip()) if scheme.lower() == "bearer" else None
-        if token is None:
-            message = "Send a token as `Authorization: Bearer …`. `plait token create` makes one."
-            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-        return require(token, scope)
+    async def check(request: Request, _: Annotated[object, Depends(_SCHEME)]) -> Token:
+        return require(request.state.token, scope)  # the gate has found it
 
-    return check
+    return Security(check, scopes=[scope])
 
 
 def require(token: Token, scope: Scope) -> Token:
     if scope not in token.scopes:
         raise HTTPException(403, f"The token {token.name!r} lacks the scope {scope!r}.")
     return token
+
+
+async def require_approver(token: Token, run: Run[Any]) -> None:
+    """To change or copy what was put up for approval takes a role that could approve it."""
+    log = run._session.wire.log
+    root = root_of((await run._session.row(run.id)).id)
+    for member in [root, *(row.id for row in await log.descendants(root))]:
+        async for event in log.events(member):
+            if event.type == "question":
+                require_role(token, event.node or "", event.data.get("allow"))
 
 
 def by(token: Token) -> str:
@@ -52,7 +60,7 @@ def form_key(token: Token) -> str:
 
 
 Connected = Annotated[Client, Depends(client_of)]
-Reader = Annotated[Token, Depends(bearer("read"))]
-Starter = Annotated[Token, Depends(bearer("start"))]
-Answerer = Annotated[Token, Depends(bearer("answer"))]
-Operator = Annotated[Token, Depends(bearer("operate"))]
+Reader = Annotated[Token, bearer("read")]
+Starter = Annotated[Token, bearer("start")]
+Answerer = Annotated[Token, bearer("answer")]
+Operator = Annotated[Token, bearer("operate")]

@@ -1,0 +1,163 @@
+"""What requests and responses hold."""
+
+import base64
+import json
+import math
+from datetime import datetime
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import Depends, Path
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+from plait.client import Run
+from plait.client.inbox import Cursor, Item
+from plait.core.errors import InvalidValue
+from plait.core.events import Event, EventType
+from plait.core.names import MAX_NAME
+from plait.core.snapshot import RunInfo, moment
+from plait.web.access import Connected
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+Span = Annotated[float | str, Field(description='Seconds, or text such as "90s" or "3d".')]
+
+
+def decoded(segment: str) -> str:
+    try:
+        return unquote(segment, errors="strict")
+    except UnicodeDecodeError:
+        raise InvalidValue("Encode a name in a path as UTF-8, with percent signs.") from None
+
+
+async def _run(
+    client: Connected, run: Annotated[str, Path(description="The id, percent-encoded.")]
+) -> Run[Any]:
+    return client.run(decoded(run))
+
+
+TheRun = Annotated[Run[Any], Depends(_run)]
+
+
+def write_cursor(cursor: Cursor | None) -> str | None:
+    return base64.urlsafe_b64encode(json.dumps(cursor).encode()).decode() if cursor else None
+
+
+def read_cursor(text: str | None) -> Cursor | None:
+    if text is None:
+        return None
+    try:
+        time, id = json.loads(base64.urlsafe_b64decode(text))
+        if math.isfinite(time) and id.isprintable():
+            return float(time), id
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        pass
+    raise InvalidValue("cursor must be the `next` of the page before, unchanged.")
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Order(Body):
+    reason: str | None = None
+
+
+class FirstSignal(Body):
+    name: Name
+    value: Any = None
+    id: Name | None = None
+
+
+class Start(Order):
+    graph: Name
+    input: dict[str, Any] | None = None
+    id: Name | None = None
+    labels: dict[str, Name] | None = None
+    version: Name | None = None
+    delay: Span | None = None
+    at: Annotated[AwareDatetime, Field(strict=False)] | None = None
+    deadline: Span | None = None
+    breakpoints: list[Name] = []
+    signal: FirstSignal | None = None
+
+
+class Signal(Order, FirstSignal):
+    step: Name | None = None
+
+
+class Resolve(Order):
+    doubt: str | None = None
+    happened: bool
+    patch: dict[str, Any] | None = None
+
+
+class Cancel(Order):
+    undo: bool = False
+
+
+class Edit(Order):
+    patch: dict[str, Any]
+
+
+class Fork(Order):
+    at: Annotated[int, Field(ge=1)]
+    patch: dict[str, Any] | None = None
+    id: Name | None = None
+
+
+class NewLink(Body):
+    name: Name
+    step: Name | None = None
+    expires_in: Span = "3d"
+
+
+class Started(BaseModel):
+    id: str
+
+
+class MadeLink(BaseModel):
+    path: str
+    expires: datetime
+
+
+class RunPage(BaseModel):
+    runs: list[RunInfo]
+    next: str | None
+
+
+class InboxPage(BaseModel):
+    items: list[Item]
+    next: str | None
+
+
+class GraphVersion(BaseModel):
+    name: str
+    version: str
+
+
+class Logged(BaseModel):
+    """An event."""
+
+    model_config = ConfigDict(ser_json_bytes="hex")
+
+    seq: int
+    type: EventType
+    time: datetime
+    actor: str
+    node: str | None
+    step: str | None
+    attempt: int | None
+    data: dict[str, Any]
+    payload: dict[str, Any]
+    erased: bool
+    hash: str
+
+    @classmethod
+    def of(cls, event: Event) -> "Logged":
+        fields = {name: getattr(event, name) for name in cls.model_fields}
+        return cls(**fields | {"time": moment(event.time), "hash": event.hash.hex()})
+
+
+class EventPage(BaseModel):
+    events: list[Logged]
+    next: int | None

@@ -1,0 +1,99 @@
+"""Responses that last. Each ends when its token is revoked or the server stops."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable
+from dataclasses import asdict
+from typing import Any, Final
+
+from fastapi import HTTPException, Request
+
+from plait.client import Run
+from plait.core.errors import PlaitError, Unavailable
+from plait.core.events import Event
+from plait.core.names import short_digest
+from plait.web.access import tokens_of
+from plait.web.api.models import Logged
+from plait.wire.follower import Chunk
+
+ID: Final = r"^[0-9]{1,9}(;[0-9a-f]{12}:[0-9]{1,18})*$"
+_CHECK: Final = 0.5
+_HEARTBEAT: Final = 15
+_MARKS: Final = 50
+
+
+class Place:
+    """An event's id: the last event's number, then the last chunk of each attempt under way."""
+
+    def __init__(self, id: str) -> None:
+        seq, *marks = id.split(";")
+        self.seq = int(seq)
+        self._marks = {mark[:12]: int(mark[13:]) for mark in marks}
+        self._had = dict(self._marks)
+
+    def __str__(self) -> str:
+        return ";".join([str(self.seq), *(f"{key}:{at}" for key, at in self._marks.items())])
+
+    def advance(self, item: Event | Chunk) -> bool:
+        """False for a chunk that the client had before it resumed."""
+        key = short_digest(item.run, item.step or "", str(item.attempt))[:12]
+        if isinstance(item, Chunk) and item.index <= self._had.get(key, -1):
+            return False
+        self.seq = item.seq
+        if item.type in ("chunk", "outcome"):
+            self._marks.pop(key, None)
+            self._had.pop(key, None)
+        if isinstance(item, Chunk):
+            self._marks = dict([*self._marks.items(), (key, item.index)][-_MARKS:])
+        return True
+
+
+async def lines(request: Request, run: Run[Any], place: Place) -> AsyncIterator[str]:
+    ready: asyncio.Queue[str] = asyncio.Queue(1)  # so a slow reader holds up only its follower
+
+    async def follow() -> None:
+        async for item in run.follow(place.seq):
+            if not place.advance(item):
+                continue
+            if isinstance(item, Chunk):
+                kind, data = "chunk", json.dumps(asdict(item))
+            else:
+                kind, data = "event", json.dumps(Logged.of(item).model_dump(mode="json"))
+            await ready.put(f"id: {place}\nevent: {kind}\ndata: {data}\n\n")
+
+    async def feed() -> None:
+        try:
+            await attend(request, follow())
+            await ready.put("event: end\ndata: {}\n\n")
+        except (PlaitError, HTTPException) as error:
+            why = json.dumps({"message": getattr(error, "detail", str(error))})
+            await ready.put(f"event: stop\ndata: {why}\n\n")
+
+    feeding = asyncio.create_task(feed())
+    try:
+        while not (feeding.done() and ready.empty()):
+            try:
+                line = await asyncio.wait_for(ready.get(), _HEARTBEAT)
+            except TimeoutError:
+                line = ": alive\n\n"
+            yield line
+            if line.startswith("event:"):  # only the last has no id
+                return
+        feeding.result()
+    finally:
+        feeding.cancel()
+
+
+async def attend(request: Request, work: Awaitable[None]) -> None:
+    """Do the work for as long as the token holds and the server is not stopping."""
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=_CHECK))[0]:
+            if request.app.state.stopping:
+                raise Unavailable("The server is stopping. Ask again.")
+            if await tokens_of(request).named(request.state.token.name) is None:
+                message = "The token has been revoked. Use another."
+                raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        task.result()
+    finally:
+        task.cancel()

@@ -1,0 +1,89 @@
+"""The application: the API, the console and the probes, behind one gate."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Final
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.responses import PlainTextResponse
+from fastapi.routing import APIRoute
+
+from plait.client import Client
+from plait.core.errors import Unavailable
+from plait.web import console
+from plait.web.access import Connected, Reader
+from plait.web.api import acting, reading
+from plait.web.gate import RATE, Gate, is_api
+from plait.web.problems import EXPECTED, Problem, problem
+from plait.wire.metrics import CONTENT_TYPE, render_metrics
+
+_PROBLEM: Final = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
+_PROBLEMS: Final[dict[int | str, dict[str, Any]]] = {
+    "4XX": {"description": "Refused", "content": _PROBLEM},
+    503: {"description": "The log or the broker is away", "content": _PROBLEM},
+}
+probes = APIRouter()
+
+
+@probes.get("/healthz")
+async def healthz() -> dict[str, str]:
+    """The process is alive."""
+    return {"status": "ok"}
+
+
+@probes.get("/readyz", responses={503: {"model": Problem}})
+async def readyz(client: Connected) -> dict[str, str]:
+    """The log answers."""
+    try:
+        await asyncio.wait_for(client._session.wire.log.read_time(), 3)
+    except (Unavailable, TimeoutError):  # the cause names servers, and this route is open
+        raise Unavailable("The log does not answer.") from None
+    return {"status": "ok"}
+
+
+@probes.get("/metrics", response_class=PlainTextResponse)
+async def metrics(_: Reader, client: Connected) -> Response:
+    """Backlogs, doubts and dead letters, for Prometheus."""
+    return Response(await render_metrics(client._session.wire), media_type=CONTENT_TYPE)
+
+
+def create_app(client: Client, *, rate: float = RATE) -> FastAPI:
+    """`client` must be open while the app serves. `rate` is in requests a second for each token."""
+    app = FastAPI(
+        title="Plait",
+        version="1",
+        openapi_url=None,  # and with it the pages that would load scripts from elsewhere
+        redirect_slashes=False,
+        generate_unique_id_function=_operation_id,
+    )
+    app.state.client, app.state.stopping = client, False
+    for router in (reading.router, acting.router):
+        app.include_router(router, prefix="/api/v1", responses=_PROBLEMS)
+    app.include_router(probes, responses=_PROBLEMS)
+
+    @app.get("/api/v1/openapi.json", responses=_PROBLEMS)
+    async def openapi(_: Reader) -> dict[str, Any]:
+        """This document."""
+        return app.openapi()
+
+    app.include_router(console.router, include_in_schema=False)
+    console.install(app)
+    for kind in EXPECTED:
+        app.add_exception_handler(kind, _handler(app.exception_handlers.get(kind)))
+    app.add_middleware(Gate, rate=rate)
+    return app
+
+
+def _handler(for_pages: Any) -> Callable[[Request, Exception], Awaitable[Response]]:
+    async def handle(request: Request, error: Exception) -> Response:
+        path = request.scope["path"]
+        if for_pages is None or is_api(path) or path == "/readyz":
+            return problem(error)
+        page: Response = await for_pages(request, error)
+        return page
+
+    return handle
+
+
+def _operation_id(route: APIRoute) -> str:
+    return route.name

@@ -1,0 +1,88 @@
+"""What every request passes before it is routed: who sends it, how often, and how much."""
+
+import hashlib
+from typing import Final
+from urllib.parse import quote
+
+from fastapi import HTTPException, Request
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from plait.web.access import client_of, tokens_of
+from plait.web.limits import Rate, check_json, read_body
+from plait.web.problems import EXPECTED, problem
+from plait.web.tokens import Token
+
+RATE: Final = 100.0
+_FORM: Final = 1 << 20  # anyone can send one, so it is kept small
+_HEADERS: Final = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
+
+
+def is_api(path: str) -> bool:
+    return path.startswith("/api/") or path == "/metrics"
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, rate: float) -> None:
+        self._app = app
+        self._requests = Rate("requests with this token", rate, max(1, 5 * rate))
+        self._forms = Rate("forms from this address", rate, max(1, 5 * rate))
+        self._failures = Rate("failed sign-ins from this address", 1, 60)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request, api = Request(scope, receive), is_api(scope["path"])
+        address = request.client.host if request.client else ""
+        signing_in = (request.method, scope["path"]) == ("POST", "/signin")
+        unread: list[Message] = []
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def answer(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                if api:
+                    message["headers"] = [*message["headers"], *_HEADERS]
+                elif signing_in and 400 <= message["status"] < 429:
+                    self._failures.spend(address)
+            await send(message)
+
+        try:
+            if api:
+                request.state.token = await self._authenticate(request, address)
+                # Routed undecoded, so that a slash in an id is not taken for part of the route.
+                scope["path"] = quote(scope["raw_path"], safe="/%")
+            elif signing_in:
+                self._failures.check(address)
+            elif request.method == "POST":
+                self._forms.check(address)
+                self._forms.spend(address)
+            most = 2 * client_of(request)._session.settings.max_value + _FORM if api else _FORM
+            body = await read_body(request, most)
+            if api and body:
+                check_json(body)
+        except ClientDisconnect:
+            return None
+        except EXPECTED as error:
+            return await problem(error)(scope, receive, answer)
+        unread.append({"type": "http.request", "body": body})
+        await self._app(scope, replay, answer)
+
+    async def _authenticate(self, request: Request, address: str) -> Token:
+        scheme, _, text = request.headers.get("authorization", "").partition(" ")
+        text = text.strip() if scheme.lower() == "bearer" else ""
+        key = hashlib.sha256(text.encode()).hexdigest()
+        if key in self._requests:  # one that has worked goes on, whoever shares its address
+            self._requests.check(key)
+        else:
+            self._failures.check(address)
+        token = await tokens_of(request).find(text) if text else None
+        if token is None:
+            self._failures.check(address)
+            self._failures.spend(address)
+            message = "Send a token as `Authorization: Bearer …`. `plait token create` makes one."
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        self._requests.check(key)
+        self._requests.spend(key)
+        return token

@@ -1,0 +1,33 @@
+"""Serving the application on a socket."""
+
+import socket
+
+import uvicorn
+from fastapi import FastAPI
+
+from plait.core.errors import InvalidSetting
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except (OSError, TypeError, UnicodeError) as error:
+        why = getattr(error, "strerror", error)
+        raise InvalidSetting(
+            f"Cannot listen on {host!r:.80}, port {port}: {why}. Choose another --host or --port."
+        ) from None
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI) -> None:
+        # No access log: a link's path is a secret. No WebSockets: their handshakes are logged.
+        config = uvicorn.Config(
+            app, access_log=False, log_level="warning", ws="none", timeout_graceful_shutdown=5
+        )
+        super().__init__(config)
+        self._state = app.state
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._state.stopping = True
+        await super().shutdown(sockets)
