@@ -27,6 +27,7 @@ class Native(Server):
         self._program = program
         self._folder = Path(tempfile.mkdtemp(prefix=f"plait-{kind.name.lower()}-"))
         self._daemons: list[Daemon] = []
+        self.settings: dict[str, object] = {}  # more of the server's own, for its next start
 
     def stop(self) -> None:
         self._end(self.shutdown)
@@ -69,6 +70,7 @@ class Postgres(Native):
         if not data.exists():
             self._initialise(data)
         settings = ["--max_connections=300", "--unix_socket_directories="]
+        settings += [f"--{name}={value}" for name, value in self.settings.items()]
         address = ["-h", HOST, "-p", str(self.port)]
         self._spawn(self._program, "-D", data, *address, *settings, **unprivileged())
 
@@ -113,7 +115,9 @@ class RabbitMQ(Native):
     def _launch(self) -> None:
         (cookie := self._folder / ".erlang.cookie").touch(mode=0o600)
         cookie.write_text(self.password)
-        (self._folder / "plugins").write_text("[rabbitmq_management].\n")
+        (self._folder / "plugins").write_text(
+            "[rabbitmq_management,rabbitmq_auth_mechanism_ssl].\n"
+        )
         (self._folder / "rabbitmq.conf").write_text(
             f"listeners.tcp.default = {HOST}:{self.port}\n"
             f"management.tcp.ip = {HOST}\n"
@@ -122,6 +126,7 @@ class RabbitMQ(Native):
             f"default_user = {USER}\n"
             f"default_pass = {self.password}\n"
             "cluster_formation.peer_discovery_backend = classic_config\n"
+            + "".join(f"{name} = {value}\n" for name, value in self.settings.items())
             + "".join(
                 f"cluster_formation.classic_config.nodes.{server.port} = {server.node}\n"
                 for server in {self._first, self}

@@ -7,6 +7,7 @@ import typer
 
 from plait.cli import answering, auditing, deploying, reading, running, serving
 from plait.cli.crashtest import crashtest
+from plait.cli.db import db
 from plait.cli.demo import demo
 from plait.cli.doctor import doctor
 from plait.cli.encrypting import key, reencrypt
@@ -51,6 +52,7 @@ for _panel, _commands in _PANELS.items():
         _lenient = {"ignore_unknown_options": _command is answering.signal}
         app.command(rich_help_panel=_panel, context_settings=_lenient)(_command)
 app.add_typer(serving.token, name="token", rich_help_panel="Operate")
+app.add_typer(db, name="db", rich_help_panel="Operate")
 app.add_typer(key, name="key", rich_help_panel="Deploy")
 
 

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from dataclasses import fields
 from functools import partial
 from typing import Any, Final
-from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import asyncpg
 
@@ -25,10 +24,10 @@ from plait.log.database import (
     needs_migration,
     read_queries,
 )
+from plait.log.postgres_dialer import Dialer
 from plait.log.postgres_session import PostgresSession
 
 _CONNECTIONS: Final = 6
-_CONNECT_TIMEOUT: Final = 5.0
 _QUERY_TIMEOUT: Final = 30.0
 _VACUUM_TIMEOUT: Final = 3600.0
 # A plan made for a tiny table scans it, and would be kept while a burst makes the table large.
@@ -54,14 +53,14 @@ _OUTAGES: Final = (
     asyncpg.PostgresSystemError,
     asyncpg.LockNotAvailableError,
 )
-_REFUSALS: Final = (
-    asyncpg.InvalidAuthorizationSpecificationError,
-    asyncpg.InvalidCatalogNameError,
-    asyncpg.UndefinedObjectError,
-    asyncpg.ClientConfigurationError,
-    ValueError,
-    OverflowError,
+_LOST_STATEMENTS: Final = (
+    asyncpg.DuplicatePreparedStatementError,
+    asyncpg.InvalidSQLStatementNameError,
 )
+_GRANT: Final = """GRANT USAGE ON SCHEMA {schema} TO {user};
+GRANT {rights} ON ALL TABLES IN SCHEMA {schema} TO {user};
+ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} GRANT {rights} ON TABLES TO {user};
+REVOKE INSERT, UPDATE, DELETE ON {schema}.migrations FROM {user}"""
 
 
 class PostgresDatabase:
@@ -73,6 +72,7 @@ class PostgresDatabase:
             name: self._adapt(sql) for name, sql in read_queries("queries.sql").items()
         }
         self._begin = _BEGIN
+        self._dialer, self._opened = Dialer(url), False
         self._idle: list[tuple[asyncpg.Connection, float]] = []  # each with its plans' birth
         self._places = asyncio.Semaphore(_CONNECTIONS)
         self._idle_for_tools: list[asyncpg.Connection] = []
@@ -94,8 +94,26 @@ class PostgresDatabase:
         except asyncpg.InsufficientPrivilegeError as error:
             raise InvalidSetting(
                 f"The user of {redact(self._url)} may not set up or read the log: {error}. "
-                "Grant it CREATE on the database."
+                "The schema is missing, old or not granted. As its owner, or at first as a user "
+                "with CREATE on the database, run `plait db upgrade --grant USER`."
             ) from None
+        self._opened = True
+
+    async def grant(self, user: str) -> bool:
+        """Give rights to the data, in later tables too. True if they include vacuuming."""
+        owns = "SELECT pg_has_role({} nspowner, 'USAGE') FROM pg_namespace WHERE nspname = $1"
+        async with self._connection() as connection:
+            if not await connection.fetchval(owns.format(""), self._schema):
+                raise InvalidSetting(f"Only the owner of {self._schema} can grant. Log in as it.")
+            known = "SELECT quote_ident(rolname) FROM pg_roles WHERE rolname::text = $1"
+            if not (user.isprintable() and (quoted := await connection.fetchval(known, user))):
+                raise InvalidSetting(f"PostgreSQL has no user {user!r}. Make it with CREATE USER.")
+            if await connection.fetchval(owns.format("$2::name,"), self._schema, user):
+                raise InvalidSetting(f"{user!r} already has the owner's rights. Name another user.")
+            vacuums: bool = connection.get_server_version().major >= 17
+            rights = "SELECT, INSERT, UPDATE, DELETE" + (", MAINTAIN" if vacuums else "")
+            await connection.execute(_GRANT.format(schema=self._schema, user=quoted, rights=rights))
+            return vacuums
 
     async def close(self) -> None:
         while self._idle:
@@ -166,27 +184,21 @@ class PostgresDatabase:
                 if isinstance(error, _OUTAGES) and not isinstance(error, ValueError):
                     await self.close()  # the others are likely to be as dead
                     raise self._unavailable(error) from None
+                if isinstance(error, _LOST_STATEMENTS):
+                    raise InvalidSetting(
+                        f"The pooler at {redact(self._url)} does not keep prepared statements. "
+                        "Set statement_cache_size=0 in the URL."
+                    ) from None
                 raise
             self._idle.append((connection, planned))
 
     async def _connect(self, *, for_tools: bool = False) -> asyncpg.Connection:
         try:
-            parts = urlsplit(self._url)
-            options = dict(parse_qsl(parts.query))
-            cache = int(options.pop("statement_cache_size", 100))
-            return await asyncpg.connect(
-                f"{self._url.partition('?')[0]}?{urlencode(options)}",
-                timeout=_CONNECT_TIMEOUT,
-                command_timeout=None if for_tools else _QUERY_TIMEOUT,
-                statement_cache_size=0 if for_tools else cache,
-            )
-        except _REFUSALS as error:
-            # A parser's own words can quote the password.
-            why = error if isinstance(error, asyncpg.PostgresError) else "the URL is malformed"
-            raise InvalidSetting(
-                f"PostgreSQL at {redact(self._url)} cannot be used: {why}. "
-                "The form is postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
-            ) from None
+            timeout = None if for_tools else _QUERY_TIMEOUT
+            return await self._dialer.connect(timeout, caching=not for_tools)
+        except InvalidSetting as error:
+            # The setting has worked, so a password or a certificate is being replaced.
+            raise (Unavailable(str(error)) if self._opened else error) from None
         except (*_OUTAGES, asyncpg.PostgresError) as error:
             raise self._unavailable(error) from None
 

@@ -23,6 +23,10 @@ WHERE locktype = 'advisory' AND classid = $1 AND objid = $2 AND objsubid = 2"""
 _HAND_OVER: Final = """SET CONSTRAINTS ALL IMMEDIATE; RESET ROLE;
 SELECT set_config('synchronous_commit', 'on', true)
 WHERE current_setting('synchronous_commit') = 'off'"""
+# The next user must not inherit what a tool set. This is DISCARD ALL spelled out, which lets it
+# travel with the COMMIT: a pooler would send a second message to any of its connections.
+_COMMIT: Final = """COMMIT; CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE ALL;
+UNLISTEN *; SELECT pg_advisory_unlock_all(); DISCARD TEMP; DISCARD SEQUENCES"""
 _PATIENCE: Final = 30.0
 _BRIEFLY: Final = 5.0
 QUIET = 10.0
@@ -50,7 +54,8 @@ class PostgresSession:
     async def run(self, sql: str, args: Sequence[Any]) -> Result:
         watch = asyncio.create_task(self._end_if_silent())
         try:
-            statement = await self._connection.prepare(sql)  # which refuses a second statement
+            # This refuses a second statement. A name could be taken already, behind a pooler.
+            statement = await self._connection.prepare(sql, name="")
             rows = await statement.fetch(*args)
         finally:
             watch.cancel()
@@ -78,22 +83,17 @@ class PostgresSession:
             return result
 
     async def commit(self) -> None:
-        await self._connection.execute("COMMIT", timeout=_PATIENCE)
+        await self._connection.execute(_COMMIT, timeout=_PATIENCE)
         self._committed = True
 
     async def aclose(self) -> None:
         if not self._connected:
             return
-        kept = False
+        if self._committed:
+            self._idle.append(self._connection)
+            return
         try:
-            with suppress(Exception):
-                if self._committed:  # the next tool must not inherit what this one set
-                    await self._connection.execute("DISCARD ALL", timeout=_BRIEFLY)
-                    kept = True
-                else:  # unlike `terminate`, this stops a statement that is still running
-                    await self._connection.close(timeout=_BRIEFLY)
+            with suppress(Exception):  # unlike `terminate`, this stops a statement that still runs
+                await self._connection.close(timeout=_BRIEFLY)
         finally:
-            if kept:
-                self._idle.append(self._connection)
-            else:
-                self._connection.terminate()
+            self._connection.terminate()

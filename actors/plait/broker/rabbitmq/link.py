@@ -6,16 +6,19 @@ deleted queue, so both sides need their own recovery anyway.
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection
 from aiormq.exceptions import AuthenticationError, InvalidFrameError, ProbableAuthenticationError
 from yarl import URL
 
+from plait.broker.rabbitmq.address import parse, tls_context, with_password
 from plait.core.errors import InvalidSetting, Unavailable
 from plait.core.urls import redact
+from plait.credentials import tls_problem
 
 TIMEOUT = 10.0
 CONNECT_TIMEOUT = 5.0
@@ -28,21 +31,9 @@ for _library in map(logging.getLogger, ("aio_pika", "aiormq")):
         _library.setLevel(logging.CRITICAL)
 
 
-def parse(url: str) -> URL:
-    with suppress(ValueError):
-        parsed = URL(url)
-        # An @ after the host is the end of a password that was cut short by / ? or #.
-        if parsed.host and parsed.port != 0 and url.count("@") == parsed.raw_authority.count("@"):
-            return parsed.update_query(heartbeat=parsed.query.get("heartbeat", HEARTBEAT))
-    raise InvalidSetting(
-        f"The broker URL {redact(url)!r} is malformed. Write amqp://user:password@host:5672/vhost,"
-        " and percent-encode any / ? # or @ inside a part."
-    )
-
-
 class Link:
     def __init__(self, url: str, purpose: str) -> None:
-        self._url = parse(url)
+        self._nodes = deque(parse(url, HEARTBEAT))
         self._name = f"RabbitMQ at {redact(url)}"
         self._purpose = purpose
         self._connection: AbstractConnection | None = None
@@ -71,7 +62,7 @@ class Link:
     async def open(self) -> None:
         """Connect now. Only here is a refused login the setting's fault, and not an outage."""
         self.closed = False
-        async with self.attempt(CONNECT_TIMEOUT):
+        async with self.attempt(CONNECT_TIMEOUT * len(self._nodes)):
             try:
                 await self._connect()
                 return
@@ -110,13 +101,34 @@ class Link:
                 raise ConnectionError("this process has closed its connection")
             if self._connection is None or not self._connection.connected.is_set():
                 await self.discard(self._connection)
-                self._connection = await self._dial()
+                self._connection = await self._dial_any()
             return self._connection
 
-    async def _dial(self) -> AbstractConnection:
+    async def _dial_any(self) -> AbstractConnection:
+        """The nodes take turns, so the one that was lost or kept silent is the last to be tried."""
+        refusal = None
+        for left in reversed(range(len(self._nodes))):
+            node = self._nodes[0]
+            self._nodes.rotate(-1)
+            try:
+                async with self.attempt(CONNECT_TIMEOUT) if left else nullcontext():
+                    try:
+                        return await self._dial(node)
+                    except InvalidSetting as error:
+                        refusal = error
+            except Exception:
+                if not left and not refusal:
+                    raise
+        assert refusal
+        raise refusal
+
+    async def _dial(self, node: URL) -> AbstractConnection:
         try:
-            name = f"plait {self._purpose}"
-            return await aio_pika.connect(self._url, client_properties={"connection_name": name})
+            return await aio_pika.connect(
+                with_password(node, self._name),
+                ssl_context=tls_context(node, self._name),
+                client_properties={"connection_name": f"plait {self._purpose}"},
+            )
         except (AuthenticationError, ProbableAuthenticationError):
             problem = "refused the login. Check the user name and the password."
         except InvalidFrameError as error:
@@ -125,6 +137,10 @@ class Link:
                 problem = "refused the virtual host. Check its name and the user's permissions."
             else:
                 problem = "does not speak AMQP 0-9-1. Check the port."
+        except Exception as error:
+            if not (why := tls_problem(error, "cafile=", "certfile= and keyfile=")):
+                raise
+            problem = f"cannot be used: {why}"
         raise InvalidSetting(f"{self._name} {problem}")
 
 
