@@ -15,6 +15,7 @@ from plait.graph.graph import Graph
 from plait.log.keyring import admit
 from plait.roles.crew import Crew, Duties, Pulse
 from plait.roles.lease import Heartbeat
+from plait.roles.meter import Meter
 from plait.roles.threads import Threads
 from plait.wire import Settings
 
@@ -56,6 +57,7 @@ class Runtime(Client):
         self._duties = Duties.of(self._session.know(graphs), roles, pools)
         self._concurrency, self._deps, self._drain = concurrency, deps, seconds(drain, "drain")
         self._crew: Crew | None = None
+        self._meter: Meter | None = None  # set by whoever serves the metrics
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
@@ -66,7 +68,9 @@ class Runtime(Client):
             for program in self._duties.programs:
                 await wire.log.shapes.save(program.shape)
             pulse = self._make_pulse(lambda: threads.busy)
-            crew = Crew(wire, self._duties, pulse, threads, self._concurrency, self._deps)
+            crew = Crew(
+                wire, self._duties, pulse, threads, self._concurrency, self._deps, self._meter
+            )
             await crew.start()
         except BaseException:
             await super().__aexit__(None, None, None)

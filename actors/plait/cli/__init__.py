@@ -15,6 +15,7 @@ from plait.cli.publishing import publish
 from plait.cli.replaying import blame, diff, replay
 from plait.cli.retention import erase, handover, import_, prune
 from plait.cli.schedules import schedules
+from plait.cli.status import dead, status
 from plait.cli.terminal import complain
 from plait.core.errors import PlaitError
 
@@ -35,7 +36,7 @@ _PANELS: dict[str, list[Any]] = {
     "Audit": [auditing.keygen, auditing.export, auditing.verify, publish],
     "Keep and move": [erase, prune, handover, import_],
     "Prove": [crashtest, doctor],
-    "Operate": [serving.serve, serving.link],
+    "Operate": [status, serving.serve, serving.link],
     "Deploy": [deploying.check, deploying.migrate, reencrypt],
 }
 
@@ -53,6 +54,7 @@ for _panel, _commands in _PANELS.items():
         app.command(rich_help_panel=_panel, context_settings=_lenient)(_command)
 app.add_typer(serving.token, name="token", rich_help_panel="Operate")
 app.add_typer(db, name="db", rich_help_panel="Operate")
+app.add_typer(dead, name="dead", rich_help_panel="Operate")
 app.add_typer(key, name="key", rich_help_panel="Deploy")
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import AsyncExitStack, redirect_stdout, suppress
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -23,6 +23,7 @@ from plait.core.names import check_run_id
 from plait.core.snapshot import as_json
 from plait.graph.graph import programs_of
 from plait.runtime import CONCURRENCY, DRAIN, Runtime
+from plait.wire.startup import enter_when_up
 
 Id = Annotated[str | None, typer.Option("--id", help="The run's id. Default: a new UUID.")]
 Concurrency = Annotated[int, typer.Option(help="Steps at once, for each queue.")]
@@ -181,6 +182,15 @@ async def worker(
     drain: Annotated[
         str, typer.Option(help="After SIGTERM, the time for steps under way to finish.")
     ] = f"{DRAIN:g}s",
+    http: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            envvar="PLAIT_HTTP",
+            help="Serve /healthz, /readyz and /metrics. A port alone means 127.0.0.1.",
+        ),
+    ] = None,
+    wait: Annotated[bool, typer.Option(help="Wait for servers that are not up yet.")] = True,
     quiet: Annotated[bool, typer.Option("--quiet", help="Log only what goes wrong.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Log JSON at a terminal too.")] = False,
 ) -> None:
@@ -201,11 +211,16 @@ async def worker(
     )
     log = diagnostics.logger()
     with stop_signal() as stop:
-        async with runtime:
-            queues, actor = list(runtime._duties.queues), runtime._session.wire.log.actor
-            log.info("ready", worker=actor, queues=queues)
-            if not queues:
-                log.warning("these graphs have no node for these roles and pools")
-            await stop.wait()
-            log.info("draining")
+        async with AsyncExitStack() as stack:
+            if http:
+                from plait.cli.probes import serve_probes
+
+                await stack.enter_async_context(serve_probes(http, runtime, stop))
+            if await enter_when_up(stack, runtime, stop, wait=wait):
+                queues, actor = list(runtime._duties.queues), runtime._session.wire.log.actor
+                log.info("ready", worker=actor, queues=queues)
+                if not queues:
+                    log.warning("these graphs have no node for these roles and pools")
+                await stop.wait()
+                log.info("draining")
     log.info("stopped")

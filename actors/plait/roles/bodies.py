@@ -91,6 +91,7 @@ class Turn:
         self.check = "check" in claim.data
         self.stream = stream
         self.task: asyncio.Task[Returned] | None = None  # in which an async body runs
+        self.outcome: Outcome | None = None  # once it is logged
         self._interrupted = False
 
     def interrupt(self) -> None:

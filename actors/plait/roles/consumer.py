@@ -28,15 +28,15 @@ class Consumer:
         self._busy: set[tuple[str, str, int, str]] = set()
         self._room = asyncio.Event()
         self._room.set()
-        self._loop = Tasks()
+        self.tasks = Tasks()
         self.steps = Tasks()
 
     def start(self) -> None:
-        self._loop.spawn(forever(self._turn))
+        self.tasks.keep(forever(self._turn))
 
     async def stop(self) -> None:
         """Take nothing more. The steps under way go on."""
-        await self._loop.cancel()
+        await self.tasks.cancel()
         await self._inbox.subscription.close()
 
     async def _turn(self) -> None:

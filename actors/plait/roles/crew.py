@@ -14,6 +14,7 @@ from plait.roles import ROLES
 from plait.roles.consumer import Consumer
 from plait.roles.inbox import Inbox
 from plait.roles.lease import Lease
+from plait.roles.meter import Meter
 from plait.roles.router import Router
 from plait.roles.scheduler import Scheduler
 from plait.roles.sweeper import Sweeper
@@ -79,8 +80,11 @@ class Crew:
         threads: Threads,
         concurrency: int,
         deps: Any,
+        meter: Meter | None = None,
     ) -> None:
-        self._pulse, self._threads = pulse, threads
+        self._wire, self._pulse, self._threads, self.lease = wire, pulse, threads, pulse.lease
+        if meter:
+            wire.log.listeners.append(meter.on_commit)
         routed = {q: program for q, (program, role) in duties.queues.items() if role == "router"}
         self._sweeper = Sweeper(wire, duties.queues, routed)
         self._worker = Worker(wire, pulse.lease, threads, deps)
@@ -91,7 +95,7 @@ class Crew:
             inbox = Inbox(wire, queue, self._sweeper.on_marker)
             self._sweeper.inboxes[queue] = inbox
             if role == "router":
-                self._routing.append(Router(wire, program, inbox))
+                self._routing.append(Router(wire, program, inbox, meter))
             else:
                 handle = partial((waiter if role == "wait" else self._worker).handle, program)
                 at_once = _WAITS_AT_ONCE if role == "wait" else concurrency
@@ -100,6 +104,12 @@ class Crew:
         if routed:
             self._routing.append(self._scheduler)
             self._routing.append(Warden(wire, list(routed.values()), self._sweeper))
+
+    @property
+    def broken(self) -> bool:
+        """Whether a task has ended that should last as long as the crew."""
+        actors = (self._wire, self._sweeper, *self._routing, *self._consumers)
+        return any(actor.tasks.broken for actor in actors)
 
     async def start(self) -> None:
         await self._scheduler.load()

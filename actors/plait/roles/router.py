@@ -13,6 +13,7 @@ from plait.core.rows import RunRow
 from plait.diagnostics import logger
 from plait.graph.program import Program
 from plait.roles.inbox import Inbox
+from plait.roles.meter import Meter, ending
 from plait.roles.sealer import Sealer
 from plait.wire import Wire
 from plait.wire.history import LATEST
@@ -23,19 +24,20 @@ _MAX_RUNS: Final = 500  # in one round
 
 
 class Router:
-    def __init__(self, wire: Wire, program: Program, inbox: Inbox) -> None:
+    def __init__(self, wire: Wire, program: Program, inbox: Inbox, meter: Meter | None) -> None:
+        self._meter = meter
         self._sealer = Sealer(wire.log, wire.signer) if wire.signer else None
         self._wire, self._program, self._inbox = wire, program, inbox
         self._deliveries = asyncio.Queue[tuple[Delivery, list[Message]]](_READ_AHEAD)
-        self._tasks = Tasks()
+        self.tasks = Tasks()
         self._complaint: dict[str, None] = {}
 
     def start(self) -> None:
-        self._tasks.spawn(forever(self._receive))
-        self._tasks.spawn(forever(self._round))
+        self.tasks.keep(forever(self._receive))
+        self.tasks.keep(forever(self._round))
 
     async def stop(self) -> None:
-        await self._tasks.cancel()
+        await self.tasks.cancel()
         await self._inbox.subscription.close()
 
     async def _receive(self) -> None:
@@ -62,14 +64,16 @@ class Router:
     async def _route(self, wanted: dict[str, int]) -> list[str]:
         """Returns the runs that have moved on since they were read."""
         history, log = self._wire.history, self._wire.log
-        decisions, unsealed = [], []
+        decisions, unsealed, ends = [], [], {}
         for run, fold in (await history.folds(wanted)).items():
             if isinstance(fold, Exception):
                 self._complain(run, fold)
             elif decision := self._decide(fold, log.now()):
                 decisions.append(decision)
+                if self._meter and (end := ending(fold.run, decision)):
+                    ends[run] = end
                 if history.needs_checkpoint(fold):
-                    self._tasks.spawn(history.checkpoint(fold))
+                    self.tasks.spawn(history.checkpoint(fold))
             elif fold.run.unsealed:
                 unsealed.append(fold.run)
         decisions += await asyncio.gather(*map(self._seal, unsealed))
@@ -89,6 +93,8 @@ class Router:
             elif receipt[0].event and decision.type == "stall":
                 reason = receipt[0].event.payload["reason"]
                 logger().warning("this code does not fit a run", run=decision.run, reason=reason)
+            elif receipt[0].event and self._meter and decision.run in ends:
+                self._meter.count_end(self._program.name, ends[decision.run])
         return stale
 
     def _decide(self, fold: Fold, now: float) -> Append | None:

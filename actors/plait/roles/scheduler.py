@@ -29,7 +29,7 @@ class Scheduler:
     def __init__(self, wire: Wire, programs: Collection[Program]) -> None:
         self._log = wire.log
         self._schedules = [(p, each) for p in programs for each in p.declared.schedules]
-        self._tasks = Tasks()
+        self.tasks = Tasks()
 
     async def load(self) -> None:
         for _, schedule in self._schedules:
@@ -37,10 +37,10 @@ class Scheduler:
 
     def start(self) -> None:
         for program, schedule in self._schedules:
-            self._tasks.spawn(forever(partial(self._turn, program, schedule)))
+            self.tasks.keep(forever(partial(self._turn, program, schedule)))
 
     async def stop(self) -> None:
-        await self._tasks.cancel()
+        await self.tasks.cancel()
 
     async def _turn(self, program: Program, schedule: Schedule) -> None:
         cursor, now = await schedules.read_cursor(self._log, schedule)

@@ -46,22 +46,22 @@ class Sweeper:
         self.inboxes: dict[str, Inbox] = {}
         self._timers: list[float] = []
         self._roused = asyncio.Event()
-        self._tasks = Tasks()
+        self.tasks = Tasks()
 
     def start(self) -> None:
         self._wire.log.listeners.append(self._on_commit)
-        self._tasks.spawn(forever(self._turn))
+        self.tasks.keep(forever(self._turn))
 
     async def stop(self) -> None:
         self._wire.log.listeners.remove(self._on_commit)
-        await self._tasks.cancel()
+        await self.tasks.cancel()
 
     def on_marker(self, queue: str, marker: Marker) -> None:
         if not self._wire.broker.shared:
             self._marked.pop(queue, None)
         elif last := self._marked.get(queue):
             self._marked[queue] = last._replace(gap=_FIRST_GAP / 2)
-        self._tasks.spawn(self._send_again(queue, marker))
+        self.tasks.spawn(self._send_again(queue, marker))
 
     async def release(self, lane: str, room: int) -> None:
         """Let the steps that have waited longest for a limit try again."""
@@ -71,7 +71,7 @@ class Sweeper:
 
     def _on_commit(self, news: News) -> None:
         for lane in dict.fromkeys(news.freed_lanes):
-            self._tasks.spawn(self.release(lane, news.freed_lanes.count(lane)))
+            self.tasks.spawn(self.release(lane, news.freed_lanes.count(lane)))
         soon = self._wire.log.now() + 2 * SLOWEST
         for timer in news.timers:
             if timer < soon and len(self._timers) < _MAX_TIMERS:

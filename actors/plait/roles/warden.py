@@ -28,16 +28,16 @@ class Warden:
         self._outage = 0.0  # the last time at which the log may have been out of reach
         self._looked: float | None = None
         self._tidied = 0.0
-        self._tasks = Tasks()
+        self.tasks = Tasks()
 
     def start(self) -> None:
-        self._tasks.spawn(forever(self._expire_claims))
-        self._tasks.spawn(forever(self._adopt_orphans))
+        self.tasks.keep(forever(self._expire_claims))
+        self.tasks.keep(forever(self._adopt_orphans))
         # Even with no limit in this code: steps may still wait for one that a deploy removed.
-        self._tasks.spawn(forever(self._open_lanes))
+        self.tasks.keep(forever(self._open_lanes))
 
     async def stop(self) -> None:
-        await self._tasks.cancel()
+        await self.tasks.cancel()
 
     async def _expire_claims(self) -> None:
         log, interval = self._wire.log, min(self._lease / 5, 0.5)

@@ -18,6 +18,7 @@ from plait.roles.interrupts import Interrupts
 from plait.roles.lease import Lease
 from plait.roles.streams import Stream, Streams
 from plait.roles.threads import Returned, Threads
+from plait.roles.tracing import Tracing
 from plait.roles.transactions import Transactions
 from plait.wire import Wire
 from plait.wire.tasks import Tasks
@@ -36,6 +37,7 @@ class Worker:
         self.timed = Tasks()  # bodies that have a timeout, and those that have outlived it
         self._transactions = Transactions(wire.log, lease, threads, self.timed)
         self._streams, self._interrupts = Streams(wire.log), Interrupts(wire.log)
+        self._tracing = Tracing.if_on(wire.settings.namespace)
         self.draining = False
 
     async def stop(self) -> None:
@@ -86,6 +88,11 @@ class Worker:
         stream = Stream(self._streams, claim, live=live)
         ctx._emit = stream.emit
         turn = Turn(program, node, view, claim, ctx, stream)
+        with self._tracing.attempt(turn) if self._tracing else nullcontext():
+            await self._attempt(turn, state, asked)
+
+    async def _attempt(self, turn: Turn, state: Any, asked: float) -> None:
+        node = turn.node
         body = node.reconcile if turn.check else node.body
         if not self._lease.held_since(asked):
             outcome = Outcome("unstarted", error="its worker's lease lapsed before it could start")
@@ -131,6 +138,7 @@ class Worker:
         self._report(turn, outcome)
 
     def _report(self, turn: Turn, outcome: Outcome) -> None:
+        turn.outcome = outcome
         ctx, node = turn.ctx, turn.node.name
         bound = {"run": ctx.run_id, "step": ctx.step, "attempt": ctx.attempt, "node": node}
         if outcome.error is None:

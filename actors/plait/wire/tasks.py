@@ -16,6 +16,7 @@ class Tasks:
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._kept: list[asyncio.Task[Any]] = []
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -26,6 +27,14 @@ class Tasks:
         task.add_done_callback(self._finished)
         return task
 
+    def keep(self, work: Coroutine[Any, Any, None]) -> None:
+        """Spawn what must last until `cancel`."""
+        self._kept.append(self.spawn(work))
+
+    @property
+    def broken(self) -> bool:
+        return any(task.done() for task in self._kept)
+
     async def wait(self, timeout: float | None = None) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
@@ -33,6 +42,7 @@ class Tasks:
                     await asyncio.wait(self._tasks)
 
     async def cancel(self, timeout: float | None = None) -> None:
+        self._kept = []
         for task in self._tasks:
             task.cancel()
         await self.wait(timeout)

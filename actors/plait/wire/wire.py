@@ -26,7 +26,7 @@ class Wire:
         self.post = Post(broker, self.history, log.cipher)
         self.watcher = Watcher(log)
         log.listeners += [self.history.on_commit, self.post.on_commit, self.watcher.on_commit]
-        self._tasks = Tasks()
+        self.tasks = Tasks()
 
     @classmethod
     def of(cls, settings: Settings) -> "Wire":
@@ -44,14 +44,14 @@ class Wire:
         except BaseException:
             await self.close()
             raise
-        self._tasks.spawn(self.log.writer.run())
-        self._tasks.spawn(forever(self.watcher.poll))
+        self.tasks.keep(self.log.writer.run())
+        self.tasks.keep(forever(self.watcher.poll))
 
     async def close(self) -> None:
         self.watcher.close(Unavailable("The client or runtime has been closed."))
         try:
             await self.post.close()
         finally:
-            await self._tasks.cancel()
+            await self.tasks.cancel()
             await self.broker.close()
             await self.log.database.close()

@@ -1,0 +1,127 @@
+"""`status`, and `dead ls`, `resend` and `drop`."""
+
+from dataclasses import asdict, replace
+from typing import Annotated
+
+import typer
+
+from plait.broker.base import DeadLetter
+from plait.cli.options import Json, Where, Yes, command
+from plait.cli.terminal import confirm, say, say_json, say_table
+from plait.client import Client
+from plait.core.durations import describe
+from plait.core.errors import InvalidSetting, InvalidValue, Unavailable
+from plait.wire import Wire, dead_letters
+from plait.wire.status import Status, read_status
+
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID…", help="From `plait dead ls`.")]
+All = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
+
+dead = typer.Typer(help="Read, resend or drop messages that were set aside.", no_args_is_help=True)
+
+
+@command
+async def status(where: Where, json: Json = False) -> None:
+    """Show workers, backlogs, dead letters, and work that nobody consumes."""
+    try:
+        async with where.client() as client:
+            found = await read_status(client._session.wire)
+    except Unavailable:
+        if not _has_broker(where):
+            raise
+        async with where.client(reading=True) as client:  # the log alone can tell the rest
+            found = replace(await read_status(client._session.wire), dead_letters=None)
+    if json:
+        return say_json(asdict(found))
+    _say_tables(found)
+    for queue in found.queues:
+        if queue.unserved:
+            say(
+                (f"Nobody consumes {queue.name}, which has work. ", "warn"),
+                f"Start `plait worker APP --role {queue.role}` with the code of {queue.graph!r} "
+                f"version {queue.version!r}.",
+            )
+    if found.dead_letters is None:
+        say(("The broker does not answer, so dead letters are unknown.", "bad"))
+    elif found.dead_letters:
+        say((f"Dead letters: {found.dead_letters}. ", "warn"), "Read them with `plait dead ls`.")
+    elif _has_broker(where):
+        say("No dead letters.")
+
+
+def _say_tables(found: Status) -> None:
+    if workers := [[w.id, str(w.claimed), " ".join(w.queues)] for w in found.workers]:
+        say_table(["WORKER", "CLAIMED", "QUEUES"], workers)
+    else:
+        say(("No worker is running.", "warn"))
+    say()
+    rows = []
+    for queue in found.queues:
+        age = describe(round(queue.oldest_age)) if queue.scheduled else "-"
+        figures = (queue.scheduled, age, queue.claimed, queue.doubts, queue.consumers)
+        rows.append([queue.name, *map(str, figures)])
+    if rows:
+        say_table(["QUEUE", "BACKLOG", "OLDEST", "CLAIMED", "DOUBTS", "CONSUMERS"], rows)
+        say()
+
+
+@dead.command("ls")
+@command
+async def list_dead(where: Where, json: Json = False) -> None:
+    """List them, oldest first. They stay where they are."""
+    async with _client(where) as client:
+        wire = client._session.wire
+        found = [dead_letters.summarize(wire, x) for x in await wire.broker.read_dead_letters()]
+    if json:
+        return say_json([asdict(each) for each in found])
+    if not found:
+        return say("No dead letters.")
+    rows = []
+    for each in found:
+        about = f"unreadable: {each.unreadable}" if each.unreadable else " ".join(each.runs)
+        rows.append([each.id, each.queue or "unknown", each.reason, str(each.size), about[:100]])
+    return say_table(["ID", "QUEUE", "REASON", "BYTES", "RUNS"], rows)
+
+
+@dead.command("resend")
+@command
+async def resend(where: Where, ids: Ids = None, all: All = False) -> None:
+    """Send them to their queues again. No step runs twice because of it."""
+    async with _client(where) as client:
+        letters = await _chosen(client._session.wire, ids, all)
+        sent = await dead_letters.resend(client._session.wire, letters)
+    say(f"Sent again: {sent}.")
+    if left := len(letters) - sent:
+        say((f"Left, because their queue is unknown: {left}. Use `plait dead drop`.", "warn"))
+
+
+@dead.command("drop")
+@command
+async def drop(where: Where, ids: Ids = None, all: All = False, yes: Yes = False) -> None:
+    """Delete them. No work is lost: the log has it."""
+    async with _client(where) as client:
+        letters = await _chosen(client._session.wire, ids, all)
+    if letters and not yes:  # with no connection open, since asking blocks the loop
+        confirm(f"Delete dead letters ({len(letters)})?")
+    async with _client(where) as client:
+        await dead_letters.drop(client._session.wire, letters)
+    say(f"Dropped: {len(letters)}.")
+
+
+async def _chosen(wire: Wire, ids: list[str] | None, all: bool) -> list[DeadLetter]:
+    if bool(ids) == all:
+        raise InvalidValue("Give either ids from `plait dead ls`, or --all.")
+    letters = await wire.broker.read_dead_letters()
+    if unknown := sorted(set(ids or ()) - set(map(dead_letters.letter_id, letters))):
+        raise InvalidValue(f"There is no dead letter {unknown[0]!r:.40}. See `plait dead ls`.")
+    return [each for each in letters if not ids or dead_letters.letter_id(each) in ids]
+
+
+def _has_broker(where: Where) -> bool:
+    return where.settings.broker not in (None, "memory://")
+
+
+def _client(where: Where) -> Client:
+    if not _has_broker(where):
+        raise InvalidSetting("Dead letters are kept in RabbitMQ. Set PLAIT_BROKER, or --broker.")
+    return where.client()
