@@ -1,0 +1,98 @@
+"""What needs a person: approvals, a link's one question, doubts and failures."""
+
+from fastapi import APIRouter, Request, Response
+
+from plait.client import Client, inbox
+from plait.core.fold import Fold
+from plait.core.snapshot import Wait
+from plait.web.access import Connected, by, require_approver, tokens_of
+from plait.web.console import paging, questions
+from plait.web.console.forms import form_for, read_json
+from plait.web.console.questions import Question
+from plait.web.console.rendering import Page, done, render, url
+from plait.web.console.signin import Visitor, own_form, posted
+from plait.web.links import read_link
+from plait.web.tokens import Token
+
+router = APIRouter(route_class=Page)
+
+
+@router.get("/approvals")
+async def approvals(request: Request, client: Connected, _: Visitor, page: str = "") -> Response:
+    items, more = await inbox.page(client._session, "answer", paging.read(page), paging.SIZE)
+    asked = [
+        Question(
+            i.run, i.graph, i.about, form_for(i.answer_schema or {}, i.about.question), i.since
+        )
+        for i in items
+        if isinstance(i.about, Wait)
+    ]
+    return render(request, "approvals", questions=asked, page=page, more=paging.write(more))
+
+
+@router.post("/approvals")
+async def answer(
+    request: Request, client: Connected, token: Visitor, run: str, step: str
+) -> Response:
+    sent = await posted(request, token, "answer")
+    question = await questions.still_open(client, run, step)
+    return done(request, await questions.answer(client, question, token, sent), "/approvals")
+
+
+async def _linked(request: Request, client: Client, text: str) -> tuple[Question, Token]:
+    link = await read_link(tokens_of(request), text, await client._session.wire.log.read_time())
+    return await questions.still_open(client, link.run, link.step), link.token
+
+
+@router.get("/answer/{text}")
+async def show_link(request: Request, client: Connected, text: str) -> Response:
+    question, token = await _linked(request, client, text)
+    return render(request, "link", question=question, barred=question.barred(token))
+
+
+@router.post("/answer/{text}")
+async def answer_link(request: Request, client: Connected, text: str) -> Response:
+    sent = await own_form(request)
+    question, token = await _linked(request, client, text)
+    said = await questions.answer(client, question, token, sent)
+    return done(request, f"{said} You can close this page.")
+
+
+@router.get("/problems")
+async def problems(request: Request, client: Connected, _: Visitor, page: str = "") -> Response:
+    wire = client._session.wire
+    doubts, more = await inbox.page(client._session, "doubt", paging.read(page), paging.SIZE)
+    failed = await wire.log.find_runs(paging.SIZE, status="failed")
+    folds = await wire.history.folds({run.id: run.seq for run in failed})
+    errors = {
+        run: each.error if isinstance(each, Fold) else str(each) for run, each in folds.items()
+    }
+    return render(
+        request,
+        "problems",
+        doubts=doubts,
+        failed=failed,
+        errors=errors,
+        page=page,
+        more=paging.write(more),
+        more_failed=len(failed) == paging.SIZE,
+    )
+
+
+@router.post("/problems")
+async def resolve(
+    request: Request, client: Connected, token: Visitor, run: str, doubt: str, happened: bool
+) -> Response:
+    sent = await posted(request, token, "operate")
+    patch = sent.get("patch", "").strip()
+    if patch:
+        await require_approver(token, client.run(run))
+    await client.run(run).resolve(
+        doubt,
+        happened=happened,
+        patch=read_json(patch, "The result") if patch else None,
+        by=by(token),
+        reason=sent.get("reason", "").strip() or None,
+    )
+    said = "The run goes on." if happened else "The call will be made again."
+    return done(request, f"Resolved. {said}", url("/run", id=run))

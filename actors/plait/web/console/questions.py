@@ -1,0 +1,72 @@
+"""An open question with its form, and the answering of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from plait.client import Client
+from plait.client.inbox import answer_schema
+from plait.client.signals import takes_signals
+from plait.core.errors import NotAllowed, NotWaiting
+from plait.core.names import check_name, split_ref, step_ref
+from plait.core.snapshot import Wait, wait_of
+from plait.web.access import by
+from plait.web.console.forms import Form, form_for
+from plait.web.tokens import Token
+from plait.wire.history import LATEST
+
+
+@dataclass(frozen=True)
+class Question:
+    run: str
+    graph: str
+    wait: Wait
+    form: Form
+    since: datetime | None = None
+
+    def barred(self, token: Token) -> str | None:
+        """Why this token may not answer. The log checks the roles again as it takes the answer."""
+        if "answer" not in token.scopes:
+            return "Your token lacks the scope 'answer'."
+        if self.wait.allow and not set(self.wait.allow) & set(token.roles):
+            return f"Only the role {' or '.join(self.wait.allow)} may answer this."
+        return None
+
+
+async def find(client: Client, run: str, step: str) -> Question | None:
+    """The step may be a descendant's."""
+    wire = client._session.wire
+    owner, step = split_ref(step_ref(client.run(run).id, check_name(step, "A step")))
+    fold = await wire.history.fold(owner, LATEST)
+    row = fold.steps.get(step)
+    if row is None or (row.kind, row.phase) != ("wait", "waiting") or fold.run.end:
+        return None
+    graph, wait = fold.run.graph, wait_of(fold, row)
+    shape = await wire.log.shapes.read(fold.run.shape)
+    if wait.name not in shape["nodes"]:  # a deploy has added it
+        shape = await wire.log.shapes.current(graph, fold.run.version)
+    if wait.name not in shape["nodes"] or not takes_signals(shape["nodes"][wait.name]):
+        return None
+    return Question(owner, graph, wait, form_for(answer_schema(shape, wait.name), wait.question))
+
+
+async def still_open(client: Client, run: str, step: str) -> Question:
+    if question := await find(client, run, step):
+        return question
+    raise NotWaiting("This question is closed: it was answered, timed out, or was withdrawn.")
+
+
+async def answer(client: Client, question: Question, token: Token, sent: Mapping[str, str]) -> str:
+    """Returns what to tell the person."""
+    if why := question.barred(token):
+        raise NotAllowed(why)
+    wait, reason = question.wait, sent.get("reason", "").strip() or None
+    await client.run(question.run).signal(
+        wait.name,
+        question.form.read(sent),
+        step=wait.step,
+        by=by(token),
+        reason=reason,
+        roles=token.roles,
+    )
+    return {"true": "Approved.", "false": "Rejected."}.get(sent.get("approve", ""), "Answered.")
