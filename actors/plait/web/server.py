@@ -11,12 +11,15 @@ from plait.core.errors import InvalidSetting
 def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except (OSError, TypeError, UnicodeError) as error:
         why = getattr(error, "strerror", error)
         raise InvalidSetting(
             f"Cannot listen on {host!r:.80}, port {port}: {why}. Choose another --host or --port."
         ) from None
+    # Connections inherit this. Without it, each response waits some 40 ms between head and body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 class Server(uvicorn.Server):

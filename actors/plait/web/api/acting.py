@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter
 
+from plait.client import Run
 from plait.core.durations import seconds
 from plait.core.errors import InvalidValue, NotAllowed
 from plait.core.snapshot import moment
@@ -21,7 +22,7 @@ async def start(token: Starter, client: Connected, body: models.Start) -> models
         require(token, "answer")  # it reaches a run that exists, too
     if body.at is not None and body.delay is not None:
         raise InvalidValue("Give either delay or at, not both.")
-    run = await client.start(
+    run: Run[object] = await client.start(
         body.graph,
         body.input,
         id=body.id,

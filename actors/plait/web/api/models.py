@@ -155,7 +155,7 @@ class Logged(BaseModel):
     @classmethod
     def of(cls, event: Event) -> "Logged":
         fields = {name: getattr(event, name) for name in cls.model_fields}
-        return cls(**fields | {"time": moment(event.time), "hash": event.hash.hex()})
+        return cls.model_validate(fields | {"time": moment(event.time), "hash": event.hash.hex()})
 
 
 class EventPage(BaseModel):
