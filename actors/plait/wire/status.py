@@ -61,7 +61,7 @@ async def read_status(wire: Wire) -> Status:
     known, latest = await _queues(log, [key for key, *_ in shapes])
     now = await log.read_time()
     backlog = {line: rest for line, *rest in await fetch("count_backlog", list(known), now)}
-    doubts = {queue: count for queue, count in await fetch("count_doubts")}  # noqa: C416
+    doubts = {row[0]: row[1] for row in await fetch("count_doubts")}
     by_worker, by_queue = Counter[str](), Counter[str]()
     holders = [holder.id for holder in await sweeps.holders(log)]
     for holder, queue, count in await fetch("count_claims", holders):
@@ -71,13 +71,13 @@ async def read_status(wire: Wire) -> Status:
     consumers = Counter(queue for _, names in live for queue in names)
 
     queues = []
-    for name, parts in sorted(known.items()):
+    for name, (graph, version, role, pool) in sorted(known.items()):
         scheduled, age = backlog.get(name, (0, 0.0))
         claimed, doubted, served = by_queue[name], doubts.get(name, 0), consumers[name]
         if name in latest or scheduled or claimed or doubted or served:
             unserved = bool(scheduled or claimed) and not served
             figures = (scheduled, claimed, max(age, 0.0), doubted, served, unserved)
-            queues.append(QueueStatus(name, *parts, *figures))
+            queues.append(QueueStatus(name, graph, version, role, pool, *figures))
     loaded: dict[tuple[str, str], float] = {}
     for _, graph, version, time in sorted(shapes, key=lambda each: (each[1], each[3])):
         loaded.setdefault((graph, version), time)
