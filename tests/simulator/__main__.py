@@ -7,15 +7,7 @@ import time
 from collections import Counter
 from multiprocessing import Pool
 
-from tests.simulator.simulation import simulate
-
-
-def summarise(seed: int) -> tuple[int, list[str], Counter[str]]:
-    try:
-        result = simulate(seed)
-    except Exception as error:
-        return seed, [repr(error)], Counter()
-    return seed, result.faults, result.mishaps + Counter(events=len(result.events))
+from tests.simulator.simulation import simulate, summarise
 
 
 def tell(seed: int) -> int:

@@ -64,6 +64,14 @@ def simulate(seed: int) -> Result:
     return result
 
 
+def summarise(seed: int) -> tuple[int, list[str], Counter[str]]:
+    try:
+        result = simulate(seed)
+    except Exception as error:
+        return seed, [repr(error)], Counter()
+    return seed, result.faults, result.mishaps + Counter(events=len(result.events))
+
+
 def _is_busy(run: RunRow) -> bool:
     return run.unrouted if run.paused else run.activity == "running"
 
