@@ -88,6 +88,9 @@ class Family:
             heads={t.row.id: Head(seq=t.row.seq, hash=t.row.head.hex()) for t in threads},
         )
 
+    async def count(self) -> int:
+        return sum(thread.row.seq for thread in self.threads.values())
+
     async def runs(self) -> list[str]:
         return list(self.threads)
 
