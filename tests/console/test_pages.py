@@ -7,7 +7,7 @@ import time
 import httpx
 import pytest
 
-from plait.web.console import paging
+from plait.web.console import paging, story
 from plait.web.links import make_link
 from tests.support.console import MARKUP
 
@@ -138,3 +138,19 @@ async def test_a_link_shows_one_question_and_answers_only_on_a_post(site, web):
     assert (await run.result(30)).ok is True
     text = (await web.get(link)).text
     assert ("is closed" in text, "Five days?" in text) == (True, False)
+
+
+async def test_a_chat_takes_a_message_and_is_shown_even_when_erased(site, web, monkeypatch):
+    run = await site.park("chat", "c", prompt="Hi.")
+    sent = await sign_in(web, site.admin)
+    await web.post(await address(web, "/run?id=c", r"/approvals\?"), data=sent | {"f0": "Again?"})
+    assert (await run.settled(30)).state["answer"] == "Still here."
+    monkeypatch.setattr(story, "LINES", 5)
+    earlier = await address(web, "/run?id=c", r"/run\?id=c&amp;until")
+    assert "Latest →" in (await web.get(earlier)).text
+    await run.cancel()
+    await run.settled(30)
+    await run.erase()
+    for page in "/run?id=c", "/run?id=c&at=2":
+        text = (await web.get(page)).text
+        assert ("have been erased" in text, "Again?" in text) == (True, False)

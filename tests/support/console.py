@@ -96,6 +96,7 @@ async def serving(folder: Path) -> AsyncIterator[Site]:
     parent.chain(START, "inner", END)
     graphs = [leave, parent, asking("strict", "ok", allow="finance"), asking("shop", "order")]
     graphs += [paying(), agent("support", model, tools=[refund])]
+    graphs += [agent("chat", ScriptedModel(["Hello.", "Still here."]), chat=True)]
     async with Runtime(*graphs, log=f"sqlite:///{folder / 'plait.db'}") as runtime:
         tokens = Tokens(runtime._session.wire.log.database)
         admin = await tokens.create("finance-desk", SCOPES, ["finance"])

@@ -65,14 +65,21 @@ async function get(address, options) {
   throw new Error(out ? "You are signed out. Sign in again in another tab." : "", { cause: "refused" });
 }
 
-let reading = 0;
+let reading = 0, shifting;
 async function refresh() {
   const mine = ++reading;
   const text = await (await get(location.href)).text();
   if (mine !== reading) return;
   const fresh = new DOMParser().parseFromString(text, "text/html").querySelector("main");
   showTimes(fresh);
+  const cards = () => [...main.querySelectorAll("article")].map((card) => card.id).join();
+  const before = cards();
   morph(main, fresh);
+  if (cards().startsWith(before)) return;
+  // A click that was meant for one card must not land on the one that has slid into its place.
+  document.body.classList.add("shifting");
+  clearTimeout(shifting);
+  shifting = setTimeout(() => document.body.classList.remove("shifting"), 700);
 }
 
 function showDrafts(drafts) {
