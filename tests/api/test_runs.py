@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from plait import Unavailable
 from tests.support.api import at, serving
+from tests.support.waiting import until
 
 RUNS = "/api/v1/runs"
 
@@ -64,7 +66,11 @@ async def test_an_operator_steers_runs(api):
         await api.post(at(run, "cancel"), reason="done")
         ended = await api.get(at(run, "wait"), until="ended")
         assert (ended["status"], ended["state"]["amount"]) == ("cancelled", amount)
-    await api.post(at("c", "erase"))
+
+    async def erased():  # refused until a router has read the cancellations
+        return (await api.http.post(at("c", "erase"))).status_code == 204
+
+    await until(erased)
     assert (await api.get(at("f")))["erased"]
     assert {"name": "team/chat", "version": "1"} in await api.get("/api/v1/graphs")
     assert list((await api.get("/api/v1/graphs/team%2Fchat"))["nodes"]) == ["mail"]
@@ -110,6 +116,19 @@ async def test_bad_requests_are_told_what_is_wrong(api):
         got = await api.http.request("POST" if body else "GET", path, content=body, headers=kind)
         assert got.status_code == status and words in got.json()["message"], got.text
     assert (await api.get(RUNS))["runs"] == []
+
+
+async def test_a_log_that_is_away_is_a_503_and_the_probe_does_not_name_it(api, monkeypatch):
+    async def fake_fetch(*_):
+        raise Unavailable("db.internal cannot be reached.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(api.tokens._database, "fetch", fake_fetch)
+        for path in RUNS, "/readyz":
+            got = await api.http.get(path)
+            assert (got.status_code, got.json()["error"]) == (503, "Unavailable")
+            assert "db.internal" not in got.text
+        await api.get("/healthz")
 
 
 async def messages(api, run, **headers):

@@ -8,6 +8,7 @@ from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from plait.core.errors import Unavailable
 from plait.web.access import client_of, tokens_of
 from plait.web.limits import Rate, check_json, read_body
 from plait.web.problems import EXPECTED, problem
@@ -77,7 +78,10 @@ class Gate:
             self._requests.check(key)
         else:
             self._failures.check(address)
-        token = await tokens_of(request).find(text) if text else None
+        try:
+            token = await tokens_of(request).find(text) if text else None
+        except Unavailable:  # the cause names servers, and the caller is not known yet
+            raise Unavailable("The log does not answer. Try again shortly.") from None
         if token is None:
             self._failures.check(address)
             self._failures.spend(address)
