@@ -25,6 +25,17 @@ def read_password(options: Mapping[str, str], server: str) -> str | None:
     return password
 
 
+# In TLS 1.3 a client speaks before its certificate is judged. If the server has hung up by then,
+# its reason is lost, and only a later attempt can tell a refusal from an outage.
+HUNG_UP = "it hung up, as it does when it restarts or does not trust the client's certificate"
+
+
+def was_reset(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, ConnectionResetError | BrokenPipeError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 def tls_problem(error: BaseException | None, authority: str, identity: str) -> str | None:
     """The cause and the remedy, if waiting would not help. The remedy names these URL options."""
     while error is not None and not isinstance(error, ssl.SSLError):

@@ -42,8 +42,9 @@ async def test_runs_outlive_their_node(nodes, postgres_url, namespace):
     async with serve(Backend("", postgres_url, url, namespace), graph) as runtime:
         runs = [await runtime.start(graph, {}) for _ in range(20)]
         await until(lambda: calls)
-        connected = await asyncio.to_thread(nodes[0].control, "list_connections", "node")
-        assert set(connected.split()) == {"node", nodes[0].node}
+        listing = "list_connections", "port", "--no-table-headers"
+        ports = await asyncio.to_thread(nodes[0].control, *listing)
+        assert set(ports.split()) == {str(nodes[0].port)}
         await asyncio.to_thread(nodes[0].crash)
         crashed.set()
         runs += [await runtime.start(graph, {}) for _ in range(20)]

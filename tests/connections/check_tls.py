@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import tempfile
 from dataclasses import replace
@@ -10,12 +11,15 @@ from pathlib import Path
 import pytest
 from yarl import URL
 
+from plait.core.errors import Unavailable
+from plait.credentials import HUNG_UP
 from scripts.servers import POSTGRES, RABBITMQ
 from scripts.servers.base import HOST, USER, free_port
 from scripts.servers.native import Postgres, RabbitMQ
 from scripts.servers.programs import locate, unprivileged
 from tests.support.connections import refusal, works
 from tests.support.shell import Shell
+from tests.support.waiting import until, wait_for
 
 APP = """
 from pydantic import BaseModel
@@ -36,6 +40,11 @@ NAMES = {
     "log": {"ca": "sslrootcert", "cert": "sslcert", "key": "sslkey"},
     "broker": {"ca": "cafile", "cert": "certfile", "key": "keyfile"},
 }
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +98,7 @@ def servers(files):
         postgres.kind = replace(POSTGRES, reply=b"E")  # it refuses a greeting in the clear
         postgres.start()
         rabbit.start()
+        wait_for(lambda: listens(port))  # it opens after the plain one
         yield {
             "log": URL(postgres.url),
             "broker": URL(rabbit.url).with_scheme("amqps").with_port(port),
@@ -135,7 +145,15 @@ async def test_a_certificate_is_the_brokers_login(url):
 async def test_a_refusal_is_final_and_says_why(url, which, changes, words):
     wrong = url(which, **changes)
     settings = {"log": str(url("log")), which: str(wrong)}
-    message = await refusal(wrong.password, "PRIVATE KEY", **settings)
+
+    async def attempt():
+        """As a starting worker does. The outage on the way must point at the certificate too."""
+        try:
+            return await refusal(wrong.password, "PRIVATE KEY", **settings)
+        except Unavailable as error:
+            assert "cert" in changes and HUNG_UP in str(error)
+
+    message = await until(attempt)
     why = message.rpartition(str(wrong).rpartition("@")[2])[2]
     assert re.search(words, why), why
 

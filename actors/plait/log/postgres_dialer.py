@@ -8,7 +8,7 @@ import asyncpg
 
 from plait.core.errors import InvalidSetting
 from plait.core.urls import redact
-from plait.credentials import read_file, read_password, tls_problem
+from plait.credentials import HUNG_UP, read_file, read_password, tls_problem, was_reset
 
 _CONNECT_TIMEOUT: Final = 5.0
 _STATEMENTS: Final = 100
@@ -38,6 +38,9 @@ class Dialer:
         except Exception as error:
             if problem := _problem(error):
                 raise InvalidSetting(f"{self._name} cannot be used: {problem}") from None
+            lost = was_reset(error) or isinstance(error, asyncpg.ConnectionDoesNotExistError)
+            if lost and "sslcert=" in self._url:
+                raise ConnectionError(HUNG_UP) from None
             raise
 
     async def _connect(self, timeout: float | None, caching: bool) -> asyncpg.Connection:

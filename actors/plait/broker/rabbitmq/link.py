@@ -18,7 +18,7 @@ from yarl import URL
 from plait.broker.rabbitmq.address import parse, tls_context, with_password
 from plait.core.errors import InvalidSetting, Unavailable
 from plait.core.urls import redact
-from plait.credentials import tls_problem
+from plait.credentials import HUNG_UP, tls_problem, was_reset
 
 TIMEOUT = 10.0
 CONNECT_TIMEOUT = 5.0
@@ -139,6 +139,8 @@ class Link:
                 problem = "does not speak AMQP 0-9-1. Check the port."
         except Exception as error:
             if not (why := tls_problem(error, "cafile=", "certfile= and keyfile=")):
+                if node.scheme == "amqps" and was_reset(error):
+                    raise ConnectionError(HUNG_UP) from None
                 raise
             problem = f"cannot be used: {why}"
         raise InvalidSetting(f"{self._name} {problem}")
