@@ -178,7 +178,8 @@ class Narrator:
                 self._last_step.pop(move["strand"], None)
             case "fork":
                 to = ", ".join(move["to"])
-                text = f"→ {move['count']} strands at {to}, to join at {node_text(move['join'])}"
+                strands = "1 strand" if move["count"] == 1 else f"{move['count']} strands"
+                text = f"→ {strands} at {to}, to join at {node_text(move['join'])}"
                 yield Line(text, "quiet", self._last_step.pop(move["strand"], None))
             case "join":
                 yield Line("the first strand won" if "abandon" in move else "the strands joined")
