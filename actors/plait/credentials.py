@@ -30,16 +30,22 @@ def read_password(options: Mapping[str, str], server: str) -> str | None:
 HUNG_UP = "it hung up, as it does when it restarts or does not trust the client's certificate"
 
 
-def was_reset(error: BaseException | None) -> bool:
-    while error is not None and not isinstance(error, ConnectionResetError | BrokenPipeError):
+def _causes(error: BaseException | None) -> list[BaseException]:
+    """The error and those behind it. aiormq can make an error its own cause."""
+    found: list[BaseException] = []
+    while error is not None and error not in found:
+        found.append(error)
         error = error.__cause__ or error.__context__
-    return error is not None
+    return found
+
+
+def was_reset(error: BaseException | None) -> bool:
+    return any(isinstance(each, ConnectionResetError | BrokenPipeError) for each in _causes(error))
 
 
 def tls_problem(error: BaseException | None, authority: str, identity: str) -> str | None:
     """The cause and the remedy, if waiting would not help. The remedy names these URL options."""
-    while error is not None and not isinstance(error, ssl.SSLError):
-        error = error.__cause__ or error.__context__
+    error = next((each for each in _causes(error) if isinstance(each, ssl.SSLError)), None)
     if error is None or isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError):
         return None
     if isinstance(error, ssl.SSLCertVerificationError):
