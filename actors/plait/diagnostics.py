@@ -22,8 +22,18 @@ def configure(level: int = logging.INFO, *, json: bool | None = None) -> None:
     structlog.configure(logger_factory=_stderr, **_settings(level, json))
 
 
-def _stderr(*_: Any) -> structlog.WriteLogger:
-    return structlog.WriteLogger(sys.stderr)
+class _Stderr:
+    """Writes to whatever standard error is at the time."""
+
+    def msg(self, line: str) -> None:
+        sys.stderr.write(line + "\n")
+        sys.stderr.flush()
+
+    debug = info = warning = error = critical = exception = msg
+
+
+def _stderr(*_: Any) -> _Stderr:
+    return _Stderr()
 
 
 def _settings(level: int, json: bool | None = None) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Chunks on stderr as they come. A bar marks each line, so none can pass for Plait's own."""
 
-from typing import Final
+import sys
+from typing import Any, Final, TextIO
 
 import typer
 
@@ -10,6 +11,20 @@ from plait.core.names import SEPARATOR, step_ref
 from plait.wire.follower import Chunk
 
 _MARGIN: Final = " " * 20
+
+
+class _Interrupting:
+    """Stands in for stderr while a line is open, so that a log line starts on one of its own."""
+
+    def __init__(self, ticker: "Ticker", stream: TextIO) -> None:
+        self._ticker, self.stream = ticker, stream
+
+    def write(self, text: str) -> int:
+        self._ticker.close()
+        return self.stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
 
 
 class Ticker:
@@ -34,6 +49,7 @@ class Ticker:
 
     def close(self) -> None:
         """Make way for other output."""
+        self._restore_stderr()
         if self._in_line:
             typer.echo(err=True)
         self._in_line, self._next = False, None
@@ -50,6 +66,13 @@ class Ticker:
             self._put(rest, ends=False)
 
     def _put(self, text: str, *, ends: bool) -> None:
+        self._restore_stderr()
         bar = "" if self._in_line else _MARGIN + typer.style("│ ", dim=True)
         typer.echo(bar + printable(text), nl=ends, err=True)
         self._in_line = not ends
+        if self._in_line:
+            sys.stderr = _Interrupting(self, sys.stderr)
+
+    def _restore_stderr(self) -> None:
+        if isinstance(sys.stderr, _Interrupting):
+            sys.stderr = sys.stderr.stream
