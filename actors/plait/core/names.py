@@ -3,6 +3,7 @@
 import hashlib
 import re
 import uuid
+from functools import lru_cache
 from typing import Final
 from urllib.parse import quote
 
@@ -75,6 +76,7 @@ def short_digest(*parts: str) -> str:
     return hashlib.sha256(text).hexdigest()[:24]
 
 
+@lru_cache(maxsize=1024)
 def queue_name(graph: str, version: str, role: str, pool: str = DEFAULT_POOL) -> str:
     parts = [graph, version, role] if pool == DEFAULT_POOL else [graph, version, role, pool]
     return ".".join(_queue_part(part) for part in parts)

@@ -15,6 +15,7 @@ from plait.log.database import Database
 
 MAX_APPENDS: Final = 1000
 MAX_BYTES: Final = 16 << 20
+_TURNS: Final = 4  # of the event loop: as many as lie between an outcome and the next claim
 
 
 class _Request(NamedTuple):
@@ -44,13 +45,19 @@ class Writer:
             while True:
                 await self._wanted.wait()
                 self._wanted.clear()
-                while requests := self._take():
+                while requests := await self._gather():
                     await self._commit(requests)
         finally:
             closed = Unavailable("The log was closed, so this may or may not be recorded.")
             for request in (*requests, *self._queue):
                 if not request.receipts.done():
                     request.receipts.set_exception(closed)
+
+    async def _gather(self) -> list[_Request]:
+        """Tasks that are ready to run get to append first. No time is spent waiting."""
+        for _ in range(_TURNS if self._queue else 0):
+            await asyncio.sleep(0)
+        return self._take()
 
     def _take(self) -> list[_Request]:
         requests: list[_Request] = []

@@ -13,6 +13,7 @@ from plait.graph.context import Context
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
 from plait.graph.program import Program
+from plait.roles.consumer import Vacate
 from plait.roles.streams import Stream, streamed
 from plait.roles.threads import Returned, Threads
 
@@ -86,10 +87,11 @@ class Turn:
         claim: Event,
         ctx: Context,
         stream: Stream,
+        vacate: Vacate,
     ) -> None:
         self.program, self.node, self.view, self.claim, self.ctx = program, node, view, claim, ctx
         self.check = "check" in claim.data
-        self.stream = stream
+        self.stream, self.vacate = stream, vacate
         self.task: asyncio.Task[Returned] | None = None  # in which an async body runs
         self.outcome: Outcome | None = None  # once it is logged
         self._interrupted = False

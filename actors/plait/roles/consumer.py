@@ -13,19 +13,24 @@ from plait.wire.tasks import Tasks, forever, wait_for
 
 PATIENCE: Final = 0.1  # how long a full worker keeps commands that another could start
 
+Vacate = Callable[[], None]
+"""Gives up a step's place before its handler has returned."""
+_Key = tuple[str, str, int, str]
+
 
 class Consumer:
     def __init__(
         self,
         wire: Wire,
         inbox: Inbox,
-        handle: Callable[[Command], Awaitable[None]],
+        handle: Callable[[Command, Vacate], Awaitable[None]],
         concurrency: int,
     ) -> None:
         self._wire, self._inbox, self._handle = wire, inbox, handle
         self._concurrency = concurrency
         self._patience = PATIENCE if wire.broker.shared else None
-        self._busy: set[tuple[str, str, int, str]] = set()
+        self._busy: set[_Key] = set()
+        self._placed: set[_Key] = set()
         self._room = asyncio.Event()
         self._room.set()
         self.tasks = Tasks()
@@ -74,16 +79,22 @@ class Consumer:
                 )
             if (key := (command.run, command.step, command.turn, command.task)) not in self._busy:
                 self._busy.add(key)
+                self._placed.add(key)
                 self.steps.spawn(self._step(command, key))
-                if len(self._busy) >= self._concurrency:
+                if len(self._placed) >= self._concurrency:
                     self._room.clear()
 
-    async def _step(self, command: Command, key: tuple[str, str, int, str]) -> None:
+    async def _step(self, command: Command, key: _Key) -> None:
+        def vacate() -> None:
+            if key in self._placed:
+                self._placed.remove(key)
+                self._room.set()
+
         try:
-            await self._handle(command)
+            await self._handle(command, vacate)
         finally:
             self._busy.remove(key)
-            self._room.set()
+            vacate()
 
     async def _hand_back(self, commands: list[Command]) -> None:
         """To the end of the queue, in pieces that one worker can start at once."""

@@ -14,6 +14,7 @@ from plait.graph.context import Context
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.program import Program
 from plait.roles.bodies import Outcome, Turn, call
+from plait.roles.consumer import Vacate
 from plait.roles.interrupts import Interrupts
 from plait.roles.lease import Lease
 from plait.roles.streams import Stream, Streams
@@ -45,13 +46,13 @@ class Worker:
         await self._interrupts.stop()
         await self._streams.stop()
 
-    async def handle(self, program: Program, command: Command) -> None:
+    async def handle(self, program: Program, command: Command, vacate: Vacate) -> None:
         if command.losses < SUSPECT_LOSSES:
-            return await self._take(program, command)
+            return await self._take(program, command, vacate)
         async with self._suspect:
-            await self._take(program, command)
+            await self._take(program, command, vacate)
 
-    async def _take(self, program: Program, command: Command) -> None:
+    async def _take(self, program: Program, command: Command, vacate: Vacate) -> None:
         view = command.view or await self._wire.history.view(command)
         if view is None:
             return
@@ -66,10 +67,17 @@ class Worker:
             return
         # It is claimed only once there is room for its transaction.
         async with self._transactions.places if node.transactional else nullcontext():
-            await self._claim(program, node, command, view, state, item)
+            await self._claim(program, node, command, view, state, item, vacate)
 
     async def _claim(
-        self, program: Program, node: WorkSpec, command: Command, view: View, state: Any, item: Any
+        self,
+        program: Program,
+        node: WorkSpec,
+        command: Command,
+        view: View,
+        state: Any,
+        item: Any,
+        vacate: Vacate,
     ) -> None:
         needs = {"turn": command.turn, "read": view.seq}
         asked = await self._lease.valid()
@@ -87,7 +95,7 @@ class Worker:
         live = not (node.transactional and self._wire.log.database.local)
         stream = Stream(self._streams, claim, live=live)
         ctx._emit = stream.emit
-        turn = Turn(program, node, view, claim, ctx, stream)
+        turn = Turn(program, node, view, claim, ctx, stream, vacate)
         with self._tracing.attempt(turn) if self._tracing else nullcontext():
             await self._attempt(turn, state, asked)
 
@@ -134,7 +142,9 @@ class Worker:
 
     async def _finish(self, turn: Turn, outcome: Outcome) -> None:
         await turn.stream.close()
-        await self._wire.log.append(turn.append(outcome))
+        logged = self._wire.log.append_all([turn.append(outcome)])
+        turn.vacate()  # so that the next step's claim shares this commit
+        await logged
         self._report(turn, outcome)
 
     def _report(self, turn: Turn, outcome: Outcome) -> None:

@@ -16,6 +16,7 @@ from plait.log.log import PAGE, Log
 
 MAX_RUNS: Final = 4096
 MAX_RESTING: Final = 64  # runs that are parked or have ended
+JUST_RESTED: Final = 0.5
 MAX_BYTES: Final = 96 << 20
 MAX_IDLE: Final = 30.0
 CHECKPOINT_BYTES: Final = 256 << 10
@@ -42,7 +43,7 @@ class History:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._entries: dict[str, _Entry] = {}  # the least recently used first
-        self._resting: dict[str, None] = {}
+        self._resting: dict[str, float] = {}  # since when
         self._bytes = 0
         self._reading = asyncio.Lock()
 
@@ -107,6 +108,7 @@ class History:
         return entry.unsaved > 2 * entry.saved and fold.run.seq > 4 * PAGE and not fold.run.end
 
     def forget_idle(self) -> None:
+        self._trim_resting()
         before = self._log.now() - MAX_IDLE
         while self._entries and next(iter(self._entries.values())).used < before:
             self.forget(next(iter(self._entries)))
@@ -192,9 +194,14 @@ class History:
     def _classify(self, fold: Fold) -> None:
         self._resting.pop(fold.run.id, None)
         if fold.run.status != "running":
-            self._resting[fold.run.id] = None
-            if len(self._resting) > MAX_RESTING:
-                self.forget(next(iter(self._resting)))
+            self._resting[fold.run.id] = self._log.now()
+            self._trim_resting()
+
+    def _trim_resting(self) -> None:
+        """Not at once: whoever waits for a run that has just come to rest is about to read it."""
+        before = self._log.now() - JUST_RESTED
+        while len(self._resting) > MAX_RESTING and next(iter(self._resting.values())) < before:
+            self.forget(next(iter(self._resting)))
 
 
 def _state_flaw(fold: Fold, last: Event) -> UnreadableLog | None:
