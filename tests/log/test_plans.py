@@ -51,7 +51,8 @@ GROW = """
 INSERT INTO plait.events SELECT n, 1, n, '', '' FROM generate_series(1, 30000) AS n;
 INSERT INTO plait.runs SELECT run, 'g', '1', 'waiting', token, 'q', false, NULL, ''
 FROM plait.events;
-INSERT INTO plait.steps (ref, line, sent, wake, queue, holder, lingerer, data) SELECT run, 'q', true, token, 'q', NULL, NULL, '' FROM plait.events;
+INSERT INTO plait.steps (ref, line, sent, wake, queue, holder, lingerer, data)
+SELECT run, 'q', true, token, 'q', NULL, NULL, '' FROM plait.events;
 INSERT INTO plait.checkpoints SELECT run, 1, '' FROM plait.events;
 INSERT INTO plait.marks SELECT run FROM plait.events
 """
