@@ -65,6 +65,7 @@ async def erase_one(session: Session, run: str, by: str | None, reason: str | No
         who = "It is live" if run in reach.live else f"Live forks copy it: {', '.join(reach.live)}"
         raise Conflict(
             f"Run {run!r} was not erased. {who}. Wait for the end or cancel, and settle any doubt."
+            " A router must have seen its end."
         )
 
 
