@@ -18,6 +18,7 @@ from plait.core.rows import ENDS
 from plait.log import families
 from plait.log.database import Transaction
 from plait.log.families import Family
+from plait.log.files import sync_folder
 from plait.log.log import Log
 
 # One transaction deletes at most so many families, and takes no further one after so many events.
@@ -85,7 +86,7 @@ def synced(path: Path) -> Iterator[IO[str]]:
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(draft)
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
     except OSError as error:
         raise _unwritable(path, error) from None
 
@@ -93,18 +94,9 @@ def synced(path: Path) -> Iterator[IO[str]]:
 def make_archive(folder: Path) -> None:
     try:
         folder.mkdir(exist_ok=True)
-        _sync_folder(folder.absolute().parent)
+        sync_folder(folder.absolute().parent)
     except OSError as error:
         raise _unwritable(folder, error) from None
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _unwritable(path: Path, error: OSError) -> InvalidValue:

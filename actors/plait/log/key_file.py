@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from plait.core.errors import InvalidSetting
+from plait.log.files import sync_folder
 
 _PREFIX: Final = "plait-key-"
 _LINE: Final = re.compile(_PREFIX.encode() + rb"([0-9a-f]{64})")
@@ -60,7 +61,7 @@ def write_keys(path: str, keys: Sequence[bytes], *, replace: bool) -> None:
                 file.flush()
                 os.fsync(file.fileno())
             (os.replace if replace else os.link)(draft, target)
-        _sync_folder(target.parent)
+        sync_folder(target.parent)
     except FileExistsError:
         raise InvalidSetting(
             f"{path} exists, and is left alone. `plait key add` adds a key to it."
@@ -75,12 +76,3 @@ def _file(path: str) -> Path:
     if _LINE.search(os.fsencode(path)) or not path.isprintable():
         raise InvalidSetting("The encryption key must be the name of a file, not the key itself.")
     return Path(os.path.expanduser(path))
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
