@@ -2,14 +2,12 @@
 
 from plait.audit.source import Source
 from plait.core.errors import InvalidValue
-from plait.core.events import Event, misshapen
+from plait.core.events import MISSHAPEN, Event, misshapen
 from plait.core.fold import Fold
 from plait.core.names import check_run_id, root_of, split_ref
 from plait.core.rows import is_sound
 from plait.core.shape import Shape
 from plait.log.transfer import Parcel
-
-_MISSHAPEN = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
 async def read_parcel(source: Source) -> Parcel:
@@ -40,7 +38,7 @@ def _fold(run: str, events: list[Event]) -> Fold:
         for event in events:
             fold.apply(event)
         _ = fold.state
-    except _MISSHAPEN:
+    except MISSHAPEN:
         if not fold.incomplete:
             raise misshapen(event) from None
     stripped = any(each.erased for each in events if each.type == "erasure")

@@ -8,7 +8,7 @@ from plait.audit.narrator import Line, Narrator
 from plait.audit.source import Source
 from plait.audit.wording import WIDTH
 from plait.core.errors import InvalidValue, PlaitError
-from plait.core.events import Event, check_link, misshapen
+from plait.core.events import MISSHAPEN, Event, check_link, misshapen
 from plait.core.fold import Fold
 from plait.core.rows import is_sound
 from plait.core.snapshot import Snapshot, live_children, snapshot
@@ -22,14 +22,7 @@ def reading(event: Event) -> Iterator[None]:
         yield
     except PlaitError:
         raise
-    except (
-        ArithmeticError,
-        AssertionError,
-        AttributeError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except MISSHAPEN as error:
         raise misshapen(event) from error
 
 

@@ -158,6 +158,17 @@ def check_chain(events: Iterable[Event]) -> None:
         seq, head = event.seq, event.hash
 
 
+# What folding raises for an event that is well chained, and yet holds the wrong things.
+MISSHAPEN: Final = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
+
+
 def misshapen(event: Event) -> UnreadableLog:
     return _damaged(event.run, event.seq, "its content, or an earlier event's, does not fold")
 

@@ -8,7 +8,7 @@ from typing import Final
 from plait.core.changes import News
 from plait.core.checkpoint import pack_checkpoint, read_checkpoint
 from plait.core.errors import UnknownRun, UnreadableLog
-from plait.core.events import Event, misshapen, read_event
+from plait.core.events import MISSHAPEN, Event, misshapen, read_event
 from plait.core.fold import Fold
 from plait.core.messages import Command, View
 from plait.core.rows import ENDS, is_sound
@@ -21,14 +21,6 @@ MAX_BYTES: Final = 96 << 20
 MAX_IDLE: Final = 30.0
 CHECKPOINT_BYTES: Final = 256 << 10
 LATEST: Final = 0
-_MISSHAPEN: Final = (
-    ArithmeticError,
-    AssertionError,
-    AttributeError,
-    LookupError,
-    TypeError,
-    ValueError,
-)
 
 
 @dataclass(slots=True)
@@ -175,7 +167,7 @@ class History:
         rows = entry.fold.rows
         try:
             entry.fold.apply(event)
-        except _MISSHAPEN as error:
+        except MISSHAPEN as error:
             raise misshapen(event) from error
         if check and not (is_sound(rows.run) and all(map(is_sound, rows.touched.values()))):
             raise misshapen(event)
@@ -210,7 +202,7 @@ def _state_flaw(fold: Fold, last: Event) -> UnreadableLog | None:
         _ = fold.state
     except UnreadableLog as error:
         return error
-    except _MISSHAPEN:
+    except MISSHAPEN:
         return misshapen(last)
     return None
 
