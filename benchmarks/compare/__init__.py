@@ -1,0 +1,1 @@
+"""Plait, LangGraph and DBOS, side by side. Run `python -m benchmarks.compare --help`."""

@@ -1,0 +1,92 @@
+"""Take one measurement in new processes and a new database, and clear both away."""
+
+import os
+import secrets
+import signal
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from scripts.servers.daemon import Daemon
+from tests.support.backends import delete_queues
+
+from .job import SQLITE, Job
+from .stores import new_database, stored_bytes
+from .systems import POSTGRESQL, System
+from .workloads import Workload
+
+ROOT = Path(__file__).parents[2]
+ROLES = ("router", "model", "tool")
+# Every system runs on its defaults, whatever the shell has set.
+SETTINGS = ("PLAIT_", "DBOS_", "LANGGRAPH_", "LANGCHAIN_", "LANGSMITH_")
+
+
+class Failed(Exception):
+    """A measurement crashed, returned a wrong result or ran out of time."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    steps_per_second: float
+    stored_bytes: int
+
+
+@dataclass(frozen=True)
+class Bench:
+    postgres: str
+    broker: str
+    peers_python: Path | None
+    peer_api: str
+    concurrency: int
+    timeout: float
+
+    def measure(self, system: System, workload: Workload) -> Sample:
+        name = f"compare_{secrets.token_hex(4)}"
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="plait-compare-")))
+            url = f"{SQLITE}{folder}/store.db"
+            if system.database == POSTGRESQL:
+                url = stack.enter_context(new_database(self.postgres, name))
+            env = {key: value for key, value in os.environ.items() if not key.startswith(SETTINGS)}
+            env |= {"PLAIT_LOG": url, "PLAIT_NAMESPACE": name}
+            if system.distributed:
+                env["PLAIT_BROKER"] = self.broker
+                stack.callback(delete_queues, self.broker, name)
+
+            best = "blocking" if workload.name in system.threads else "async"
+            threads = (best if self.peer_api == "best" else self.peer_api) == "blocking"
+            answer = folder / "seconds"
+            job = Job(workload, url, self.concurrency, threads, system.delta, str(answer))
+            job.save(folder / "job.json")
+            self._run(self._commands(system, folder / "job.json"), env, folder / "output", answer)
+            seconds = float(answer.read_text())
+            return Sample(workload.runs * workload.steps / seconds, stored_bytes(url))
+
+    def _commands(self, system: System, job: Path) -> list[list[str]]:
+        python = str(self.peers_python) if system.peer else sys.executable
+        commands = [[python, "-m", f"{__package__}.on_{system.library}", str(job)]]
+        if system.distributed:
+            worker = [python, "-m", "plait", "worker", f"{__package__}.graphs"]
+            worker += ["--concurrency", str(self.concurrency)]
+            commands += [[*worker, "--role", role] for role in ROLES]
+        return commands
+
+    def _run(
+        self, commands: list[list[str]], env: dict[str, str], output: Path, answer: Path
+    ) -> None:
+        """Run the commands until any ends. Only the one that writes the answer should."""
+        deadline = time.monotonic() + self.timeout
+        with ExitStack() as stack:
+            processes = []
+            for command in commands:
+                processes.append(Daemon(command, output, env=env, cwd=ROOT))
+                stack.callback(processes[-1].stop, signal.SIGKILL)
+            while all(process.alive for process in processes) and time.monotonic() < deadline:
+                time.sleep(0.1)
+            late = all(process.alive for process in processes)
+        if not answer.exists():
+            reason = f"no result in {self.timeout:g} s" if late else "a process failed"
+            raise Failed(f"{reason}\n{output.read_text(errors='replace')[-3000:]}".strip())

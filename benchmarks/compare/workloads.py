@@ -1,0 +1,62 @@
+"""The work that every system is given, and the check of what it returns."""
+
+import base64
+import random
+from dataclasses import dataclass, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    shape: Literal["chain", "map"]
+    runs: int  # started at once
+    steps: int  # in each run; even, since a chain goes round two nodes
+    size: int  # bytes that each step appends
+
+    @property
+    def title(self) -> str:
+        if self.shape == "map":
+            return f"a map over {self.steps:,} items of {self.size:,} B"
+        runs = "1 run" if self.runs == 1 else f"{self.runs:,} runs at once"
+        return f"{runs}, {self.steps:,} steps of {self.size:,} B"
+
+    def scaled(self, factor: float) -> "Workload":
+        """More or fewer runs if there are several, or else more or fewer steps."""
+        if self.runs > 1:
+            return replace(self, runs=max(2, round(self.runs * factor)))
+        return replace(self, steps=2 * max(1, round(self.steps * factor / 2)))
+
+    def check(self, results: list[list[str]]) -> None:
+        """Raise unless every step of every run appended one item of its own."""
+        counts = [len(items) for items in results]
+        if counts != [self.steps] * self.runs:
+            raise ValueError(f"Expected {self.runs} lists of {self.steps} items; got {counts}.")
+        items = [item for result in results for item in result]
+        if any(len(item) != self.size for item in items):
+            raise ValueError(f"An item is not {self.size} bytes long.")
+        if len(set(items)) != len(items):
+            raise ValueError("An item was appended twice.")
+
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        Workload("many", "chain", runs=200, steps=20, size=200),
+        Workload("latency", "chain", runs=1, steps=200, size=200),
+        Workload("long", "chain", runs=1, steps=1000, size=1000),
+        Workload("map", "map", runs=1, steps=1000, size=200),
+    )
+}
+STORAGE_WORKLOAD = "long"
+
+# Both shapes always, so that every worker is up and every queue declared before the clock starts.
+WARM_UP = (
+    Workload("warm-up", "chain", runs=4, steps=4, size=20),
+    Workload("warm-up", "map", runs=1, steps=4, size=20),
+)
+
+
+def text(size: int) -> str:
+    """Random, so that no store gains much by compressing it."""
+    return base64.b64encode(random.randbytes(size))[:size].decode()
