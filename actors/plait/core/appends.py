@@ -34,6 +34,10 @@ _WHOLE_RUN: Final = {
 }
 
 
+Place = tuple[int, int]
+"""The token of an append in the same commit, and the number that its event is expected to get."""
+
+
 @dataclass(slots=True)
 class Append:
     """A proposed event. `data` goes into its envelope; `needs` is only for its guard."""
@@ -44,6 +48,7 @@ class Append:
     data: Data = field(default_factory=dict)
     payload: Data | None = None
     needs: Data = field(default_factory=dict)
+    follows: Place | None = None  # if given, it is logged right after that, or not at all
     # The log fills these in. The token tells whether a commit of unknown result has landed.
     actor: str = ""
     token: int = 0

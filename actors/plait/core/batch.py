@@ -6,7 +6,7 @@ mailbox is logged with it, and no crash can fall between the two.
 
 from typing import Final
 
-from plait.core.appends import Append, Receipt, Refused
+from plait.core.appends import Append, Place, Receipt, Refused
 from plait.core.events import Data, Event, EventType, chain_event
 from plait.core.guards import GUARDS, can_resume, can_retry, check_admits, due_step, require
 from plait.core.names import UNDO, split_ref, step_ref
@@ -34,6 +34,7 @@ class Batch:
         self.put_off: set[tuple[str, str | None]] = set()  # stalled steps and runs
         self.freed: list[str] = []
         self._occupying: set[tuple[str, str]] = set()
+        self._last: dict[str, Place] = {}
 
     def load_step(self, run: str, step: StepRow) -> None:
         self.runs[run].steps[step.id] = step
@@ -52,6 +53,8 @@ class Batch:
 
     def _guarded(self, rows: Rows, append: Append) -> Event:
         check_admits(rows.run, append.type)
+        if append.follows and append.follows != self._last.get(append.run):
+            raise Refused("stale")
         mark = append.needs.get("mark")
         require(mark not in self.marks, "duplicate")
         type, data = append.type, GUARDS[append.type](rows, append, self.now)
@@ -98,7 +101,7 @@ class Batch:
         )
         rows.apply(event)
         self.events.append((event, cause.token))
-        self.changed_runs[run.id] = run
+        self.changed_runs[run.id], self._last[run.id] = run, (cause.token, seq)
         touched = list(rows.touched.values())
         for step in touched:
             self.changed_steps[run.id, step.id] = step

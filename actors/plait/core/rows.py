@@ -237,6 +237,11 @@ def pack_row(row: Row) -> bytes:
     return pack(_VALUES[type(row)](row))
 
 
+def copy_row(row: Row) -> Row:
+    """It shares the lists and the dicts."""
+    return type(row)(*_VALUES[type(row)](row))
+
+
 def is_sound(row: Row) -> bool:
     """Whether `read_row` would take it back."""
     return all(map(isinstance, _VALUES[type(row)](row), _CLASSES[type(row)]))

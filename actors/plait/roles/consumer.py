@@ -3,8 +3,10 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextvars import copy_context
 from typing import Final
 
+from plait.core.appends import Place
 from plait.core.messages import Command, Message
 from plait.log import sweeps
 from plait.roles.inbox import Inbox
@@ -15,17 +17,12 @@ PATIENCE: Final = 0.1  # how long a full worker keeps commands that another coul
 
 Vacate = Callable[[], None]
 """Gives up a step's place before its handler has returned."""
-_Key = tuple[str, str, int, str]
+Handle = Callable[[Command, Vacate, Place | None], Awaitable[None]]
+_Key = tuple[str, str, int, str, Place | None]
 
 
 class Consumer:
-    def __init__(
-        self,
-        wire: Wire,
-        inbox: Inbox,
-        handle: Callable[[Command, Vacate], Awaitable[None]],
-        concurrency: int,
-    ) -> None:
+    def __init__(self, wire: Wire, inbox: Inbox, handle: Handle, concurrency: int) -> None:
         self._wire, self._inbox, self._handle = wire, inbox, handle
         self._concurrency = concurrency
         self._patience = PATIENCE if wire.broker.shared else None
@@ -33,6 +30,7 @@ class Consumer:
         self._placed: set[_Key] = set()
         self._room = asyncio.Event()
         self._room.set()
+        self._context = copy_context()  # so that no step inherits that of the step before it
         self.tasks = Tasks()
         self.steps = Tasks()
 
@@ -43,6 +41,11 @@ class Consumer:
         """Take nothing more. The steps under way go on."""
         await self.tasks.cancel()
         await self._inbox.subscription.close()
+
+    def offer(self, command: Command, follows: Place) -> None:
+        """Try a step whose decision has yet to be committed, unless others wait their turn."""
+        if self._room.is_set() and self._inbox.waiting:
+            self._start(command, follows)
 
     async def _turn(self) -> None:
         if not self._room.is_set() and not await wait_for(self._room, self._patience):
@@ -77,12 +80,16 @@ class Consumer:
                 command = (
                     command if isinstance(fold, Exception) else command._replace(seq=fold.run.seq)
                 )
-            if (key := (command.run, command.step, command.turn, command.task)) not in self._busy:
-                self._busy.add(key)
-                self._placed.add(key)
-                self.steps.spawn(self._step(command, key))
-                if len(self._placed) >= self._concurrency:
-                    self._room.clear()
+            self._start(command, None)
+
+    def _start(self, command: Command, follows: Place | None) -> None:
+        key = (command.run, command.step, command.turn, command.task, follows)
+        if key not in self._busy:
+            self._busy.add(key)
+            self._placed.add(key)
+            self.steps.spawn(self._step(command, key), self._context.copy())
+            if len(self._placed) >= self._concurrency:
+                self._room.clear()
 
     async def _step(self, command: Command, key: _Key) -> None:
         def vacate() -> None:
@@ -91,7 +98,7 @@ class Consumer:
                 self._room.set()
 
         try:
-            await self._handle(command, vacate)
+            await self._handle(command, vacate, key[-1])
         finally:
             self._busy.remove(key)
             vacate()

@@ -87,19 +87,24 @@ class Crew:
             wire.log.listeners.append(meter.on_commit)
         routed = {q: program for q, (program, role) in duties.queues.items() if role == "router"}
         self._sweeper = Sweeper(wire, duties.queues, routed)
-        self._worker = Worker(wire, pulse.lease, threads, deps)
+        routers: dict[str, Router] = {}
+        workers: dict[str, Consumer] = {}
+        self._worker = Worker(wire, pulse.lease, threads, deps, routers)
         waiter = Waiter(wire, {(each.name, each.version): each for each in duties.programs})
-        self._routing: list[Router | Warden | Scheduler] = []
         self._consumers: list[Consumer] = []
         for queue, (program, role) in duties.queues.items():
             inbox = Inbox(wire, queue, self._sweeper.on_marker)
             self._sweeper.inboxes[queue] = inbox
             if role == "router":
-                self._routing.append(Router(wire, program, inbox, meter))
+                routers[queue] = Router(wire, program, inbox, meter, workers)
+            elif role == "wait":
+                handle = partial(waiter.handle, program)
+                self._consumers.append(Consumer(wire, inbox, handle, _WAITS_AT_ONCE))
             else:
-                handle = partial((waiter if role == "wait" else self._worker).handle, program)
-                at_once = _WAITS_AT_ONCE if role == "wait" else concurrency
-                self._consumers.append(Consumer(wire, inbox, handle, at_once))
+                handle = partial(self._worker.handle, program)
+                workers[queue] = Consumer(wire, inbox, handle, concurrency)
+                self._consumers.append(workers[queue])
+        self._routing: list[Router | Warden | Scheduler] = [*routers.values()]
         self._scheduler = Scheduler(wire, routed.values())
         if routed:
             self._routing.append(self._scheduler)

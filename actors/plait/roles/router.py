@@ -1,17 +1,21 @@
 """The router: a thin shell around `fold` and `decide`. Two on one run are still correct."""
 
 import asyncio
+from collections.abc import Mapping
+from functools import partial
 from typing import Final
 
 from plait.broker import Delivery
-from plait.core.appends import Append
+from plait.core.appends import Append, Receipt
 from plait.core.decide import decide, stop_sealing
 from plait.core.errors import UnknownRun, UnreadableLog
 from plait.core.fold import Fold
+from plait.core.foresight import foresee, next_command
 from plait.core.messages import Message, Nudge
 from plait.core.rows import RunRow
 from plait.diagnostics import logger
 from plait.graph.program import Program
+from plait.roles.consumer import Consumer
 from plait.roles.inbox import Inbox
 from plait.roles.meter import Meter, ending
 from plait.roles.sealer import Sealer
@@ -24,8 +28,16 @@ _MAX_RUNS: Final = 500  # in one round
 
 
 class Router:
-    def __init__(self, wire: Wire, program: Program, inbox: Inbox, meter: Meter | None) -> None:
-        self._meter = meter
+    def __init__(
+        self,
+        wire: Wire,
+        program: Program,
+        inbox: Inbox,
+        meter: Meter | None,
+        workers: Mapping[str, Consumer],
+    ) -> None:
+        """`workers` are those of this process, by queue."""
+        self._meter, self._workers = meter, workers
         self._sealer = Sealer(wire.log, wire.signer) if wire.signer else None
         self._wire, self._program, self._inbox = wire, program, inbox
         self._deliveries = asyncio.Queue[tuple[Delivery, list[Message]]](_READ_AHEAD)
@@ -39,6 +51,16 @@ class Router:
     async def stop(self) -> None:
         await self.tasks.cancel()
         await self._inbox.subscription.close()
+
+    def route_ahead(self, outcome: Append, claimed: int) -> None:
+        """Add to an outcome that has just been submitted the decision that it leads to."""
+        fold = self._wire.history.use(outcome.run, claimed)
+        if fold and (ahead := foresee(fold, outcome)):
+            decision = self._decide(ahead)
+            if decision and decision.type == "decision":
+                decision.follows = (outcome.token, ahead.run.seq)
+                self._submit(ahead, decision)
+                self._checkpoint(fold)
 
     async def _receive(self) -> None:
         await self._deliveries.put(await self._inbox.get())
@@ -63,46 +85,60 @@ class Router:
 
     async def _route(self, wanted: dict[str, int]) -> list[str]:
         """Returns the runs that have moved on since they were read."""
-        history, log = self._wire.history, self._wire.log
-        decisions, unsealed, ends = [], [], {}
+        history = self._wire.history
+        decided: list[tuple[Fold, Append]] = []
+        unsealed = []
         for run, fold in (await history.folds(wanted)).items():
             if isinstance(fold, Exception):
                 self._complain(run, fold)
-            elif decision := self._decide(fold, log.now()):
-                decisions.append(decision)
-                if self._meter and (end := ending(fold.run, decision)):
-                    ends[run] = end
-                if history.needs_checkpoint(fold):
-                    self.tasks.spawn(history.checkpoint(fold))
+            elif decision := self._decide(fold):
+                decided.append((fold, decision))
+                self._checkpoint(fold)
             elif fold.run.unsealed:
-                unsealed.append(fold.run)
-        decisions += await asyncio.gather(*map(self._seal, unsealed))
-        if not decisions:
-            return []
-        receipts = await asyncio.gather(
-            *(log.append_all([decision]) for decision in decisions), return_exceptions=True
-        )
+                unsealed.append(fold)
+        logged = {fold.run.id: self._submit(fold, decision) for fold, decision in decided}
+        seals = await asyncio.gather(*(self._seal(fold.run) for fold in unsealed))
+        for fold, seal in zip(unsealed, seals, strict=True):
+            logged[seal.run] = self._submit(fold, seal)
+        receipts = await asyncio.gather(*logged.values(), return_exceptions=True)
         stale = []
-        for decision, receipt in zip(decisions, receipts, strict=True):
-            if isinstance(receipt, BaseException):
-                self._complain(decision.run, receipt)
-            elif receipt[0].refusal == "stale":
-                if wanted[decision.run] == LATEST:  # twice: the log may have been restored
-                    history.forget(decision.run)
-                stale.append(decision.run)
-            elif receipt[0].event and decision.type == "stall":
-                reason = receipt[0].event.payload["reason"]
-                logger().warning("this code does not fit a run", run=decision.run, reason=reason)
-            elif receipt[0].event and self._meter and decision.run in ends:
-                self._meter.count_end(self._program.name, ends[decision.run])
+        for run, receipt in zip(logged, receipts, strict=True):
+            if not isinstance(receipt, BaseException) and receipt[0].refusal == "stale":
+                if wanted[run] == LATEST:  # twice: the log may have been restored
+                    history.forget(run)
+                stale.append(run)
         return stale
 
-    def _decide(self, fold: Fold, now: float) -> Append | None:
+    def _submit(self, fold: Fold, decision: Append) -> asyncio.Future[list[Receipt]]:
+        """A worker of this process gets the next step at once, so its claim shares the commit."""
+        logged = self._wire.log.append_all([decision])
+        end = ending(fold.run, decision) if self._meter else None
+        logged.add_done_callback(partial(self._note, decision.run, end))
+        if self._workers and (step := next_command(fold, decision)) and step[0] in self._workers:
+            self._workers[step[0]].offer(step[1], (decision.token, fold.run.seq + 1))
+        return logged
+
+    def _note(self, run: str, end: str | None, logged: asyncio.Future[list[Receipt]]) -> None:
+        if logged.cancelled():
+            return
+        if error := logged.exception():
+            self._complain(run, error)
+        elif (event := logged.result()[0].event) and event.type == "stall":
+            reason = event.payload["reason"]
+            logger().warning("this code does not fit a run", run=run, reason=reason)
+        elif event and end and self._meter:
+            self._meter.count_end(self._program.name, end)
+
+    def _checkpoint(self, fold: Fold) -> None:
+        if self._wire.history.needs_checkpoint(fold):
+            self.tasks.spawn(self._wire.history.checkpoint(fold))
+
+    def _decide(self, fold: Fold) -> Append | None:
         program = self._program
         if (fold.run.graph, fold.run.version) != (program.name, program.version):
             return None
         try:
-            decision = decide(fold, program, now)
+            decision = decide(fold, program, self._wire.log.now())
         except Exception as error:
             self._complain(fold.run.id, error)
             return None

@@ -19,7 +19,6 @@ from plait.graph.outcomes import describe_error
 from plait.graph.plain import plain_data
 from plait.graph.program import Program
 from plait.graph.starts import start_append
-from plait.roles.consumer import Vacate
 from plait.wire import Wire
 
 
@@ -27,7 +26,7 @@ class Waiter:
     def __init__(self, wire: Wire, programs: Mapping[tuple[str, str], Program]) -> None:
         self._wire, self._programs = wire, programs
 
-    async def handle(self, program: Program, command: Command, _: Vacate) -> None:
+    async def handle(self, program: Program, command: Command, *_: object) -> None:
         log = self._wire.log
         if command.task == "expire":
             await log.append(Append(command.run, "timeout", command.step))

@@ -1,10 +1,11 @@
 """A worker for nodes that have a body: claim, run, log the outcome."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any, Final
 
-from plait.core.appends import Append
+from plait.core.appends import Append, Place
 from plait.core.decide import stall
 from plait.core.durations import describe
 from plait.core.messages import Command, View
@@ -17,6 +18,7 @@ from plait.roles.bodies import Outcome, Turn, call
 from plait.roles.consumer import Vacate
 from plait.roles.interrupts import Interrupts
 from plait.roles.lease import Lease
+from plait.roles.router import Router
 from plait.roles.streams import Stream, Streams
 from plait.roles.threads import Returned, Threads
 from plait.roles.tracing import Tracing
@@ -31,7 +33,11 @@ _UNWIND: Final = 0.1  # the time that a cancelled body has to end in, before it 
 
 
 class Worker:
-    def __init__(self, wire: Wire, lease: Lease, threads: Threads, deps: Any) -> None:
+    def __init__(
+        self, wire: Wire, lease: Lease, threads: Threads, deps: Any, routers: Mapping[str, Router]
+    ) -> None:
+        """`routers` are those of this process, by queue."""
+        self._routers = routers
         self._wire, self._lease, self._threads, self._deps = wire, lease, threads, deps
         self._suspect = asyncio.Lock()
         self._log = logger()
@@ -46,13 +52,17 @@ class Worker:
         await self._interrupts.stop()
         await self._streams.stop()
 
-    async def handle(self, program: Program, command: Command, vacate: Vacate) -> None:
+    async def handle(
+        self, program: Program, command: Command, vacate: Vacate, follows: Place | None
+    ) -> None:
         if command.losses < SUSPECT_LOSSES:
-            return await self._take(program, command, vacate)
+            return await self._take(program, command, vacate, follows)
         async with self._suspect:
-            await self._take(program, command, vacate)
+            await self._take(program, command, vacate, follows)
 
-    async def _take(self, program: Program, command: Command, vacate: Vacate) -> None:
+    async def _take(
+        self, program: Program, command: Command, vacate: Vacate, follows: Place | None
+    ) -> None:
         view = command.view or await self._wire.history.view(command)
         if view is None:
             return
@@ -63,32 +73,33 @@ class Worker:
                 raise Misfit(f"the node {node.name!r} no longer has a body")
             state, item = program.load(view)
         except Misfit as misfit:
-            await self._wire.log.append(stall(command.run, command.step, str(misfit), **needs))
+            if follows is None:  # otherwise the command is yet to come, and finds the same
+                await self._wire.log.append(stall(command.run, command.step, str(misfit), **needs))
             return
+        effect = {"effect": node.effect}
+        intent = Append(command.run, "claim", command.step, effect, None, needs, follows)
         # It is claimed only once there is room for its transaction.
         async with self._transactions.places if node.transactional else nullcontext():
-            await self._claim(program, node, command, view, state, item, vacate)
+            await self._claim(program, node, intent, view, state, item, vacate)
 
     async def _claim(
         self,
         program: Program,
         node: WorkSpec,
-        command: Command,
+        intent: Append,
         view: View,
         state: Any,
         item: Any,
         vacate: Vacate,
     ) -> None:
-        needs = {"turn": command.turn, "read": view.seq}
         asked = await self._lease.valid()
         if self.draining:
             return
-        intent = Append(command.run, "claim", command.step, {"effect": node.effect}, None, needs)
-        claim, _, nonce = await self._wire.log.append(intent)
+        [(claim, _, nonce)] = await self._wire.log.append_all([intent])
         if claim is None or claim.type != "claim":
             return
         ctx = Context(
-            claim.run, command.step, claim.attempt or 1, item, view.error, self._deps, nonce
+            claim.run, claim.step or "", claim.attempt or 1, item, view.error, self._deps, nonce
         )
         ctx._state, ctx.usage = view.state, dict(view.usage or {})
         # A transaction on SQLite holds the one write lock, so no chunk could get past it.
@@ -142,8 +153,11 @@ class Worker:
 
     async def _finish(self, turn: Turn, outcome: Outcome) -> None:
         await turn.stream.close()
-        logged = self._wire.log.append_all([turn.append(outcome)])
+        append = turn.append(outcome)
+        logged = self._wire.log.append_all([append])
         turn.vacate()  # so that the next step's claim shares this commit
+        if router := self._routers.get(turn.program.queue):
+            router.route_ahead(append, turn.claim.seq)
         await logged
         self._report(turn, outcome)
 

@@ -58,6 +58,13 @@ class History:
         entry = self._entries.get(run)
         return entry.fold if entry and seq != LATEST and entry.fold.run.seq >= seq else None
 
+    def use(self, run: str, seq: int) -> Fold | None:
+        """As `peek`, and it stays cached for longer."""
+        if fold := self.peek(run, seq):
+            entry = self._entries[run] = self._entries.pop(run)
+            entry.used = self._log.now()
+        return fold
+
     async def fold(self, run: str, seq: int = LATEST) -> Fold:
         found = (await self.folds({run: seq}))[run]
         if isinstance(found, Exception):
@@ -113,11 +120,10 @@ class History:
     def _take_cached(
         self, wanted: Mapping[str, int], found: dict[str, Fold | Exception]
     ) -> dict[str, int]:
-        behind, now = {}, self._log.now()
+        behind = {}
         for run, seq in wanted.items():
-            if fold := self.peek(run, seq):
-                entry = self._entries[run] = self._entries.pop(run)
-                found[run], entry.used = fold, now
+            if fold := self.use(run, seq):
+                found[run] = fold
             else:
                 behind[run] = seq
         return behind
