@@ -16,7 +16,7 @@ async def produce(state: State) -> dict[str, Any]:
     return {"items": [text(state["size"])]}
 
 
-chain = Graph("chain", State)
+chain = Graph("chain", State, max_steps=None)
 chain.model(produce, name="think")
 chain.tool(produce, name="act")
 chain.chain(START, "think", "act")

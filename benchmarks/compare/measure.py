@@ -1,27 +1,21 @@
 """Take one measurement in new processes and a new database, and clear both away."""
 
-import os
-import secrets
 import signal
 import sys
-import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from scripts.servers.daemon import Daemon
-from tests.support.backends import delete_queues
 
-from .job import SQLITE, Job
-from .stores import new_database, stored_bytes
+from .job import Job
+from .sites import ROOT, new_site
+from .stores import stored_bytes
 from .systems import POSTGRESQL, System
 from .workloads import Workload
 
-ROOT = Path(__file__).parents[2]
 ROLES = ("router", "model", "tool")
-# Every system runs on its defaults, whatever the shell has set.
-SETTINGS = ("PLAIT_", "DBOS_", "LANGGRAPH_", "LANGCHAIN_", "LANGSMITH_")
 
 
 class Failed(Exception):
@@ -44,18 +38,9 @@ class Bench:
     timeout: float
 
     def measure(self, system: System, workload: Workload) -> Sample:
-        name = f"compare_{secrets.token_hex(4)}"
-        with ExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="plait-compare-")))
-            url = f"{SQLITE}{folder}/store.db"
-            if system.database == POSTGRESQL:
-                url = stack.enter_context(new_database(self.postgres, name))
-            env = {key: value for key, value in os.environ.items() if not key.startswith(SETTINGS)}
-            env |= {"PLAIT_LOG": url, "PLAIT_NAMESPACE": name}
-            if system.distributed:
-                env["PLAIT_BROKER"] = self.broker
-                stack.callback(delete_queues, self.broker, name)
-
+        postgres = self.postgres if system.database == POSTGRESQL else ""
+        with new_site(postgres, self.broker if system.distributed else "") as site:
+            folder, url, env = site.folder, site.log, site.env
             best = "blocking" if workload.name in system.threads else "async"
             threads = (best if self.peer_api == "best" else self.peer_api) == "blocking"
             answer = folder / "seconds"

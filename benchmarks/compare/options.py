@@ -24,18 +24,18 @@ def parse() -> argparse.Namespace:
         help=f"{', '.join(SYSTEMS)}; or a word of these, such as plait or sqlite; or peers",
     )
     add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    add("--rounds", type=_count, default=3, help="default: %(default)s")
-    add("--scale", type=_positive, default=1.0, help="multiply the size of each workload")
-    add("--concurrency", type=_count, default=256, help="Plait's; default: %(default)s")
+    add("--rounds", type=count, default=3, help="default: %(default)s")
+    add("--scale", type=positive, default=1.0, help="multiply the size of each workload")
+    add("--concurrency", type=count, default=256, help="Plait's; default: %(default)s")
     add(
         "--peer-api",
         choices=("best", "async", "blocking"),
         default="best",
         help="default: the one that was found faster for each peer and workload",
     )
-    add("--timeout", type=_positive, default=180, help="seconds for each measurement")
-    add("--json", type=_output, metavar="FILE", help="write every sample here")
-    add("--plot", type=_output, metavar="FILE.svg")
+    add("--timeout", type=positive, default=180, help="seconds for each measurement")
+    add("--json", type=output, metavar="FILE", help="write every sample here")
+    add("--plot", type=output, metavar="FILE.svg")
     options = parser.parse_args()
     groups = options.systems or [SYSTEMS.values()]
     options.systems = [one for one in SYSTEMS.values() if any(one in group for group in groups)]
@@ -57,19 +57,19 @@ def _systems(word: str) -> list[System]:
     return found
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
 
 
-def _positive(text: str) -> float:
+def positive(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
     return float(text)
 
 
-def _output(text: str) -> Path:
+def output(text: str) -> Path:
     """Checked first, or a typo would show only after the last round."""
     path = Path(text)
     if path.is_dir() or not path.parent.is_dir():

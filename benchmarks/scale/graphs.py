@@ -1,0 +1,66 @@
+"""The graphs of every case, for the embedded runtime and for `plait worker`."""
+
+import time
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel
+
+from benchmarks.compare.graphs import chain, fan
+from plait import END, START, Graph, add
+from plait.agents import Message, Model, Request, agent
+from plait.agents.base import Progress
+
+TURN = 20  # steps of `endless` for each message, with the wait
+
+
+class Mirror(Model):
+    """Unlike `ScriptedModel`, it neither keeps nor reads the history, so any growth is Plait's."""
+
+    async def complete(self, request: Request, progress: Progress) -> Message:
+        reply = request.messages[-1]["content"][::-1]
+        progress.text(reply)
+        return {"role": "assistant", "content": reply}
+
+
+chat = agent("chat", Mirror("mirror"), chat=True)
+
+
+class Parked(BaseModel):
+    due: float = 0
+    answer: str = ""
+    woke: float = 0
+
+
+async def wake(state: Parked) -> dict[str, Any]:
+    return {"woke": time.time()}
+
+
+question = Graph("question", Parked)
+question.wait("approval", into="answer", ask="May I?")
+question.tool(wake)
+question.chain(START, "approval", "wake", END)
+
+timer = Graph("timer", Parked)
+timer.sleep("rest", lambda state: datetime.fromtimestamp(state.due, UTC))
+timer.tool(wake)
+timer.chain(START, "rest", "wake", END)
+
+
+class Counter(BaseModel):
+    message: str = ""
+    ticks: Annotated[int, add] = 0
+
+
+async def tick(state: Counter) -> dict[str, Any]:
+    return {"ticks": 1}
+
+
+endless = Graph("endless", Counter, max_steps=None)
+endless.wait("inbox", into="message", mailbox=True)
+endless.tool(tick)
+endless.chain(START, "inbox", "tick")
+endless.edge("tick", "tick", when=lambda state: state.ticks % (TURN - 1) != 0)
+endless.edge("tick", "inbox")
+
+ALL = (chain, fan, chat, question, timer, endless)

@@ -1,0 +1,56 @@
+"""The scale benchmark still runs, and notices wrong results. Its speed is not tested."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.compare import graphs as compared
+from benchmarks.compare.measure import Failed
+from benchmarks.compare.sites import Site
+from benchmarks.scale import graphs, work
+from benchmarks.scale.roles import serve
+from scripts.servers import POSTGRES, RABBITMQ
+
+
+def test_a_tiny_run_gives_figures_and_leaves_no_files(
+    tmp_path: Path, postgres_url: str, rabbitmq_url: str
+) -> None:
+    figures, scratch = tmp_path / "out.json", tmp_path / "scratch"
+    scratch.mkdir()
+    servers = {POSTGRES.variable: postgres_url, RABBITMQ.variable: rabbitmq_url}
+    command = [sys.executable, "-m", "benchmarks.scale", "--only", "overload", "million"]
+    done = subprocess.run(
+        [*command, "--scale", "0.001", "--rounds", "1", "--json", figures],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | servers | {"TMPDIR": str(scratch)},
+        capture_output=True,
+        text=True,
+    )
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    cases = json.loads(figures.read_text())["cases"]
+    named = {figure["name"]: figure for case in cases.values() for figure in case["figures"]}
+    assert all(name in done.stdout for name in named)
+    assert named["throughput against the best"]["at_least"] == 0.8
+    assert named["peak memory, router"]["value"] > 10
+    assert named["memory over 800 steps"]["value"] > 0
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("kind", work.WORKS, ids=lambda kind: kind.unit)
+async def test_work_with_a_wrong_result_gives_no_figure(
+    kind: work.Work, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    async def mumble(*_: object) -> dict[str, str]:
+        return {"role": "assistant", "content": "hm"}
+
+    async with serve(Site(tmp_path, f"sqlite:///{tmp_path}/log.db", "", "scale")) as service:
+        assert await kind.do(service.client, 4) > 0
+        monkeypatch.setattr(compared, "text", lambda size: "x" * size)
+        monkeypatch.setattr(graphs.Mirror, "complete", mumble)
+        with pytest.raises((Failed, ValueError), match=r"appended twice|does not hold"):
+            await kind.do(service.client, 4)
