@@ -10,6 +10,8 @@ from .rig import Mode, Rig
 from .roles import serve
 from .work import WORKS, Work
 
+STEADY = 5  # seconds; what takes longer is not repeated, since a hiccup hardly shows in it
+
 
 def measure(rig: Rig) -> Iterator[Figure]:
     for mode in (Mode.SQLITE, Mode.DISTRIBUTED):
@@ -21,6 +23,7 @@ def measure(rig: Rig) -> Iterator[Figure]:
 
 async def both_sizes(site: Site, work: Work, size: int, rounds: int) -> tuple[float, float]:
     async with serve(site) as service:
-        # Only the small size is brief enough for a hiccup to matter.
-        small = median([await work.do(service.client, size) for _ in range(rounds)])
-        return small, await work.do(service.client, 10 * size)
+        small: list[float] = []
+        while len(small) < rounds and sum(small) < STEADY:
+            small.append(await work.do(service.client, size))
+        return median(small), await work.do(service.client, 10 * size)
