@@ -100,11 +100,12 @@ async def test_a_commit_of_unknown_result_counts_once(log, connect, monkeypatch,
             assert not done, "it answered while the first try could still land"
         return await repeating
 
+    monkeypatch.setattr("plait.log.shortcut.is_plain", lambda _: False)
     monkeypatch.setattr(log.database, "transact", drop)
     receipt = await log.append(append)
     await asyncio.gather(*pending)
     assert await events(log, append.run) == [*before, receipt.event]
-    assert receipt.nonce == f"nonce of {append.run}"
+    assert receipt.rows.run.nonce == f"nonce of {append.run}"
 
 
 async def test_a_refusal_stays_a_refusal_when_its_commit_is_repeated(log, monkeypatch):

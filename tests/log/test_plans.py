@@ -4,13 +4,16 @@ import re
 
 import pytest
 
+from plait.core.changes import Writes
 from plait.log.database import Script
+from plait.log.postgres import _columns
 
 IDS = ["r"]
 SEND = ["q", False, 1.0, 10]
 # Each query's arguments, and the indexes that it needs. A table's name is its primary key.
 READS = {
     "read_runs": ([IDS], "runs"),
+    "read_rows": ([IDS, IDS], "runs steps"),
     "read_step_ranges": ([IDS], "steps"),
     "read_tails": ([IDS, [0], 10], "events"),
     "read_checkpoints": ([IDS], "checkpoints"),
@@ -84,8 +87,7 @@ async def postgres_faults(database, stage):
         prepared = {row[0] for row in await connection.fetch("TABLE pg_prepared_statements")}
         generic = "BEGIN; SET LOCAL plan_cache_mode = force_generic_plan"
         await connection.execute(generic if stage == "read" else database._begin)
-        writes = IN_TRANSACTIONS | {"write": ([None] * 34, "runs steps")}
-        for name, (args, indexes) in (READS if stage == "read" else writes).items():
+        for name, (args, indexes) in (READS if stage == "read" else IN_TRANSACTIONS).items():
             await explain(name, args, indexes)
         await connection.execute("ROLLBACK")
     return faults
@@ -110,3 +112,18 @@ async def test_postgres_gives_up_the_plans_it_made_for_empty_tables(log, monkeyp
     await database.transact(lambda: script(GROW))
     monkeypatch.setattr("plait.log.postgres.PLAN_LIFE", 0.0)
     assert_none(await postgres_faults(database, stage))
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+async def test_postgres_writes_without_reading_other_rows(log):
+    database = log.database
+    await database.transact(lambda: script(GROW))
+    run = ("7", "g", "1", "running", 0.0, "q", False, None, b"")
+    step = ("7", "q", False, None, "q", None, None, None, None, b"")
+    writes = Writes([("7", 2, 0, b"", b"")], [], [run], [step], [("8",)])
+    read = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+    async with database._connection() as connection, connection.transaction():
+        before = await connection.fetchval(read)
+        args = [*_columns(writes), ["7"], [b""], log.now(), 60]
+        assert await connection.fetch(database._queries["swap"], *args)
+        assert 0 < await connection.fetchval(read) - before < 20

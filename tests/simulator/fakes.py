@@ -11,7 +11,7 @@ from random import Random
 from plait.broker import MemoryBroker
 from plait.core.errors import Unavailable
 from plait.log.database import migrate
-from plait.log.sqlite import SqliteDatabase
+from plait.log.sqlite import SqliteDatabase, swapping
 from plait.roles.lease import Lease
 from plait.wire.tasks import Tasks, forever
 from tests.simulator.loop import Process, VirtualLoop
@@ -88,6 +88,15 @@ class Servers:
         self.unlocked.clear()
         self.loop.outside(self.random.random() * 0.3, land)
 
+    def arrive_late(self, swap) -> None:
+        """It holds no lock while it is on its way, so the next try may overtake it."""
+
+        def arrive() -> None:
+            if self.unlocked.is_set():
+                self.store.transact_now(swapping(swap))
+
+        self.loop.outside(self.random.random() * 0.3, arrive)
+
     def wipe_broker(self) -> None:
         for queue in self.queues._queues.values():
             queue.bodies.clear()
@@ -120,6 +129,13 @@ class FakeLink:
         result = servers.store.transact_now(transaction())
         await self._travel()
         return result
+
+    async def swap(self, swap):
+        servers = self._servers
+        if servers.chance(servers.weather.cut):
+            servers.arrive_late(swap)
+            raise Unavailable("cut while it was on its way")
+        return await self.transact(lambda: swapping(swap))
 
     async def _travel(self) -> None:
         servers = self._servers

@@ -6,6 +6,7 @@ from typing import Final, Literal, NamedTuple
 
 from plait.core.events import Data, Event, EventType
 from plait.core.names import UNDO, split_ref, step_ref
+from plait.core.transitions import Rows
 
 Refusal = Literal[
     "unknown_run",
@@ -49,6 +50,7 @@ class Append:
     payload: Data | None = None
     needs: Data = field(default_factory=dict)
     follows: Place | None = None  # if given, it is logged right after that, or not at all
+    basis: Rows | None = None  # its run's rows as last seen, which may save reading them
     # The log fills these in. The token tells whether a commit of unknown result has landed.
     actor: str = ""
     token: int = 0
@@ -80,7 +82,7 @@ class Append:
 class Receipt(NamedTuple):
     event: Event | None  # None if it was refused
     refusal: Refusal | None = None
-    nonce: str = ""  # the run's, from which its steps' keys derive
+    rows: Rows | None = None  # its run's, as the commit left them
 
 
 class Refused(Exception):

@@ -49,7 +49,7 @@ class Batch:
             return Receipt(None, refused.refusal)
         while append.type not in _EACH_FOR_ITSELF and (parent := self._report(rows, append)):
             rows = parent
-        return Receipt(event, None, self.runs[append.run].run.nonce)
+        return Receipt(event, None, self.runs[append.run])
 
     def _guarded(self, rows: Rows, append: Append) -> Event:
         check_admits(rows.run, append.type)

@@ -4,7 +4,6 @@ A strand gets one move per decision, made from the fold alone. Where a move lead
 as a fork leads to its strands, the decision says `more` and the next one follows at once.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Final
 
@@ -65,7 +64,7 @@ class _Decision:
         self.payload: dict[str, Any] = {}
         self.more = False
         self.failed = False
-        self.arrivals: Counter[str] = Counter()
+        self.arrivals: dict[str, int] = {}
 
     def make(self, now: float) -> Append:
         fold, run = self.fold, self.run
@@ -120,7 +119,9 @@ class _Decision:
 
     def _lost_race(self, strand_id: str) -> bool:
         """Its moves would clash with the join that this decision or the next one makes."""
-        return any(race.arrived or self.arrivals[race.id] for race in self._races(strand_id))
+        if strand_id == ROOT:
+            return False
+        return any(race.arrived or race.id in self.arrivals for race in self._races(strand_id))
 
     def _races(self, strand_id: str) -> Iterator[Fork]:
         while strand_id and strand_id in self.fold.strands and self.run.end is None:
@@ -149,7 +150,7 @@ class _Decision:
         fork = self.fold.fork_of(strand.id)[1] if strand.id else None
         if fork and node == fork.join:
             self.moves.append({"do": "arrive", "strand": strand.id, "node": node, **way})
-            self.arrivals[fork.id] += 1
+            self.arrivals[fork.id] = self.arrivals.get(fork.id, 0) + 1
             last = len(fork.arrived) + self.arrivals[fork.id] == fork.count
             self.more |= last or fork.first or fork.started < fork.count
         elif fork and node == END:
@@ -195,7 +196,7 @@ class _Decision:
         self.more = True
 
     def _start_strands(self, strand: Strand, fork: Fork) -> None:
-        if fork.first and self.arrivals[fork.id]:
+        if fork.first and fork.id in self.arrivals:
             return
         view = strand.view(self.run.seq)
         for index in fork.startable:

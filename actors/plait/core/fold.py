@@ -19,8 +19,8 @@ _BLANK: Final[Data] = {"input": {}, "defaults": {}, "patch": [], "reason": ERASE
 
 
 class Fold:
-    def __init__(self, run: str | RunRow) -> None:
-        self.rows = Rows(RunRow(run) if isinstance(run, str) else run)
+    def __init__(self, run: str | Rows) -> None:
+        self.rows = Rows(RunRow(run)) if isinstance(run, str) else run
         self.run, self.steps = self.rows.run, self.rows.steps
         self.strands: dict[str, Strand] = {}
         # What the next decision has to look at, in log order, so that it visits nothing else.

@@ -13,7 +13,6 @@ from plait.core.events import Event
 from plait.core.fold import Fold
 from plait.core.messages import Command
 from plait.core.names import ROOT
-from plait.core.rows import copy_row
 from plait.core.strands import Strand
 
 _STRAND: Final = attrgetter(*(each.name for each in fields(Strand)))
@@ -28,9 +27,7 @@ def foresee(fold: Fold, outcome: Append) -> Fold | None:
     if step.phase != "claimed" or step.turn != data["turn"] or data["result"] != "success":
         return None
     # It shares with `fold` whatever a success leaves alone, and lacks what no decision reads.
-    ahead = Fold(copy_row(run))
-    ahead.run.tally = dict(run.tally)
-    ahead.steps[step.id] = copy_row(step)
+    ahead = Fold(fold.rows.copy(step.id))
     ahead.strands[ROOT] = Strand(*_STRAND(fold.strands[ROOT]))
     ahead.alarms, ahead.hooks, ahead.undoable = fold.alarms, fold.hooks, fold.undoable[-1:]
     ahead.usage, ahead.breakpoints = fold.usage, fold.breakpoints

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from plait.core.events import Data, Event, EventType
-from plait.core.rows import ENDS, RunRow, StepRow
+from plait.core.rows import ENDS, RunRow, StepRow, copy_row
 
 # How a turn can end, other than in "success".
 UNKNOWN_RESULTS: Final = ("error", "timeout", "lost", "invalid")  # a tool may have acted
@@ -22,6 +22,14 @@ class Rows:
         self.run = run
         self.steps: dict[str, StepRow] = {}
         self.touched: dict[str, StepRow] = {}  # by the last event, closed steps included
+
+    def copy(self, step_id: str | None) -> "Rows":
+        """The run's row and one step's, to apply events to."""
+        rows = Rows(run := copy_row(self.run))
+        run.tally, run.opened, run.mail = run.tally.copy(), run.opened.copy(), run.mail.copy()
+        if step_id in self.steps:
+            rows.steps[step_id] = copy_row(self.steps[step_id])
+        return rows
 
     def apply(self, event: Event) -> None:
         run = self.run

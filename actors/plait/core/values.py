@@ -17,15 +17,21 @@ MAX_VALUE = 8 * 1024 * 1024
 MAX_DEPTH = 100
 
 _BIG_INTEGER = 1  # the msgpack extension: two's complement, big-endian
-_SCAN_ABOVE = 1024
+_SCAN_ABOVE = 2048
 _TOTAL_FACTOR = 8
+_spare_packers: list[msgpack.Packer] = []  # making one costs as much as using it; none is shared
 
 
 def pack(value: Plain) -> bytes:
     """Encode as msgpack. Bytes are allowed too, for the digests and salts of events."""
-    # A packer is not thread-safe, and its default buffer is 256 KiB. The stubs lack `buf_size`.
-    packer = msgpack.Packer(default=_pack_extension, buf_size=1024)  # type: ignore[call-arg]
-    return packer.pack(value)
+    try:
+        packer = _spare_packers.pop()
+    except IndexError:  # The default buffer is 256 KiB. The stubs lack `buf_size`.
+        packer = msgpack.Packer(default=_pack_extension, buf_size=4096)  # type: ignore[call-arg]
+    data = packer.pack(value)
+    if len(data) < 1 << 16:  # its buffer never shrinks
+        _spare_packers.append(packer)
+    return data
 
 
 def unpack(data: bytes) -> Any:

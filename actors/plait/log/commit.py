@@ -28,8 +28,7 @@ def commit(appends: Sequence[Append], repeated: bool, cipher: Cipher) -> Transac
     receipts, labels = [], []
     for append in appends:
         if event := landed.get((append.run, append.token)):
-            rows = batch.runs.get(append.run)
-            receipts.append(Receipt(event, None, rows.run.nonce if rows else ""))
+            receipts.append(Receipt(event, None, batch.runs.get(append.run)))
             continue
         receipts.append(receipt := batch.append(append))
         if receipt.event and append.type in ("start", "fork") and append.payload:

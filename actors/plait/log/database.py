@@ -35,6 +35,16 @@ class Script(NamedTuple):
 Transaction = Generator[Query | Each | Script | Writes, Records, T]
 
 
+class Swap(NamedTuple):
+    """Writes that hold only if these runs still have these heads, and the log has no key."""
+
+    runs: list[str]
+    heads: list[bytes]
+    time: float  # of its events, which the log's clock has to have passed
+    lag: float  # by no more than this
+    writes: Writes
+
+
 class Result(NamedTuple):
     rows: list[dict[str, Any]]
     changed: int
@@ -78,6 +88,9 @@ class Database(Protocol):
     async def fetch(self, name: str, *args: Any, where: str = "") -> Records: ...
 
     async def transact(self, transaction: Callable[[], Transaction[T]]) -> T: ...
+
+    async def swap(self, swap: Swap) -> float | None:
+        """Commit it and give the log's time, or give None if it does not hold."""
 
     async def scrub(self) -> None:
         """Clear what was deleted out of the files, as far as this database allows."""

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
+from itertools import count
 from typing import Any, Final
 
 from plait.core.appends import Append, Receipt
@@ -29,9 +30,10 @@ class Log:
         self.database, self.actor, self.random = database, actor, random
         self.shapes = Shapes(database)
         self.cipher = Cipher()
-        self.writer = Writer(database, self.cipher, self.committed)
+        self.writer = Writer(database, self.cipher, self.now, self.committed)
         self.listeners: list[Callable[[News], None]] = []  # told of each commit of this process
         self._offset = 0.0
+        self._tokens = count(int.from_bytes(random(7)))
 
     def now(self) -> float:
         """The log's time, reckoned from its last reading. It errs on the early side."""
@@ -80,9 +82,9 @@ class Log:
         return True
 
     def prepare(self, append: Append) -> None:
-        random = self.random(23)
-        append.actor, append.token = self.actor, int.from_bytes(random[:7])
-        append.payload_bytes = pack_payload(append.payload, salt=random[7:])
+        append.actor, append.token = self.actor, next(self._tokens)
+        if append.payload:
+            append.payload_bytes = pack_payload(append.payload, salt=self.random(16))
 
     def committed(self, commit: Commit) -> None:
         self.note_time(commit.time)

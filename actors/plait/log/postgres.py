@@ -18,6 +18,7 @@ from plait.log.database import (
     Query,
     Records,
     Script,
+    Swap,
     T,
     Transaction,
     migrate,
@@ -72,6 +73,7 @@ class PostgresDatabase:
             name: self._adapt(sql) for name, sql in read_queries("queries.sql").items()
         }
         self._begin = _BEGIN
+        self._bare = False  # whether a statement alone is as safe as one after `_begin`
         self._dialer, self._opened = Dialer(url), False
         self._idle: list[tuple[asyncpg.Connection, float]] = []  # each with its plans' birth
         self._places = asyncio.Semaphore(_CONNECTIONS)
@@ -87,7 +89,10 @@ class PostgresDatabase:
     async def open(self) -> None:
         try:
             async with self._connection() as connection:
-                if await connection.fetchval("SHOW synchronous_commit") == "off":
+                synced = await connection.fetchval("SHOW synchronous_commit") != "off"
+                isolation = await connection.fetchval("SHOW default_transaction_isolation")
+                self._bare = synced and isolation == "read committed"
+                if not synced:
                     self._begin = f"{_BEGIN}; SET LOCAL synchronous_commit = on"
                 if needs_migration(await self._migration_level(connection)):
                     await self._migrate(connection)
@@ -142,6 +147,15 @@ class PostgresDatabase:
                 else:
                     await connection.execute("COMMIT")
                     return result
+
+    async def swap(self, swap: Swap) -> float | None:
+        args = [*_columns(swap.writes), swap.runs, swap.heads, swap.time, swap.lag]
+
+        def wrapped() -> Transaction[Records]:
+            return (yield Query("swap", args))
+
+        found = await (self.fetch("swap", *args) if self._bare else self.transact(wrapped))
+        return found[0][0] if found else None
 
     async def scrub(self) -> None:
         async with self._connection() as connection:

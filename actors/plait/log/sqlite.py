@@ -19,6 +19,7 @@ from plait.log.database import (
     Query,
     Records,
     Script,
+    Swap,
     T,
     Transaction,
     migrate,
@@ -29,6 +30,7 @@ from plait.log.sqlite_session import SqliteSession
 from plait.log.write_lock import PATIENCE, WriteLock
 
 _ADAPTATIONS: Final = [
+    (r"(?s)CREATE FUNCTION .*?END \$\$", ""),
     (r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))"),
     (r"unnest\((\$\d+)::text\[\]\) AS wanted\(value\)", r"json_each(\1) AS wanted"),
     (r' FOR UPDATE( SKIP LOCKED)?| COLLATE "C"', ""),
@@ -37,6 +39,8 @@ _ADAPTATIONS: Final = [
     (r"CREATE INDEX ", "CREATE INDEX plait."),
     (r"\$(\d+)", r"?\1"),
 ]
+# Handing a write to a thread costs more than a quick disk takes to sync it.
+_QUICK: Final = 0.002
 _WRITES: Final = [each.name for each in fields(Writes)]
 _PASSING: Final = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_PROTOCOL")
 
@@ -53,6 +57,7 @@ class SqliteDatabase:
         self._writing = ThreadPoolExecutor(1, "plait-sqlite-write")
         self._reading = ThreadPoolExecutor(1, "plait-sqlite-read")
         self._connections: list[sqlite3.Connection] = []
+        self._sync_time = 0.0  # a moving average
 
     def twin(self) -> "SqliteDatabase":
         return SqliteDatabase(self.path, self._namespace, self._clock)
@@ -76,6 +81,20 @@ class SqliteDatabase:
 
     async def transact(self, transaction: Callable[[], Transaction[T]]) -> T:
         return await self._on(self._writing, lambda: self.transact_now(transaction()))
+
+    async def swap(self, swap: Swap) -> float | None:
+        if self._sync_time < _QUICK and self._lock.try_acquire():
+            connection = self._connections[0]
+            try:
+                connection.execute("PRAGMA busy_timeout = 0")  # the event loop waits for nobody
+                return self._commit(swapping(swap))
+            except sqlite3.Error as error:
+                if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                    raise self._explain(error) from None
+            finally:
+                connection.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
+                self._lock.release()
+        return await self.transact(lambda: swapping(swap))
 
     async def scrub(self) -> None:
         await self._on(self._writing, self._scrub_now)
@@ -121,15 +140,20 @@ class SqliteDatabase:
         self._lock.close()
 
     def transact_now(self, transaction: Transaction[T]) -> T:
-        connection = self._connections[0]
         with self._lock:
-            connection.execute("BEGIN IMMEDIATE")
-            try:
-                result = self._drive(connection, transaction)
-                connection.execute("COMMIT")
-                return result
-            finally:
-                connection.rollback()
+            return self._commit(transaction)
+
+    def _commit(self, transaction: Transaction[T]) -> T:
+        connection = self._connections[0]
+        connection.execute("BEGIN IMMEDIATE")
+        try:
+            result = self._drive(connection, transaction)
+            began = time.perf_counter()
+            connection.execute("COMMIT")
+            self._sync_time += (time.perf_counter() - began - self._sync_time) / 8
+            return result
+        finally:
+            connection.rollback()
 
     def _drive(self, connection: sqlite3.Connection, transaction: Transaction[T]) -> T:
         rows: Any = None
@@ -187,6 +211,16 @@ class SqliteDatabase:
                 "Check the permissions of the file and its folder."
             )
         return error
+
+
+def swapping(swap: Swap) -> Transaction[float | None]:
+    for run in zip(swap.runs, swap.heads, strict=True):
+        if not (found := (yield Query("is_unchanged", run))):
+            return None
+    if not swap.time <= (now := float(found[0][0])) <= swap.time + swap.lag:
+        return None
+    yield swap.writes
+    return now
 
 
 def _rows(connection: sqlite3.Connection, sql: str, args: Any) -> Records:

@@ -7,6 +7,7 @@ is no `flock`, the log uses a rollback journal, which has no checkpoints.
 
 import os
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Final
@@ -25,25 +26,38 @@ class WriteLock:
     def __init__(self, database: Path) -> None:
         self._path = f"{database.resolve()}-lock"
         self._file: int | None = None
+        self._among_threads = threading.Lock()
 
     def __enter__(self) -> None:
-        if sys.platform == "win32":
-            return
-        file, give_up, pause = self._open(), time.monotonic() + PATIENCE, 0.0001
-        while True:
-            try:
-                return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if time.monotonic() > give_up:
-                    raise Unavailable(
-                        f"Another process has held {self._path} for {PATIENCE:g} s. Is it frozen?"
-                    ) from None
-                time.sleep(pause)
-                pause = min(pause * 2, 0.002)
+        give_up, pause = time.monotonic() + PATIENCE, 0.0001
+        while not self.try_acquire():
+            if time.monotonic() > give_up:
+                raise Unavailable(
+                    f"Another process has held {self._path} for {PATIENCE:g} s. Is it frozen?"
+                )
+            time.sleep(pause)
+            pause = min(pause * 2, 0.002)
 
     def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def try_acquire(self) -> bool:
+        if not self._among_threads.acquire(blocking=False):
+            return False
+        try:
+            if sys.platform != "win32":
+                fcntl.flock(self._open(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BaseException as error:
+            self._among_threads.release()
+            if isinstance(error, BlockingIOError):
+                return False
+            raise
+        return True
+
+    def release(self) -> None:
         if sys.platform != "win32":
             fcntl.flock(self._open(), fcntl.LOCK_UN)
+        self._among_threads.release()
 
     def close(self) -> None:
         if self._file is not None:

@@ -12,6 +12,7 @@ from plait.diagnostics import logger
 from plait.log.cipher import Cipher
 from plait.log.commit import Commit, commit
 from plait.log.database import Database
+from plait.log.shortcut import commit_plain
 
 MAX_APPENDS: Final = 1000
 MAX_BYTES: Final = 16 << 20
@@ -25,8 +26,13 @@ class _Request(NamedTuple):
 
 class Writer:
     def __init__(
-        self, database: Database, cipher: Cipher, committed: Callable[[Commit], None]
+        self,
+        database: Database,
+        cipher: Cipher,
+        now: Callable[[], float],
+        committed: Callable[[Commit], None],
     ) -> None:
+        self._now = now
         self._database, self._cipher, self._committed = database, cipher, committed
         self._queue: deque[_Request] = deque()
         self._wanted = asyncio.Event()
@@ -76,9 +82,7 @@ class Writer:
         pause = 0.02
         while True:
             try:
-                done = await self._database.transact(
-                    partial(commit, appends, repeated, self._cipher)
-                )
+                done = await self._try(appends, repeated)
                 break
             except (Unavailable, InvalidSetting) as error:
                 # It may land yet, and reading cannot tell. Only the same appends again can.
@@ -99,6 +103,12 @@ class Writer:
             if not request.receipts.done():
                 request.receipts.set_result(done.receipts[first:last])
             first = last
+
+    async def _try(self, appends: list[Append], repeated: bool) -> Commit:
+        may_cut = not repeated and self._cipher.writing is None
+        if may_cut and (done := await commit_plain(self._database, appends, self._now())):
+            return done
+        return await self._database.transact(partial(commit, appends, repeated, self._cipher))
 
     async def _isolate(self, requests: list[_Request], error: Exception) -> None:
         """One damaged run must not fail the others of its batch."""

@@ -9,6 +9,7 @@ from plait.core.appends import Append
 from plait.core.events import Event
 from plait.core.messages import View
 from plait.core.patches import Patch
+from plait.core.transitions import Rows
 from plait.graph.context import Context
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
@@ -88,10 +89,11 @@ class Turn:
         ctx: Context,
         stream: Stream,
         vacate: Vacate,
+        rows: Rows | None,
     ) -> None:
         self.program, self.node, self.view, self.claim, self.ctx = program, node, view, claim, ctx
         self.check = "check" in claim.data
-        self.stream, self.vacate = stream, vacate
+        self.stream, self.vacate, self._rows = stream, vacate, rows
         self.task: asyncio.Task[Returned] | None = None  # in which an async body runs
         self.outcome: Outcome | None = None  # once it is logged
         self._interrupted = False
@@ -119,4 +121,5 @@ class Turn:
         needs = {"node": self.node.name, "attempt": self.ctx.attempt}
         if self.node.transactional:  # an attempt that was given up on must roll back
             needs["current"] = True
-        return Append(self.ctx.run_id, "outcome", self.ctx.step, data, payload, needs)
+        ctx = self.ctx
+        return Append(ctx.run_id, "outcome", ctx.step, data, payload, needs, basis=self._rows)

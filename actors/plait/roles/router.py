@@ -8,7 +8,7 @@ from typing import Final
 from plait.broker import Delivery
 from plait.core.appends import Append, Receipt
 from plait.core.decide import decide, stop_sealing
-from plait.core.errors import UnknownRun, UnreadableLog
+from plait.core.errors import Unavailable, UnknownRun, UnreadableLog
 from plait.core.fold import Fold
 from plait.core.foresight import foresee, next_command
 from plait.core.messages import Message, Nudge
@@ -92,6 +92,7 @@ class Router:
             if isinstance(fold, Exception):
                 self._complain(run, fold)
             elif decision := self._decide(fold):
+                decision.basis = fold.rows
                 decided.append((fold, decision))
                 self._checkpoint(fold)
             elif fold.run.unsealed:
@@ -160,7 +161,7 @@ class Router:
 
     def _complain(self, run: str, error: BaseException) -> None:
         """Once for each run, although the sweeper keeps offering it."""
-        if run not in self._complaint and not isinstance(error, UnknownRun):
+        if run not in self._complaint and not isinstance(error, UnknownRun | Unavailable):
             logger().error("a run cannot be routed", run=run, error=repr(error))
             self._complaint[run] = None
             if len(self._complaint) > 10_000:

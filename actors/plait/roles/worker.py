@@ -40,7 +40,7 @@ class Worker:
         self._routers = routers
         self._wire, self._lease, self._threads, self._deps = wire, lease, threads, deps
         self._suspect = asyncio.Lock()
-        self._log = logger()
+        self._log = logger().bind()
         self.timed = Tasks()  # bodies that have a timeout, and those that have outlived it
         self._transactions = Transactions(wire.log, lease, threads, self.timed)
         self._streams, self._interrupts = Streams(wire.log), Interrupts(wire.log)
@@ -95,9 +95,10 @@ class Worker:
         asked = await self._lease.valid()
         if self.draining:
             return
-        [(claim, _, nonce)] = await self._wire.log.append_all([intent])
+        [(claim, _, rows)] = await self._wire.log.append_all([intent])
         if claim is None or claim.type != "claim":
             return
+        nonce = rows.run.nonce if rows else ""
         ctx = Context(
             claim.run, claim.step or "", claim.attempt or 1, item, view.error, self._deps, nonce
         )
@@ -106,7 +107,7 @@ class Worker:
         live = not (node.transactional and self._wire.log.database.local)
         stream = Stream(self._streams, claim, live=live)
         ctx._emit = stream.emit
-        turn = Turn(program, node, view, claim, ctx, stream, vacate)
+        turn = Turn(program, node, view, claim, ctx, stream, vacate, rows)
         with self._tracing.attempt(turn) if self._tracing else nullcontext():
             await self._attempt(turn, state, asked)
 

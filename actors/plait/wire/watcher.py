@@ -25,6 +25,7 @@ class Watcher:
         self._log = log
         self._watches: dict[str, list[_Watch]] = {}
         self._new: set[str] = set()
+        self._heard: set[str] = set()  # since the last poll, so that this one can pass them over
         self._added = asyncio.Event()
         self._pause = _QUICKEST
         self._due = 0.0
@@ -44,6 +45,7 @@ class Watcher:
     def on_commit(self, news: News) -> None:
         for run in news.runs:
             if run.id in self._watches:
+                self._heard.add(run.id)
                 self._offer(run)
 
     async def poll(self) -> None:
@@ -52,9 +54,12 @@ class Watcher:
             self._pause = _QUICKEST
         self._added.clear()
         everything = time() >= self._due
-        ids, self._new = list(self._watches if everything else self._new), set()
+        ids, self._new = self._new, set()
+        if everything:
+            ids |= self._watches.keys() - self._heard
+            self._heard.clear()
         found = await self._log.runs(ids) if ids else {}
-        for run in ids:
+        for run in sorted(ids):
             if run in found:
                 self._offer(found[run])
             else:

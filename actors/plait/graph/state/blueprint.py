@@ -10,6 +10,7 @@ from plait.graph.state.plain import in_order
 Node = dict[str, Any]
 
 _STORAGE = {"ser_json_bytes": "base64", "val_json_bytes": "base64", "ser_json_inf_nan": "constants"}
+_EXTRA = "extra_fields_behavior"
 _CLASSES = ("model", "dataclass", "typed-dict")
 _WRAPPERS = ("function-before", "function-after", "function-wrap")
 _BOUNDS = {"min_length", "max_length", "gt", "ge", "lt", "le", "multiple_of"}
@@ -64,6 +65,27 @@ class Blueprint:
             else:
                 kept = {key: value for key, value in node.items() if key not in _BOUNDS}
                 return kept, guarded or len(kept) < len(node)
+
+
+def is_native(node: Node) -> bool:
+    """Whether only JSON's own types can be found here, with no code of the user's to run."""
+    if node["type"] in ("str", "int", "float", "bool", "none"):
+        return True
+    if node["type"] in ("nullable", "default"):
+        parts = [node["schema"]]
+    elif node["type"] == "list":
+        parts = [node.get("items_schema")]
+    elif node["type"] == "dict" and node.get("keys_schema", {}).get("type") == "str":
+        parts = [node.get("values_schema")]
+    elif node["type"] in ("typed-dict", "model-fields"):
+        if "allow" in (node.get("extra_behavior"), node.get("config", {}).get(_EXTRA)):
+            return False
+        parts = [field["schema"] for field in node["fields"].values()]
+    elif node["type"] == "model" and not (node.get("post_init") or node.get("custom_init")):
+        parts = [node["schema"] if node.get("config", {}).get(_EXTRA) != "allow" else None]
+    else:
+        return False
+    return all(part is not None and is_native(part) for part in parts)
 
 
 def alone(field: Node) -> tuple[Node, bool]:

@@ -52,33 +52,21 @@ INSERT INTO plait.marks VALUES ($1)
 INSERT INTO plait.labels VALUES ($1, $2, $3)
 
 -- name: write
--- One round trip for a whole batch. Each array is a column of `core.changes.Writes`.
-WITH insert_events AS (
-    INSERT INTO plait.events
-    SELECT * FROM unnest($1::text[], $2::bigint[], $3::bigint[], $4::bytea[], $5::bytea[])
-), insert_runs AS (
-    INSERT INTO plait.runs
-    SELECT * FROM unnest($6::text[], $7::text[], $8::text[], $9::text[], $10::float8[],
-                         $11::text[], $12::boolean[], $13::float8[], $14::bytea[])
-    ORDER BY 1
-), update_runs AS (
-    UPDATE plait.runs
-    SET version = new.version, status = new.status, line = new.line, sent = new.sent,
-        wake = new.wake, data = new.data
-    FROM unnest($15::text[], $16::text[], $17::text[], $18::text[], $19::float8[],
-                $20::text[], $21::boolean[], $22::float8[], $23::bytea[])
-         AS new(id, graph, version, status, created, line, sent, wake, data)
-    WHERE runs.id = new.id
-), upsert_steps AS (
-    INSERT INTO plait.steps
-    SELECT * FROM unnest($24::text[], $25::text[], $26::boolean[], $27::float8[], $28::text[],
-                         $29::text[], $30::text[], $31::text[], $32::float8[], $33::bytea[])
-    ON CONFLICT (ref) DO UPDATE
-    SET line = excluded.line, sent = excluded.sent, wake = excluded.wake, queue = excluded.queue,
-        holder = excluded.holder, lingerer = excluded.lingerer, attention = excluded.attention,
-        since = excluded.since, data = excluded.data
+SELECT plait.write(
+    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,
+    $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33, $34
 )
-DELETE FROM plait.steps WHERE ref = ANY($34)
+
+-- name: swap
+SELECT clock(), plait.write(
+    $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,
+    $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33, $34
+) WHERE plait.lock_if_unchanged($35, $36, $37, $38)
+
+-- name: read_rows
+SELECT NULL, data, clock() FROM plait.runs WHERE id = ANY($1)
+UNION ALL
+SELECT ref, data, NULL FROM plait.steps WHERE ref = ANY($2)
 
 -- name: read_tails
 SELECT tail.*

@@ -35,3 +35,6 @@ ON CONFLICT (run) DO UPDATE SET seq = excluded.seq, data = excluded.data WHERE s
 -- name: await_keyring_readers
 -- The write lock has done so.
 SELECT 1
+
+-- name: is_unchanged
+SELECT clock() FROM plait.runs, plait.keyring WHERE id = $1 AND instr(data, $2) AND needed = ''

@@ -129,3 +129,57 @@ CREATE TABLE plait.tokens (
     created double precision NOT NULL,
     revoked double precision
 );
+
+-- One row of key ids, parted by spaces: those that values may be under, and those that write no more.
+CREATE TABLE plait.keyring (needed text NOT NULL, retired text NOT NULL);
+INSERT INTO plait.keyring VALUES ('', '');
+
+-- PostgreSQL only. A function carries its planner settings, so calling it needs no transaction
+-- around it. Each array is a column of `core.changes.Writes`.
+CREATE FUNCTION plait.write(
+    text[], bigint[], bigint[], bytea[], bytea[],
+    text[], text[], text[], text[], float8[], text[], boolean[], float8[], bytea[],
+    text[], text[], text[], text[], float8[], text[], boolean[], float8[], bytea[],
+    text[], text[], boolean[], float8[], text[], text[], text[], text[], float8[], bytea[],
+    text[]
+) RETURNS boolean LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    IF cardinality($6) > 0 THEN
+        INSERT INTO plait.runs
+        SELECT * FROM unnest($6, $7, $8, $9, $10, $11, $12, $13, $14) ORDER BY 1;
+    END IF;
+    INSERT INTO plait.events SELECT * FROM unnest($1, $2, $3, $4, $5);
+    UPDATE plait.runs
+    SET version = later.version, status = later.status, line = later.line, sent = later.sent,
+        wake = later.wake, data = later.data
+    FROM unnest($15, $17, $18, $20, $21, $22, $23)
+         AS later(id, version, status, line, sent, wake, data)
+    WHERE runs.id = later.id;
+    IF cardinality($24) > 0 THEN
+        INSERT INTO plait.steps
+        SELECT * FROM unnest($24, $25, $26, $27, $28, $29, $30, $31, $32, $33)
+        ON CONFLICT (ref) DO UPDATE
+        SET line = excluded.line, sent = excluded.sent, wake = excluded.wake,
+            queue = excluded.queue, holder = excluded.holder, lingerer = excluded.lingerer,
+            attention = excluded.attention, since = excluded.since, data = excluded.data;
+    END IF;
+    IF cardinality($34) > 0 THEN
+        DELETE FROM plait.steps WHERE ref = ANY($34);
+    END IF;
+    RETURN true;
+END $$;
+
+-- The condition of a `log.database.Swap`. A run's row holds its head, the hash of its last event.
+CREATE FUNCTION plait.lock_if_unchanged(ids text[], heads bytea[], dated float8, lag float8)
+RETURNS boolean LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN clock() BETWEEN dated AND dated + lag AND cardinality(ids) = (
+        SELECT count(*) FILTER (WHERE position(head IN data) > 0) FROM (
+            SELECT head, data FROM unnest(ids, heads) AS seen(run, head)
+            JOIN plait.runs ON id = seen.run ORDER BY id FOR UPDATE OF runs
+        ) AS locked
+        WHERE (SELECT needed FROM plait.keyring) = ''
+    );
+END $$;
