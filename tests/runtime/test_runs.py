@@ -1,6 +1,7 @@
 """Starting, finding, following, cancelling and retrying runs."""
 
 import asyncio
+import gc
 
 import pytest
 
@@ -8,7 +9,9 @@ import plait
 from plait import END, START, Client, Conflict, Graph, InvalidValue, RunCancelled, StillRunning
 from plait.core.decide import decide
 from plait.core.fold import fold
+from plait.core.names import new_run_id
 from plait.graph.graph import programs_of
+from plait.roles.collector import THRESHOLD, patient_collector
 from tests.support.graphs import State, logged, note, reaches, results, serve, settle, single
 
 
@@ -179,3 +182,21 @@ def test_a_script_runs_a_graph_and_does_not_repeat_a_known_id(backend):
 async def test_run_also_works_inside_a_loop_as_in_a_notebook(backend):
     with pytest.raises(StillRunning):
         plait.run(asking(), timeout="50ms", **backend.settings)
+
+
+@pytest.mark.parametrize(("chosen", "while_open"), [(700, THRESHOLD), (1234, 1234)])
+def test_the_collector_s_threshold_is_raised_only_from_its_default(chosen, while_open):
+    before = gc.get_threshold()
+    gc.set_threshold(chosen)
+    try:
+        with patient_collector():
+            assert gc.get_threshold() == (while_open, *before[1:])
+        assert gc.get_threshold()[0] == chosen
+    finally:
+        gc.set_threshold(*before)
+
+
+def test_new_ids_sort_by_time_and_differ_within_a_moment():
+    ids = [new_run_id(time, bytes([n] * 9)) for time in (1e9, 1e9 + 0.002, 2e9) for n in (0, 255)]
+    assert ids == sorted(set(ids))
+    assert {len(id) for id in ids} == {22}

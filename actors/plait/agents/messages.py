@@ -64,8 +64,11 @@ def open_calls(messages: Sequence[Message]) -> list[ToolCall]:
 def with_results(messages: Sequence[Message]) -> list[Message]:
     """The same history, in which every call before the last turn has a result."""
     whole: list[Message] = []
+    called = False  # in the turn before
     for message in messages:
         if message["role"] != "tool":
-            whole += [result(call, INTERRUPTED, is_error=True) for call in open_calls(whole)]
+            if called:
+                whole += [result(call, INTERRUPTED, is_error=True) for call in open_calls(whole)]
+            called = "tool_calls" in message
         whole.append(message)
     return whole

@@ -38,6 +38,12 @@ def rebuild_request(described: Mapping[str, Any], state: State) -> dict[str, Any
 def _spans(messages: Sequence[Any], state: State) -> Iterator[Any]:
     """Each is a message, or `[field, first, last]`."""
     lists = {name: value for name, value in state.items() if isinstance(value, list) and value}
+    for name, items in lists.items():
+        if messages[: len(items)] == items:  # the usual case, at little cost however long it is
+            yield [name, 0, len(items)]
+            messages = messages[len(items) :]
+            del lists[name]
+            break
     places: dict[Any, tuple[str, int]] = {}
     for name, items in lists.items():
         for index, item in enumerate(items):

@@ -25,7 +25,7 @@ from plait.graph.graph import programs_of
 from plait.runtime import CONCURRENCY, DRAIN, Runtime
 from plait.wire.startup import enter_when_up
 
-Id = Annotated[str | None, typer.Option("--id", help="The run's id. Default: a new UUID.")]
+Id = Annotated[str | None, typer.Option("--id", help="The run's id. Default: a new one.")]
 Concurrency = Annotated[int, typer.Option(help="Steps at once, for each queue.")]
 Lease = Annotated[
     str | None, typer.Option(help="How long a silent worker keeps its claims (PLAIT_LEASE; 10s).")

@@ -1,14 +1,13 @@
 """What a client and its runs share: the wire, and whichever graphs are known by their code."""
 
 import asyncio
-import uuid
 from collections.abc import Sequence
 from typing import Any, Final
 
 from plait.core.appends import Append, Receipt
 from plait.core.errors import Conflict, InvalidValue, Unavailable
 from plait.core.events import Event
-from plait.core.names import check_name, check_run_id
+from plait.core.names import check_name, check_run_id, new_run_id
 from plait.core.rows import RunRow
 from plait.core.values import check_value
 from plait.graph.graph import Graph, programs_of
@@ -86,7 +85,7 @@ class Session:
 
     def new_id(self, id: str | None) -> str:
         if id is None:
-            return str(uuid.UUID(bytes=self.wire.log.random(16), version=4))
+            return new_run_id(self.wire.log.now(), self.wire.log.random(9))
         return check_run_id(id)
 
     async def write(self, appends: Sequence[Append]) -> list[Receipt]:

@@ -9,7 +9,7 @@ from typing import Final
 from plait.core.appends import Append, Place, Receipt, Refused
 from plait.core.events import Data, Event, EventType, chain_event
 from plait.core.guards import GUARDS, can_resume, can_retry, check_admits, due_step, require
-from plait.core.names import UNDO, split_ref, step_ref
+from plait.core.names import SEPARATOR, UNDO, split_ref, step_ref
 from plait.core.rows import LaneRow, RunRow, StepRow
 from plait.core.transitions import Rows
 
@@ -47,16 +47,18 @@ class Batch:
             event = self._guarded(rows, append)
         except Refused as refused:
             return Receipt(None, refused.refusal)
-        while append.type not in _EACH_FOR_ITSELF and (parent := self._report(rows, append)):
-            rows = parent
-        return Receipt(event, None, self.runs[append.run])
+        if SEPARATOR in append.run and append.type not in _EACH_FOR_ITSELF:
+            parent = self._report(rows, append)
+            while parent:
+                parent = self._report(parent, append)
+        return Receipt(event, None, rows)
 
     def _guarded(self, rows: Rows, append: Append) -> Event:
         check_admits(rows.run, append.type)
         if append.follows and append.follows != self._last.get(append.run):
             raise Refused("stale")
-        mark = append.needs.get("mark")
-        require(mark not in self.marks, "duplicate")
+        if (mark := append.needs.get("mark")) in self.marks:
+            raise Refused("duplicate")
         type, data = append.type, GUARDS[append.type](rows, append, self.now)
         if type in ("start", "cancel") and "turn" in append.needs:  # asked by a parent's step
             parent, step_id = split_ref(append.run)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
+from types import NoneType
 from typing import Any, Final, Literal, get_args
 
 from plait.core.errors import UnreadableLog
@@ -37,6 +38,12 @@ EventType = Literal[
     "arrival",
 ]
 _TYPES: Final = frozenset(get_args(EventType))
+_ENVELOPES: Final = frozenset(
+    (int, str, int, str, float, str, node, step, attempt, dict, bytes, bytes)
+    for node in (str, NoneType)
+    for step in (str, NoneType)
+    for attempt in (int, NoneType)
+)
 
 Data = Mapping[str, Any]
 
@@ -59,10 +66,10 @@ class Event:
     # Both parts as first encoded: hashes are over these, never over a re-encoding.
     envelope_bytes: bytes = field(repr=False)
     payload_bytes: bytes = field(repr=False)
+    hash: bytes = field(init=False, repr=False)
 
-    @property
-    def hash(self) -> bytes:
-        return sha256(self.envelope_bytes).digest()
+    def __post_init__(self) -> None:
+        self.hash = sha256(self.envelope_bytes).digest()
 
     @property
     def erased(self) -> bool:
@@ -113,29 +120,15 @@ def read_event(run: str, seq: int, envelope: bytes, payload: bytes) -> Event:
         fields = unpack(envelope)
     except ValueError:
         raise _damaged(run, seq, "its envelope does not decode") from None
-    match fields:
-        case [int(format), *_] if format != FORMAT:
-            raise _newer(run, seq, f"format {brief(format)}")
-        case [
-            1,
-            str(),
-            int(),
-            str(type),
-            float(),
-            str(),
-            str() | None,
-            str() | None,
-            int() | None,
-            dict(),
-            bytes(),
-            bytes(),
-        ]:
-            if type not in _TYPES:
-                raise _newer(run, seq, f"the type {type!r:.40}")
-            values: list[Any] = [*fields[1:], envelope, payload]
-            event = Event(*values)
-        case _:
-            raise _damaged(run, seq, "its envelope has the wrong fields")
+    kinds = tuple(map(type, fields)) if type(fields) is list else ()
+    if kinds[:1] == (int,) and fields[0] != FORMAT:
+        raise _newer(run, seq, f"format {brief(fields[0])}")
+    if kinds not in _ENVELOPES:
+        raise _damaged(run, seq, "its envelope has the wrong fields")
+    values: list[Any] = [*fields[1:], envelope, payload]
+    event = Event(*values)
+    if event.type not in _TYPES:
+        raise _newer(run, seq, f"the type {event.type!r:.40}")
     if event.run != run or event.seq != seq:
         raise _damaged(run, seq, "it belongs elsewhere")
     if not _FIRST_TIME < event.time < _LAST_TIME:

@@ -13,7 +13,7 @@ from plait.core.events import Event
 from plait.core.fold import Fold
 from plait.core.messages import Command
 from plait.core.names import ROOT
-from plait.core.strands import Strand
+from plait.core.strands import State, Strand
 
 _STRAND: Final = attrgetter(*(each.name for each in fields(Strand)))
 
@@ -28,7 +28,8 @@ def foresee(fold: Fold, outcome: Append) -> Fold | None:
         return None
     # It shares with `fold` whatever a success leaves alone, and lacks what no decision reads.
     ahead = Fold(fold.rows.copy(step.id))
-    ahead.strands[ROOT] = Strand(*_STRAND(fold.strands[ROOT]))
+    root = ahead.strands[ROOT] = Strand(*_STRAND(fold.strands[ROOT]))
+    root.state = State(fold.state)  # worked out in `fold`, or each copy would apply more patches
     ahead.alarms, ahead.hooks, ahead.undoable = fold.alarms, fold.hooks, fold.undoable[-1:]
     ahead.usage, ahead.breakpoints = fold.usage, fold.breakpoints
     about = (run.updated, outcome.actor, step.node, step.id, step.attempt, data)

@@ -207,8 +207,8 @@ def _acting(rows: Rows) -> bool:
 
 def check_admits(run: RunRow, type: EventType) -> None:
     """What holds for every append, before its own guard."""
-    require(run.seq or type in ("start", "fork"), "unknown_run")
-    if type not in ("start", "fork"):
+    if (run.away or run.erased or not run.seq) and type not in ("start", "fork"):
+        require(run.seq, "unknown_run")
         require(not run.away or type in ("arrival", "erasure"), "away")
         require(not run.erased or type in ("seal", "decision"), "erased")
 

@@ -1,7 +1,7 @@
 """What travels through the broker. Messages only point at work: the log says whether it is due."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Final, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple, get_args
 
 from plait.core.events import FORMAT
 from plait.core.values import pack, unpack
@@ -10,6 +10,7 @@ MAX_BATCH: Final = 64
 _LARGEST: Final = 1 << 63
 
 Task = Literal["run", "check", "expire", "collect"]
+_TASKS: Final = get_args(Task)
 
 
 class View(NamedTuple):
@@ -69,23 +70,16 @@ def read_batch(body: bytes) -> list[Message]:
 
 
 def _read_message(item: Any) -> Message:
-    match item:
-        case ["nudge", str(run), int(seq)] if run.isprintable() and _counts(seq):
-            return Nudge(run, seq)
-        case [
-            "command",
-            str(run),
-            int(seq),
-            str(step),
-            int(turn),
-            str(node),
-            "run" | "check" | "expire" | "collect" as task,
-            int(losses),
-            view,
-        ] if (run + step).isprintable() and _counts(seq, turn, losses):
+    kinds = tuple(map(type, item[1:8])) if type(item) is list else ()
+    if kinds == (str, int, str, int, str, str, int) and len(item) == 9 and item[0] == "command":
+        _, run, seq, step, turn, node, task, losses, view = item
+        if task in _TASKS and (run + step).isprintable() and _counts(seq, turn, losses):
             return Command(run, seq, step, turn, node, task, losses, _read_view(view))
-        case ["marker", float(before)] if abs(before) < _LARGEST:
-            return Marker(before)
+    elif kinds == (str, int) and item[0] == "nudge":
+        if item[1].isprintable() and _counts(item[2]):
+            return Nudge(item[1], item[2])
+    elif kinds == (float,) and item[0] == "marker" and abs(item[1]) < _LARGEST:
+        return Marker(item[1])
     raise ValueError("not a command, a nudge or a marker")
 
 

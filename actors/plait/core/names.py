@@ -16,6 +16,7 @@ DEFAULT_POOL: Final = "default"
 UNDO: Final = "-undo"  # a step's id plus this is the id of the step that undoes it
 SEPARATOR: Final = "::"
 MAX_NAME: Final = 200
+_DIGITS: Final = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
 def check_name(name: object, what: str) -> str:
@@ -35,6 +36,12 @@ def check_run_id(run: object) -> str:
             "Choose another separator."
         )
     return name
+
+
+def new_run_id(time: float, random: bytes) -> str:
+    """Short, since each event holds it, and in order of time, so that indexes grow at one end."""
+    number = int(time * 1000) << 65 | int.from_bytes(random) % (1 << 65)
+    return "".join(_DIGITS[number >> shift & 31] for shift in range(105, -1, -5))
 
 
 def step_ref(run: str, step: str) -> str:

@@ -31,7 +31,7 @@ _PATCH = "the patch"
 _REDUCED = "the state after this patch"
 _STORED = "the stored state"
 _ITEMS = "the items of the map"
-_LAZY_ABOVE = 512
+_LAZY_ABOVE = 4096
 
 
 class StateSchema(Generic[S]):
@@ -84,14 +84,15 @@ class StateSchema(Generic[S]):
     def load(self, state: State) -> S:
         """A typed, private copy. A large field is built, and so checked, when it is first read."""
         state = self._completed(state, _STORED)
-        if self._entangled or is_small(state) or self._lazy is None:
+        large = () if self._entangled else [n for n, value in state.items() if _is_large(value)]
+        if not large or self._lazy is None:
             return cast(S, self._whole.read(state, _STORED))
         self._require(state, _STORED)
         values = {}
         for name, field in self._fields.items():
             if name in state:
                 build = partial(field.codec.read, state[name], _STORED)
-                values[name] = build() if is_small(state[name], _LAZY_ABOVE) else Pending(build)
+                values[name] = Pending(build) if name in large else build()
         return cast(S, self._lazy(values))
 
     def patch(self, update: object, state: State, limit: int = MAX_VALUE) -> Patch:
@@ -256,6 +257,10 @@ class StateSchema(Generic[S]):
             return lazy_builder(self._class, self._fields)
         except TypeError:  # the class does not allow this subclass
             return None
+
+
+def _is_large(value: Plain) -> bool:
+    return type(value) in (list, dict, str) and not is_small(value, _LAZY_ABOVE)
 
 
 def _inspect(cls: Any) -> tuple[Blueprint, dict[str, Any]]:

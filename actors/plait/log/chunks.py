@@ -36,9 +36,12 @@ async def write(log: Log, flushes: Sequence[Flush]) -> None:
     await log.store("insert_chunks", rows)
 
 
-async def heads(log: Log, run: str) -> dict[Source, int]:
-    """The index of the last chunk from each source in a run and its descendants."""
-    found = await log.database.fetch("chunk_heads", run)
+async def heads(log: Log, run: str, first: int = 0) -> dict[Source, int]:
+    """The index of the last chunk from each source in a run and its descendants.
+
+    Claims of the run itself before the event numbered `first` are left out.
+    """
+    found = await log.database.fetch("chunk_heads", run, first)
     return {Source(*source): last for *source, last in found}
 
 

@@ -17,6 +17,7 @@ from plait.log.shortcut import commit_plain
 MAX_APPENDS: Final = 1000
 MAX_BYTES: Final = 16 << 20
 _TURNS: Final = 4  # of the event loop: as many as lie between an outcome and the next claim
+_ONE_STEP: Final = 3  # requests; once those of a lone run are in, nobody is worth waiting for
 
 
 class _Request(NamedTuple):
@@ -63,6 +64,8 @@ class Writer:
         """Tasks that are ready to run get to append first. No time is spent waiting."""
         for _ in range(_TURNS if self._queue else 0):
             await asyncio.sleep(0)
+            if len(self._queue) == _ONE_STEP and any(a.follows for a in self._queue[-1].appends):
+                break
         return self._take()
 
     def _take(self) -> list[_Request]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final, Protocol
@@ -11,6 +11,7 @@ from plait.core.errors import InvalidSetting
 from plait.graph.describe import role_of
 from plait.graph.program import Program
 from plait.roles import ROLES
+from plait.roles.collector import patient_collector
 from plait.roles.consumer import Consumer
 from plait.roles.inbox import Inbox
 from plait.roles.lease import Lease
@@ -104,6 +105,7 @@ class Crew:
                 handle = partial(self._worker.handle, program)
                 workers[queue] = Consumer(wire, inbox, handle, concurrency)
                 self._consumers.append(workers[queue])
+        self._tuning = ExitStack()
         self._routing: list[Router | Warden | Scheduler] = [*routers.values()]
         self._scheduler = Scheduler(wire, routed.values())
         if routed:
@@ -119,6 +121,7 @@ class Crew:
     async def start(self) -> None:
         await self._scheduler.load()
         await self._pulse.start()
+        self._tuning.enter_context(patient_collector())
         self._sweeper.start()
         for actor in self._routing:
             actor.start()
@@ -137,6 +140,7 @@ class Crew:
                         await consumer.steps.wait()
                     await self._worker.timed.wait()  # a late result can still settle its doubt
         finally:
+            self._tuning.close()
             steps = [*(consumer.steps for consumer in self._consumers), self._worker.timed]
             await asyncio.gather(*(tasks.cancel(timeout=1.0) for tasks in steps))
             await self._worker.stop()

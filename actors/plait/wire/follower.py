@@ -41,6 +41,7 @@ class Follower:
         self.after = after
         self._open: set[Source] = set()  # this run's claims that have no outcome yet
         self._given: dict[Source, int] = {}  # the last index that was yielded
+        self._knows_open = not after  # or else a claim from before it began may yet emit
         self._pause = _QUICKEST
 
     async def catch_up(self) -> AsyncIterator[Event | Chunk]:
@@ -65,6 +66,7 @@ class Follower:
     async def wait(self, row: RunRow) -> RunRow:
         """Until there may be more than there was when the run had this row."""
         seen = row.seq
+        self._knows_open |= self._start <= seen <= self.after and "running" not in row.tally
         # Chunks do not change the row, so while a step may be emitting it has to look for them.
         pause = self._pause if "running" in row.tally and self.after <= seen else None
         self._pause = min(self._pause * 1.2, _SLOWEST)
@@ -97,7 +99,8 @@ class Follower:
 
     async def _unread(self) -> deque[Flush]:
         log, found = self._wire.log, list[Flush]()
-        heads = await chunks.heads(log, self._run)
+        first = min([self.after, *(source.claim for source in self._open)])
+        heads = await chunks.heads(log, self._run, first if self._knows_open else 0)
         self._given = {source: self._given[source] for source in heads if source in self._given}
         for source, last in heads.items():
             if source not in self._given:

@@ -1,6 +1,7 @@
 """Folded runs, in a bounded cache that is backed by checkpoints."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final
@@ -11,7 +12,7 @@ from plait.core.errors import UnknownRun, UnreadableLog
 from plait.core.events import MISSHAPEN, Event, misshapen, read_event
 from plait.core.fold import Fold
 from plait.core.messages import Command, View
-from plait.core.rows import ENDS, is_sound
+from plait.core.rows import ENDS, StepRow, is_sound
 from plait.log.log import PAGE, Log
 
 MAX_RUNS: Final = 4096
@@ -140,15 +141,21 @@ class History:
         entries |= cold
         found: dict[str, Fold | Exception] = {}
         last: dict[str, Event] = {}
+        touched: dict[str, dict[str, StepRow]] = defaultdict(dict)
         while runs:
             after = {run: entries[run].fold.run.seq for run in runs}
             for run, seq, envelope, payload in await self._log.tails(after):
                 if run not in found and seq > entries[run].fold.run.seq:
                     try:
                         last[run] = read_event(run, seq, envelope, payload)
-                        self._apply(entries[run], last[run], check=True)
+                        self._apply(entries[run], last[run])
+                        touched[run] |= entries[run].fold.rows.touched
                     except UnreadableLog as error:
                         found[run] = error
+            for run, steps in touched.items():
+                if not (is_sound(entries[run].fold.run) and all(map(is_sound, steps.values()))):
+                    found.setdefault(run, misshapen(last[run]))
+            touched.clear()
             runs = [
                 r for r in runs if r not in found and entries[r].fold.run.seq >= after[r] + PAGE
             ]
@@ -168,15 +175,12 @@ class History:
                 self._keep(entry)
         return found
 
-    def _apply(self, entry: _Entry, event: Event, *, check: bool = False) -> None:
+    def _apply(self, entry: _Entry, event: Event) -> None:
         """An event can be well chained and yet hold anything, which must spoil no other run."""
-        rows = entry.fold.rows
         try:
             entry.fold.apply(event)
         except MISSHAPEN as error:
             raise misshapen(event) from error
-        if check and not (is_sound(rows.run) and all(map(is_sound, rows.touched.values()))):
-            raise misshapen(event)
         size = len(event.envelope_bytes) + len(event.payload_bytes)
         entry.unsaved += size
         if self._entries.get(event.run) is entry:

@@ -211,7 +211,7 @@ INSERT INTO plait.chunks VALUES ($1, $2, $3, $4, $5, clock(), $6)
 
 -- name: chunk_heads
 SELECT run, claim, step, turn, max(last) FROM plait.chunks
-WHERE run = $1 OR (run > $1 || '::' AND run < $1 || ':;')
+WHERE (run = $1 AND claim >= $2) OR (run > $1 || '::' AND run < $1 || ':;')
 GROUP BY run, claim, step, turn ORDER BY run, claim
 
 -- name: read_chunks
