@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from operator import attrgetter
 from types import UnionType
-from typing import Any, Final, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Final, Literal, TypeVar, Union, cast, get_args, get_origin
 
 from plait.core.errors import UnreadableLog
 from plait.core.messages import Command, Task
@@ -245,18 +245,18 @@ def copy_row(row: Row) -> Row:
 
 def is_sound(row: Row) -> bool:
     """Whether `read_row` would take it back."""
-    return _fit(type(row), tuple(map(type, _VALUES[type(row)](row))))
+    return _fit(cast(type, type(row)), tuple(map(type, _VALUES[type(row)](row))))
 
 
 @lru_cache(maxsize=1024)
-def _fit(kind: type[Row], classes: tuple[type, ...]) -> bool:
+def _fit(kind: Any, classes: tuple[type, ...]) -> bool:
     return all(map(issubclass, classes, _CLASSES[kind]))
 
 
 def read_row(kind: type[Row], data: bytes) -> Row:
     with suppress(ValueError, TypeError):
         values = unpack(data)
-        if isinstance(values, list) and _fit(kind, tuple(map(type, values))):
+        if isinstance(values, list) and _fit(cast(type, kind), tuple(map(type, values))):
             return kind(*values)
     raise UnreadableLog(
         "An index row of the log is damaged, or comes from a newer Plait. "
