@@ -58,6 +58,18 @@ async def test_chunks_lie_between_their_claim_and_its_outcome(backend, threaded)
         assert story(await take(run.follow(outcomes[0].seq))) == story(items)[5:]
 
 
+async def test_an_outcome_whose_time_errs_early_still_follows_its_chunks(backend, monkeypatch):
+    async def talk(state, ctx):
+        ctx.emit("hello")
+
+    graph, _ = single(talk, "model")
+    async with serve(backend, graph) as runtime:
+        monkeypatch.setattr(runtime._session.wire.log.writer, "_now", lambda: 0.0)
+        run = await runtime.start(graph)
+        await run.result()
+        assert story(await take(run.follow())) == ["claim", "hello", "outcome"]
+
+
 @pytest.mark.parametrize("as_child", [False, True])
 async def test_a_follower_reconnects_and_a_stuck_one_holds_nothing_up(backend, as_child):
     go = asyncio.Event()

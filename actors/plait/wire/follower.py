@@ -55,9 +55,15 @@ class Follower:
                         yield chunk
                 return
             unread = await self._unread()
+            own = (flush for flush in unread if flush.source.run == self._run)
+            last = {(flush.source.step, flush.source.turn): flush.time for flush in own}
             for record in page:
                 event = read_event(*record)
-                while unread and self._precedes(unread[0], event):
+                time = event.time
+                if event.type == "outcome" and event.data["result"] == "success":
+                    # It was sent after its chunks, but its time may err early.
+                    time = max(time, last.get((event.step or "", event.data["turn"]), time))
+                while unread and self._precedes(unread[0], event.seq, time):
                     for chunk in self._give(unread.popleft()):
                         yield chunk
                 self._note(event)
@@ -75,9 +81,9 @@ class Follower:
                 return await self._wire.watcher.until(self._run, lambda new: new.seq > seen)
         return row
 
-    def _precedes(self, flush: Flush, event: Event) -> bool:
-        claimed = flush.source.run != self._run or flush.source.claim < event.seq
-        return claimed and flush.time <= event.time
+    def _precedes(self, flush: Flush, seq: int, time: float) -> bool:
+        claimed = flush.source.run != self._run or flush.source.claim < seq
+        return claimed and flush.time <= time
 
     def _note(self, event: Event) -> None:
         self.after, self._pause = event.seq, _QUICKEST

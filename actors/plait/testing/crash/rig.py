@@ -77,6 +77,9 @@ class Rig(Runtime):
             "transactions.call": self._call,
             "sweeper.SLOWEST": 0.02,
             "scheduler.Scheduler.start": lambda _: None,  # it would start other runs
+            # A commit for each append, as between services, so that a kill can part them.
+            "router.Router.route_ahead": lambda *_: None,
+            "consumer.Consumer.offer": lambda *_: None,
         }.items():
             patch(f"plait.roles.{name}", replacement).start()
 
