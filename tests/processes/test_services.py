@@ -5,6 +5,7 @@ import pytest
 from plait.core.names import queue_name
 from tests.processes import app
 from tests.processes.ledger import assert_paid_once, lines, results, start
+from tests.support.shell import Shell
 from tests.support.waiting import until
 
 distributed = pytest.mark.parametrize("backend", ["distributed"], indirect=True)
@@ -19,6 +20,15 @@ async def test_each_role_in_a_process_of_its_own(client, workers, tmp_path):
         await run.signal("approval", True)
     await assert_paid_once(tmp_path, runs, [3])
     assert len({event.actor for event in await runs[0].events()}) == 5  # with this client
+
+
+@pytest.mark.parametrize(("flag", "module"), [("", "uvloop"), ("--no-uvloop", "asyncio")])
+def test_a_worker_runs_on_uvloop_unless_told_not_to(tmp_path, flag, module):
+    shell = Shell(tmp_path)
+    shell.write(
+        "app.py", "import asyncio, os\nos.write(1, repr(type(asyncio.get_running_loop())).encode())"
+    )
+    assert shell(f"plait worker app.py {flag}", exits=2).stdout.startswith(f"<class '{module}")
 
 
 async def test_parked_runs_go_on_after_no_process_was_alive(client, workers, tmp_path):

@@ -80,7 +80,10 @@ class Where:
 
 
 def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
-    """Make a Typer command of an async function whose first parameter is a `Where`."""
+    """Make a Typer command of an async function whose first parameter is a `Where`.
+
+    A flag called `uvloop` chooses its event loop.
+    """
 
     @functools.wraps(function)
     def wrapper(**arguments: Any) -> None:
@@ -90,7 +93,8 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
         async def main() -> int | None:
             return await function(where, **arguments)
 
-        raise typer.Exit(asyncio.run(main()) or 0)
+        with asyncio.Runner(loop_factory=_uvloop() if arguments.get("uvloop") else None) as runner:
+            raise typer.Exit(runner.run(main()) or 0)
 
     _, *own = inspect.signature(function).parameters.values()
     settings = [
@@ -106,6 +110,14 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
     wrapper.__dict__["__signature__"] = inspect.Signature(parameters)
     wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
     return wrapper
+
+
+def _uvloop() -> Callable[[], asyncio.AbstractEventLoop] | None:
+    try:
+        import uvloop
+    except ImportError:  # there is none for Windows
+        return None
+    return uvloop.new_event_loop
 
 
 def pairs(given: list[str] | None, flag: str = "--label") -> dict[str, str]:

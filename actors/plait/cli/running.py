@@ -191,6 +191,7 @@ async def worker(
         ),
     ] = None,
     wait: Annotated[bool, typer.Option(help="Wait for servers that are not up yet.")] = True,
+    uvloop: Annotated[bool, typer.Option(help="Use this faster event loop.")] = True,
     quiet: Annotated[bool, typer.Option("--quiet", help="Log only what goes wrong.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Log JSON at a terminal too.")] = False,
 ) -> None:
