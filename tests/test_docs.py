@@ -2,7 +2,7 @@
 
 A page's `python` blocks run in order, as one file, in an empty folder. One whose first line is
 `# NAME.py` is also saved under that name. Then the `$ plait …` lines of its `console` blocks run
-there, through the shell, and must exit 0.
+there, through the shell, and must exit 0. The tutorial is followed as a reader would: block by block.
 """
 
 import os
@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 ROOT = Path(__file__).parents[1]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)[^\n]*\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
@@ -50,19 +51,21 @@ def broken_links(page: Path) -> list[str]:
     return broken
 
 
-def run_page(page: Path, folder: Path) -> None:
-    def shell(line: str) -> None:
-        done = subprocess.run(
-            ["sh", "-c", f'plait() {{ "$PYTHON" -m plait "$@"; }}; {line}'],
-            cwd=folder,
-            env=os.environ | {"PYTHON": sys.executable},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=90,
-        )
-        assert done.returncode == 0, f"{page.name}: {line}\n{done.stdout}{done.stderr}"
+def shell(page: Path, folder: Path, line: str) -> str:
+    done = subprocess.run(
+        ["sh", "-c", f'plait() {{ "$PYTHON" -m plait "$@"; }}; {line}'],
+        cwd=folder,
+        env=os.environ | {"PYTHON": sys.executable},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=90,
+    )
+    assert done.returncode == 0, f"{page.name}: {line}\n{done.stdout}{done.stderr}"
+    return done.stdout
 
+
+def run_page(page: Path, folder: Path) -> None:
     folder.mkdir()
     code = blocks(page, "python")
     for block in code:
@@ -70,18 +73,36 @@ def run_page(page: Path, folder: Path) -> None:
             (folder / named[1]).write_text(block)
     if code:
         (folder / "_page.py").write_text("\n\n".join(code))
-        shell(f"exec {shlex.quote(sys.executable)} _page.py")
+        shell(page, folder, f"exec {shlex.quote(sys.executable)} _page.py")
     for line in commands(page):
-        shell(line)
+        shell(page, folder, line)
 
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page, "python") or commands(page)],
+    [page for page in PAGES if page != TUTORIAL and (blocks(page, "python") or commands(page))],
     ids=lambda page: page.name,
 )
 def test_a_page_runs(page: Path, tmp_path: Path):
     run_page(page, tmp_path / "empty")
+
+
+@pytest.mark.timeout(300)
+def test_the_tutorial_goes_as_it_says(tmp_path: Path):
+    app, source, crash_tests = tmp_path / "refund.py", "", []
+    for language, block in FENCE.findall(TUTORIAL.read_text()):
+        if language == "console":
+            for line in block.splitlines():
+                output = shell(TUTORIAL, tmp_path, line.removeprefix("$ "))
+                crash_tests += [output] * ("crashtest" in line)
+        elif stub := re.match(r".*in place of the (\w+ stub)\n", block):
+            [line] = [line for line in source.splitlines() if line.endswith(f"  # {stub[1]}")]
+            source = source.replace(line, block)
+        else:
+            source += block
+        app.write_text(source)
+    assert ["needs a person" in output for output in crash_tests[1:]] == [True, False, False]
+    assert '"completed"' in shell(TUTORIAL, tmp_path, "plait show T-3 --json")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
