@@ -1,73 +1,20 @@
-"""Plait: a runtime for durable agent graphs. Every public name is here; the rest may change."""
+"""Plait: a runtime for durable agent graphs.
 
-from plait.client import Client, Run
-from plait.core.errors import (
-    AmbiguousWait,
-    Conflict,
-    InvalidGraph,
-    InvalidSetting,
-    InvalidValue,
-    NotAllowed,
-    NotWaiting,
-    PlaitError,
-    RunCancelled,
-    RunFailed,
-    StillRunning,
-    Unavailable,
-    UnknownGraph,
-    UnknownRun,
-    UnreadableLog,
-)
-from plait.core.events import Event
-from plait.core.names import END, START
-from plait.core.snapshot import Snapshot
-from plait.graph.context import Context
-from plait.graph.graph import Graph
-from plait.graph.outcomes import NOT_DONE, Fail, Retry
-from plait.graph.reducers import Replace, add, append, local, merge, replace, sensitive
-from plait.graph.retriever import Passage, Retriever
-from plait.retrieval.folder import FolderRetriever
-from plait.runtime import Runtime, run
-from plait.wire.follower import Chunk
+Its names are listed in `_public.py`. They load on first use, so that commands start quickly.
+"""
 
-__all__ = [
-    "END",
-    "NOT_DONE",
-    "START",
-    "AmbiguousWait",
-    "Chunk",
-    "Client",
-    "Conflict",
-    "Context",
-    "Event",
-    "Fail",
-    "FolderRetriever",
-    "Graph",
-    "InvalidGraph",
-    "InvalidSetting",
-    "InvalidValue",
-    "NotAllowed",
-    "NotWaiting",
-    "Passage",
-    "PlaitError",
-    "Replace",
-    "Retriever",
-    "Retry",
-    "Run",
-    "RunCancelled",
-    "RunFailed",
-    "Runtime",
-    "Snapshot",
-    "StillRunning",
-    "Unavailable",
-    "UnknownGraph",
-    "UnknownRun",
-    "UnreadableLog",
-    "add",
-    "append",
-    "local",
-    "merge",
-    "replace",
-    "run",
-    "sensitive",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from plait._public import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        public = import_module("plait._public")
+        if name != "__all__" and name not in getattr(public, "__all__", ()):
+            raise AttributeError(f"module 'plait' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(public, name))
+
+    def __dir__():
+        return __getattr__("__all__")

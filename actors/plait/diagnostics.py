@@ -1,15 +1,20 @@
-"""Structured logging. A program that configures structlog itself gets Plait's lines its own way."""
+"""Structured logging. A program that configures structlog itself gets Plait's lines its own way.
+
+structlog is slow to import, so that waits until there is a line to log.
+"""
 
 import logging
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import structlog
-from structlog.typing import FilteringBoundLogger
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
 
 
-def logger(default_level: int = logging.WARNING) -> FilteringBoundLogger:
+def logger(default_level: int = logging.WARNING) -> "FilteringBoundLogger":
     """Left unconfigured, structlog would print every line on standard output."""
+    import structlog
+
     if structlog.is_configured():
         found: FilteringBoundLogger = structlog.get_logger("plait")
     else:
@@ -19,6 +24,8 @@ def logger(default_level: int = logging.WARNING) -> FilteringBoundLogger:
 
 def configure(level: int = logging.INFO, *, json: bool | None = None) -> None:
     """For a process that Plait owns: readable at a terminal, and JSON anywhere else."""
+    import structlog
+
     structlog.configure(logger_factory=_stderr, **_settings(level, json))
 
 
@@ -37,6 +44,8 @@ def _stderr(*_: Any) -> _Stderr:
 
 
 def _settings(level: int, json: bool | None = None) -> dict[str, Any]:
+    import structlog
+
     processors: list[Any] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,

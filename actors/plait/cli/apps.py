@@ -1,5 +1,15 @@
 """What APP names on the command line."""
 
-from plait.graph.apps import LoadedApp, load_app
+import logging
 
-__all__ = ["LoadedApp", "load_app"]
+import structlog
+
+from plait import diagnostics
+from plait.graph import apps
+
+
+def load_app(spec: str) -> apps.LoadedApp:
+    """Its own structlog lines then go to standard error too, and cannot spoil `--json`."""
+    if not structlog.is_configured():
+        diagnostics.configure(logging.WARNING)
+    return apps.load_app(spec)

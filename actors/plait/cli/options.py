@@ -4,19 +4,19 @@ import asyncio
 import functools
 import getpass
 import inspect
-import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass, replace
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from plait import diagnostics
-from plait.client import Client
 from plait.core.errors import InvalidSetting, InvalidValue
 from plait.core.urls import redact
 from plait.log import sqlite_path
 from plait.wire import Settings
+
+if TYPE_CHECKING:
+    from plait.client import Client
 
 App = Annotated[
     str, typer.Argument(metavar="APP", help="file.py or a module, with :name for one graph.")
@@ -68,8 +68,10 @@ class Where:
         path = sqlite_path(self.settings.log)
         return str(path) if path and path.parent.is_dir() and not path.exists() else None
 
-    def client(self, *, reading: bool = False) -> Client:
+    def client(self, *, reading: bool = False) -> "Client":
         """For a log that exists: a mistyped path must not leave an empty one behind."""
+        from plait.client import Client
+
         if missing := self.missing_file:
             raise InvalidSetting(
                 f"There is no log at {missing}, so it knows no run and no graph. Start with "
@@ -87,7 +89,6 @@ def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., Non
 
     @functools.wraps(function)
     def wrapper(**arguments: Any) -> None:
-        diagnostics.configure(logging.WARNING)
         where = Where(**{name: arguments.pop(name) for name in _SETTINGS})
 
         async def main() -> int | None:

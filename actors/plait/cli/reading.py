@@ -1,4 +1,4 @@
-"""`ls`, `show` and `graph`. They change nothing."""
+"""`show` and `graph`. They change nothing."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
@@ -19,43 +19,6 @@ from plait.graph.graph import programs_of
 
 Full = Annotated[bool, typer.Option("--full", help="Do not shorten long values.")]
 Follow = Annotated[bool, typer.Option("--follow", help="Stay to the end, and show tokens live.")]
-
-
-@command
-async def ls(
-    where: Where,
-    status: Annotated[str | None, typer.Option(help="Such as waiting or in_doubt.")] = None,
-    graph: Annotated[str | None, typer.Option(help="Only runs of this graph.")] = None,
-    label: Labels = None,
-    limit: Annotated[
-        int | None, typer.Option(min=1, help="At most this many. Default: 50, or all with --json.")
-    ] = None,
-    json: Json = False,
-) -> None:
-    """List runs, newest first."""
-    runs: list[RunInfo] = []
-    limit = limit or (None if json else 50)
-    if not where.missing_file:
-        async with where.client(reading=True) as client:
-            wanted: Any = status
-            runs = await client.runs(status=wanted, graph=graph, labels=pairs(label), limit=limit)
-    if json:
-        return say_json(as_json(runs))
-    if not runs:
-        return say("No runs.")
-    rows: list[list[Part]] = [
-        [
-            run.id,
-            run.graph,
-            run.version,
-            (run.status, STATUS_TONES[run.status]),
-            time_text(run.updated.timestamp()),
-        ]
-        for run in runs
-    ]
-    say_table(["RUN", "GRAPH", "VERSION", "STATUS", "LAST EVENT"], rows)
-    if len(runs) == limit:
-        say((f"These are the newest {limit}. --limit shows more.", "quiet"), err=True)
 
 
 @command

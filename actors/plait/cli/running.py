@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from plait import diagnostics
-from plait.cli.apps import LoadedApp, load_app
+from plait.cli.apps import load_app
 from plait.cli.json_input import read_json
 from plait.cli.live import show_live
 from plait.cli.options import App, By, Input, Json, Labels, Where, command, pairs, who
@@ -21,6 +21,7 @@ from plait.client import Run
 from plait.core.errors import Conflict, InvalidSetting, UnknownRun
 from plait.core.names import check_run_id
 from plait.core.snapshot import as_json
+from plait.graph.apps import LoadedApp
 from plait.graph.graph import programs_of
 from plait.runtime import CONCURRENCY, DRAIN, Runtime
 from plait.wire.startup import enter_when_up

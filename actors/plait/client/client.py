@@ -12,7 +12,7 @@ from plait.client.signals import Signal, check_patch, check_with_code, no_such_w
 from plait.core.appends import Append
 from plait.core.durations import Duration, seconds
 from plait.core.errors import Conflict, InvalidValue
-from plait.core.names import SEPARATOR, check_name
+from plait.core.names import SEPARATOR, check_labels, check_name
 from plait.core.rows import Status
 from plait.core.shape import Shape
 from plait.core.snapshot import RunInfo
@@ -20,9 +20,9 @@ from plait.graph.graph import Graph
 from plait.graph.program import Program
 from plait.graph.starts import start_append
 from plait.wire import Settings, Wire
+from plait.wire.listing import list_runs
 
 S = TypeVar("S")
-MAX_LABELS = 32
 
 
 class Client:
@@ -87,7 +87,9 @@ class Client:
         found = await self._find(graph, version)
         shape = found.shape if isinstance(found, Program) else found
         start = start_append(run, found, input, log.random(12), limit)
-        start.payload = signed(by, reason, **(start.payload or {}), **_labels(labels))
+        start.payload = signed(by, reason, **(start.payload or {}))
+        if labels:
+            start.payload["labels"] = check_labels(labels)
         start.needs = {**start.needs, **_times(delay, deadline)}
         start.data = {**start.data, **_breakpoints(breakpoints, shape)}
         if signal is None:
@@ -116,18 +118,8 @@ class Client:
         limit: int | None = None,
     ) -> list[RunInfo]:
         """The runs that match, newest first."""
-        if status is not None and status not in get_args(Status):
-            raise InvalidValue(f"No status is {status!r:.40}. Use: {', '.join(get_args(Status))}.")
-        if limit is not None and (type(limit) is not int or limit < 0):
-            raise InvalidValue(f"limit must be a whole number; got {limit!r:.40}.")
         name = graph.name if isinstance(graph, Graph) else graph
-        rows = await self._session.wire.log.find_runs(
-            1 << 62 if limit is None else min(limit, 1 << 62),
-            status=status,
-            graph=None if name is None else check_name(name, "A graph's name"),
-            labels=_labels(labels).get("labels"),
-        )
-        return [RunInfo.of(row) for row in rows]
+        return await list_runs(self._session.wire.log, status, name, labels, limit)
 
     async def _find(self, graph: Graph[Any] | str, version: str | None) -> Program | Shape:
         shapes = self._session.wire.log.shapes
@@ -177,20 +169,6 @@ class Client:
 
 def _first_state(payload: Mapping[str, Any]) -> dict[str, Any]:
     return {**payload["defaults"], **payload["input"]}
-
-
-def _labels(labels: Mapping[str, Any] | None) -> dict[str, Any]:
-    if not labels:
-        return {}
-    if not isinstance(labels, Mapping) or len(labels) > MAX_LABELS:
-        raise InvalidValue(f"labels must be a dict of at most {MAX_LABELS} names and values.")
-    values = {name: str(value) if type(value) is int else value for name, value in labels.items()}
-    return {
-        "labels": {
-            check_name(name, "A label's name"): check_name(value, f"The label {name!r:.40}")
-            for name, value in values.items()
-        }
-    }
 
 
 def _times(delay: Duration | datetime | None, deadline: Duration | None) -> dict[str, float]:

@@ -4,6 +4,7 @@ import hashlib
 import re
 import uuid
 from functools import lru_cache
+from collections.abc import Mapping
 from typing import Final
 from urllib.parse import quote
 
@@ -16,6 +17,7 @@ DEFAULT_POOL: Final = "default"
 UNDO: Final = "-undo"  # a step's id plus this is the id of the step that undoes it
 SEPARATOR: Final = "::"
 MAX_NAME: Final = 200
+MAX_LABELS: Final = 32
 _DIGITS: Final = "0123456789abcdefghjkmnpqrstvwxyz"
 
 
@@ -36,6 +38,18 @@ def check_run_id(run: object) -> str:
             "Choose another separator."
         )
     return name
+
+
+def check_labels(labels: object) -> dict[str, str]:
+    if not labels:
+        return {}
+    if not isinstance(labels, Mapping) or len(labels) > MAX_LABELS:
+        raise InvalidValue(f"labels must be a dict of at most {MAX_LABELS} names and values.")
+    values = {name: str(value) if type(value) is int else value for name, value in labels.items()}
+    return {
+        check_name(name, "A label's name"): check_name(value, f"The label {name!r:.40}")
+        for name, value in values.items()
+    }
 
 
 def new_run_id(time: float, random: bytes) -> str:

@@ -1,0 +1,73 @@
+"""Every public name of `plait`. Whatever else the package holds may change."""
+
+from plait.client import Client, Run
+from plait.core.errors import (
+    AmbiguousWait,
+    Conflict,
+    InvalidGraph,
+    InvalidSetting,
+    InvalidValue,
+    NotAllowed,
+    NotWaiting,
+    PlaitError,
+    RunCancelled,
+    RunFailed,
+    StillRunning,
+    Unavailable,
+    UnknownGraph,
+    UnknownRun,
+    UnreadableLog,
+)
+from plait.core.events import Event
+from plait.core.names import END, START
+from plait.core.snapshot import Snapshot
+from plait.graph.context import Context
+from plait.graph.graph import Graph
+from plait.graph.outcomes import NOT_DONE, Fail, Retry
+from plait.graph.reducers import Replace, add, append, local, merge, replace, sensitive
+from plait.graph.retriever import Passage, Retriever
+from plait.retrieval.folder import FolderRetriever
+from plait.runtime import Runtime, run
+from plait.wire.follower import Chunk
+
+__all__ = [
+    "END",
+    "NOT_DONE",
+    "START",
+    "AmbiguousWait",
+    "Chunk",
+    "Client",
+    "Conflict",
+    "Context",
+    "Event",
+    "Fail",
+    "FolderRetriever",
+    "Graph",
+    "InvalidGraph",
+    "InvalidSetting",
+    "InvalidValue",
+    "NotAllowed",
+    "NotWaiting",
+    "Passage",
+    "PlaitError",
+    "Replace",
+    "Retriever",
+    "Retry",
+    "Run",
+    "RunCancelled",
+    "RunFailed",
+    "Runtime",
+    "Snapshot",
+    "StillRunning",
+    "Unavailable",
+    "UnknownGraph",
+    "UnknownRun",
+    "UnreadableLog",
+    "add",
+    "append",
+    "local",
+    "merge",
+    "replace",
+    "run",
+    "sensitive",
+]

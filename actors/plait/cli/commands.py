@@ -1,0 +1,95 @@
+"""Every command, with its module and its line in `plait --help`. Only the one typed is imported."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Final
+
+if TYPE_CHECKING:
+    from typer import Typer
+
+GROUPS: Final = {
+    "Run": {
+        "demo": ("demo", "Watch a refund survive a SIGKILL"),
+        "init": ("project", "Write a small project with a crash test"),
+        "run": ("running", "Run a graph here until it ends or needs someone"),
+        "start": ("running", "Start a run for the workers to take up"),
+        "worker": ("running", "Serve graphs until it is stopped"),
+    },
+    "Read": {
+        "ls": ("listing", "List runs"),
+        "show": ("reading", "Print a run's trace"),
+        "graph": ("reading", "Check a graph, and draw it in Mermaid"),
+        "schedules": ("schedules", "List schedules and their next ticks"),
+        "replay": ("replaying", "Walk through a run's log, or try new code against it"),
+        "diff": ("replaying", "Compare two runs, or two moments of one"),
+        "blame": ("replaying", "Tell which step set a value"),
+    },
+    "Answer and steer": {
+        "signal": ("answering", "Answer a wait, or add to a mailbox"),
+        "resolve": ("answering", "Say whether a tool in doubt has acted"),
+        "cancel": ("answering", "End a run"),
+        "retry": ("answering", "Take up what failed"),
+        "pause": ("answering", "Start no further step for now"),
+        "resume": ("answering", "Let a paused run go on"),
+        "edit": ("answering", "Set fields of a paused or failed run"),
+        "fork": ("answering", "Start a new run from a moment of an old one"),
+    },
+    "Prove": {
+        "crashtest": ("crashtest", "Kill a graph at every boundary, and compare"),
+        "doctor": ("doctor", "Check a log against Plait's guarantees"),
+    },
+    "Audit": {
+        "keygen": ("auditing", "Make a pair of signing keys"),
+        "export": ("auditing", "Write a run's log to a file"),
+        "verify": ("auditing", "Check a run's chain and seals"),
+        "publish": ("publishing", "Write runs as a static site"),
+    },
+    "Keep and move": {
+        "erase": ("retention", "Remove runs' values for good"),
+        "prune": ("retention", "Delete old runs that have ended"),
+        "handover": ("retention", "Give a live run to another log"),
+        "import": ("retention", "Read an export into this log"),
+    },
+    "Operate": {
+        "status": ("status", "Show workers, queues and what is stuck"),
+        "serve": ("serving", "Serve the HTTP API and the console"),
+        "token": ("serving", "Make, list and revoke tokens for them"),
+        "link": ("serving", "Make a link that answers one question"),
+        "dead": ("status", "Look at messages that could not be read"),
+        "db": ("db", "Create or upgrade the log's tables"),
+    },
+    "Deploy": {
+        "check": ("deploying", "Tell whether new code fits the open runs"),
+        "migrate": ("deploying", "Move parked runs to another version"),
+        "key": ("encrypting", "Make and rotate encryption keys"),
+        "reencrypt": ("encrypting", "Put the whole log under the newest key"),
+    },
+}
+MODULES: Final = {name: module for group in GROUPS.values() for name, (module, _) in group.items()}
+
+
+def overview() -> str:
+    lines = ["Usage: plait COMMAND [ARGS]", "", "Run durable agent graphs."]
+    for title, group in GROUPS.items():
+        lines += ["", title, *(f"  {name:<11}{about}" for name, (_, about) in group.items())]
+    lines += ["", "`plait COMMAND --help` lists a command's flags, and `plait --version` the release."]
+    return "\n".join(lines)
+
+
+def load(name: str) -> "Typer":
+    """The `plait` program, with this one command."""
+    from typer import Typer
+
+    app = Typer(
+        callback=lambda: None,  # or else a lone command would not take its name
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    module = import_module(f"plait.cli.{MODULES[name]}")
+    found = getattr(module, "import_" if name == "import" else name)
+    if isinstance(found, Typer):
+        app.add_typer(found, name=name)
+    else:
+        lenient = name == "signal"  # so that a negative number can be an answer
+        app.command(name, context_settings={"ignore_unknown_options": lenient})(found)
+    return app

@@ -1,0 +1,53 @@
+"""`ls`. It does without the client, whose imports would take most of its time."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from plait.audit.wording import time_text
+from plait.cli.options import Json, Labels, Where, command, pairs
+from plait.cli.terminal import STATUS_TONES, Part, say, say_json, say_table
+from plait.core.snapshot import RunInfo, as_json
+from plait.wire import Wire
+from plait.wire.listing import list_runs
+
+
+@command
+async def ls(
+    where: Where,
+    status: Annotated[str | None, typer.Option(help="Such as waiting or in_doubt.")] = None,
+    graph: Annotated[str | None, typer.Option(help="Only runs of this graph.")] = None,
+    label: Labels = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="At most this many. Default: 50, or all with --json.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    runs: list[RunInfo] = []
+    limit = limit or (None if json else 50)
+    if not where.missing_file:
+        wire = Wire.of(replace(where.settings, broker=None, signing_key=None))
+        await wire.open()
+        try:
+            runs = await list_runs(wire.log, status, graph, pairs(label), limit)
+        finally:
+            await wire.close()
+    if json:
+        return say_json(as_json(runs))
+    if not runs:
+        return say("No runs.")
+    rows: list[list[Part]] = [
+        [
+            run.id,
+            run.graph,
+            run.version,
+            (run.status, STATUS_TONES[run.status]),
+            time_text(run.updated.timestamp()),
+        ]
+        for run in runs
+    ]
+    say_table(["RUN", "GRAPH", "VERSION", "STATUS", "LAST EVENT"], rows)
+    if len(runs) == limit:
+        say((f"These are the newest {limit}. --limit shows more.", "quiet"), err=True)

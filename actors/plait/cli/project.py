@@ -1,0 +1,49 @@
+"""`init`."""
+
+import shlex
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from plait.cli.options import Json
+from plait.cli.terminal import say, say_json
+from plait.core.errors import Conflict, InvalidValue
+
+_NEXT = (
+    "plait run app.py --input @ticket.json --id T-1",
+    "plait crashtest app.py --input @ticket.json --answer approval=true --effects payments",
+)
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where. Default: here.")] = Path(),
+    json: Json = False,
+) -> None:
+    """Write a small working project, with a crash test. No file is overwritten."""
+    starter = files(__package__).joinpath("starter").iterdir()
+    # Packaging tools would obey a .gitignore, and pytest would collect a test.
+    names = {each.name.removesuffix(".in").replace("dot-", "."): each for each in starter}
+    wanted = {folder / name: names[name] for name in sorted(names)}
+    try:
+        if folder.exists() and not folder.is_dir():
+            raise InvalidValue(f"{folder} is a file. Name a folder.")
+        if taken := [path.name for path in wanted if path.exists() or path.is_symlink()]:
+            raise Conflict(
+                f"{folder.resolve()} has {', '.join(taken)} already, so nothing was written. "
+                "Name a new folder: plait init NAME"
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, source in wanted.items():
+            path.write_bytes(source.read_bytes())
+    except OSError as error:
+        raise InvalidValue(
+            f"Cannot write in {folder}: {error.strerror}. Name a folder that you may write in."
+        ) from None
+    if json:
+        return say_json({"files": [str(path) for path in wanted]})
+    say(("Wrote ", "good"), ", ".join(path.name for path in wanted), ". Next:")
+    enter = [] if folder == Path() else [f"cd {shlex.quote(str(folder))}"]
+    for line in (*enter, *_NEXT):
+        say("  ", line)

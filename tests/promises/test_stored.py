@@ -1,0 +1,153 @@
+"""What a release stored opens whole, verifies and carries on. What a later one stored is left be."""
+
+import asyncio
+import base64
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import asyncpg
+import pytest
+
+from plait import Client, Conflict, Runtime, UnreadableLog
+from plait.core.snapshot import as_json
+from plait.core.values import pack, unpack
+from plait.roles.sweeper import Sweeper
+from tests.promises.format1 import app
+from tests.support.shell import Shell
+
+STORED = Path(__file__).with_name("format1")
+OPEN = ("parked", "forked", "paused", "sleeping", "in-doubt", "failed", "queued", "unrouted")
+
+
+@dataclass
+class Stored:
+    settings: dict
+    expected: dict
+    folder: Path
+
+    def shell(self, line: str, **options):
+        env = {f"PLAIT_{name.upper()}": str(value) for name, value in self.settings.items()}
+        return Shell(self.folder, env)(line, **options)
+
+
+@pytest.fixture(params=["sqlite", "encrypted", "postgres"])
+def stored(request, tmp_path, namespace) -> Stored:
+    name, folder = request.param, shutil.copytree(STORED, tmp_path / "stored")
+    settings = {"log": f"sqlite:///{folder}/{name}.db", "namespace": "stored"}
+    if name == "encrypted":
+        (folder / "encryption.keys").chmod(0o600)
+        settings["encryption_key"] = folder / "encryption.keys"
+    elif name == "postgres":
+        log, broker = map(request.getfixturevalue, ("postgres_url", "rabbitmq_url"))
+        settings = {"log": log, "broker": broker, "namespace": namespace}
+        dump = (folder / "postgres.sql").read_text().replace("plait_stored", f"plait_{namespace}")
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            runner.run(restore(log, dump))
+    return Stored(settings, json.loads((folder / f"{name}.json").read_text()), folder)
+
+
+async def restore(url: str, dump: str) -> None:
+    connection = await asyncpg.connect(url)
+    try:
+        await connection.execute(dump)
+    finally:
+        await connection.close()
+
+
+def includes(now, then) -> bool:
+    """A later release may add fields."""
+    if isinstance(then, dict):
+        return all(key in now and includes(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(includes, now, then))
+    return now == then
+
+
+async def test_it_opens_whole(stored):
+    async with Client(**stored.settings) as client:
+        assert {run.id for run in await client.runs()} == stored.expected["snapshots"].keys()
+        for id, then in stored.expected["snapshots"].items():
+            run = client.run(id)
+            assert includes(as_json(await run.snapshot()), then), id
+            assert [e.hash.hex() for e in await run.events()] == stored.expected["hashes"][id]
+        assert [run.id for run in await client.runs(labels={"case": "parked"})] == ["parked"]
+        assert "in-doubt" in [run.id for run in await client.runs(status="in_doubt")]
+        with pytest.raises(Conflict, match="erased"):
+            await client.run("erased").result()
+
+
+def test_it_verifies(stored):
+    stored.shell("plait doctor")
+    for run in ("finished", "parked", "forked", "in-doubt"):
+        stored.shell(f"plait verify {run} --key signing.pub")
+
+
+async def test_it_carries_on_and_pays_nobody_twice(stored):
+    bank, before = app.Bank(), [tuple(each) for each in stored.expected["paid"]]
+    async with Runtime(app.graph, **stored.settings, deps=bank) as runtime:
+        await runtime.run("finished").signal("approval", True, id="click", roles=["finance"])
+        [doubt] = (await runtime.run("in-doubt").snapshot()).doubts
+        assert doubt.key in dict(before).values()
+        await runtime.run("in-doubt").resolve(happened=True, patch={"receipt": doubt.key})
+        await runtime.run("failed").retry()
+        await runtime.run("paused").resume()
+        for id in ("parked", "forked", "paused", "queued", "unrouted"):
+            await runtime.run(id).settled(timeout=60)
+            await runtime.run(id).signal("approval", True, roles=["finance"])
+        states = {id: await runtime.run(id).result(timeout=60) for id in ("finished", *OPEN)}
+    for id, state in states.items():
+        keys = [key for run, key in before + bank.paid if run.startswith(f"{id}::")]
+        assert (keys, str(state.total), state.notes) == ([state.receipt], "19.90", state.items)
+    await asyncio.to_thread(stored.shell, "plait doctor")
+
+
+@pytest.mark.parametrize("stored", ["postgres"], indirect=True)
+async def test_its_messages_move_their_runs(stored, monkeypatch):
+    monkeypatch.setattr(Sweeper, "start", lambda _: None)  # it would find the work without them
+    async with Runtime(app.graph, **stored.settings, deps=(bank := app.Bank())) as runtime:
+        broker = runtime._session.wire.broker
+        for queue, body in json.loads((STORED / "messages.json").read_text()):
+            await broker.publish(queue, base64.b64decode(body))
+        for id in ("queued", "unrouted"):
+            assert (await runtime.run(id).settled(timeout=60)).status == "waiting"
+        assert await broker.dead_letters() == []
+    assert bank.paid == []
+
+
+def test_its_export_verifies_and_imports(tmp_path):
+    shell = Shell(shutil.copytree(STORED, tmp_path / "stored"))
+    shell("plait verify export.jsonl --key signing.pub")
+    shell("plait import export.jsonl")
+    then = json.loads((STORED / "sqlite.json").read_text())["snapshots"]["finished"]
+    assert shell.json("plait show finished")["state"] == then["state"]
+
+
+@pytest.mark.parametrize("stored", ["sqlite"], indirect=True)
+def test_a_log_of_a_later_format_is_refused_untouched(stored):
+    file = stored.folder / "sqlite.db"
+    with closing(sqlite3.connect(file)) as database, database:
+        database.execute("INSERT INTO plait_stored_migrations VALUES (99)")
+    before = file.read_bytes()
+    for line in ("ls", "run app.py --id parked", "worker app.py", "cancel parked", "db upgrade"):
+        assert "Upgrade Plait" in stored.shell(f"plait {line}", exits=2).stderr
+    assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize("stored", ["sqlite"], indirect=True)
+async def test_a_run_of_a_later_format_is_left_alone_and_the_others_go_on(stored):
+    row = "FROM plait_stored_events WHERE run = 'unrouted'"
+    with closing(sqlite3.connect(stored.folder / "sqlite.db", isolation_level=None)) as database:
+        [(envelope,)] = database.execute(f"SELECT envelope {row}")
+        newer = pack([2, *unpack(envelope)[1:]])
+        database.execute(
+            "UPDATE plait_stored_events SET envelope = ? WHERE run = 'unrouted'", [newer]
+        )
+        async with Runtime(app.graph, **stored.settings, deps=app.Bank()) as runtime:
+            await runtime.run("queued").settled(timeout=60)
+            with pytest.raises(UnreadableLog, match="Upgrade Plait"):
+                await runtime.run("unrouted").snapshot()
+        assert list(database.execute(f"SELECT envelope {row}")) == [(newer,)]

@@ -1,0 +1,50 @@
+"""A program written against a release keeps working."""
+
+import pytest
+
+import plait
+from plait.cli import listing
+from tests.promises import surface
+
+
+def test_nothing_released_is_removed_or_narrowed():
+    assert surface.breaks(surface.released(), surface.facts()) == []
+
+
+def test_nothing_becomes_public_by_accident():
+    new = sorted(surface.facts() - surface.released())
+    assert new == [], "If these are meant for good, run: python -m tests.promises.surface"
+
+
+def before(a: int | str, b=1, *, c=None): ...
+
+
+@pytest.mark.parametrize(
+    ("after", "told"),
+    [
+        ("a: int | str, b=1, *, c=None, d=None", None),
+        ("a: int | str | bytes = 0, b=1, c=None", None),
+        ("a: int, b=1, *, c=None", "lost: f() takes a as str"),
+        ("a: int | str, *, b=1, c=None", "lost: f() takes b at 1"),
+        ("a: int | str, b=2, *, c=None", "lost: f() defaults b to 1"),
+        ("a: int | str, b=1", "lost: f() takes c="),
+        ("a: int | str, b=1, *, c", "new: f() requires c"),
+    ],
+)
+def test_a_signature_may_widen_and_not_narrow(after, told):
+    exec(f"def after({after}): ...", made := {})
+    old, new = (set(surface.call_facts("f", each)) for each in (before, made["after"]))
+    assert surface.breaks(old, new) == ([told] if told else [])
+
+
+def test_a_lost_method_flag_or_route_is_caught(monkeypatch):
+    from plait.web.api import acting
+
+    monkeypatch.delattr(plait.Run, "pause")
+    monkeypatch.setattr(listing, "ls", lambda: None)
+    monkeypatch.setattr(acting.router, "routes", acting.router.routes[1:])
+    assert set(surface.breaks(surface.released(), surface.facts())) >= {
+        "lost: plait.Run.pause",
+        "lost: $ plait ls takes --json",
+        "lost: POST /api/runs",
+    }
