@@ -59,7 +59,7 @@ def find_payment(amount: int, ctx: Context):
     )
 
 
-@tool(on_error="fail_run", timeout="30s")
+@tool(when_failed="fail_run", timeout="30s")
 def email(order: str, text: str):
     """Write to the customer who placed the order."""
     write(Path("outbox.jsonl"), order=order, text=text)

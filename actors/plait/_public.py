@@ -20,7 +20,7 @@ from plait.core.errors import (
 )
 from plait.core.events import Event
 from plait.core.names import END, START
-from plait.core.snapshot import Snapshot
+from plait.core.snapshot import Doubt, RunInfo, Snapshot, Wait
 from plait.graph.context import Context
 from plait.graph.graph import Graph
 from plait.graph.outcomes import NOT_DONE, Fail, Retry
@@ -39,6 +39,7 @@ __all__ = [
     "Client",
     "Conflict",
     "Context",
+    "Doubt",
     "Event",
     "Fail",
     "FolderRetriever",
@@ -56,6 +57,7 @@ __all__ = [
     "Run",
     "RunCancelled",
     "RunFailed",
+    "RunInfo",
     "Runtime",
     "Snapshot",
     "StillRunning",
@@ -63,6 +65,7 @@ __all__ = [
     "UnknownGraph",
     "UnknownRun",
     "UnreadableLog",
+    "Wait",
     "add",
     "append",
     "local",

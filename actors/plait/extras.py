@@ -1,6 +1,8 @@
 """Libraries that only some users need. They load on first use."""
 
 import importlib
+import json
+import shlex
 from typing import Any
 
 from plait.core.errors import InvalidSetting
@@ -13,6 +15,21 @@ def require(module: str, extra: str) -> Any:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise InvalidSetting(
-            f"This needs {module}, which is not installed. "
-            f"In Plait's checkout, run: pip install '.[{extra}]'"
+            f"This needs {module}, which is not installed. Run: pip install {_with(extra)}"
         ) from None
+
+
+def _with(extra: str) -> str:
+    """Plait with this extra, from wherever it came: on an index, the name may be another's."""
+    from importlib.metadata import distribution
+    from urllib.parse import urlsplit
+    from urllib.request import url2pathname
+
+    origin = json.loads(distribution("plait").read_text("direct_url.json") or "{}")
+    if not (url := origin.get("url")):
+        return shlex.quote(f"plait[{extra}]")
+    if origin.get("dir_info", {}).get("editable"):
+        return "-e " + shlex.quote(f"{url2pathname(urlsplit(url).path)}[{extra}]")
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    return shlex.quote(f"plait[{extra}] @ {url}")

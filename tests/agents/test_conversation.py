@@ -66,7 +66,7 @@ async def test_after_a_cancel_each_call_says_what_is_known_of_it(backend):
 
 @embedded
 async def test_after_a_failure_the_error_and_unread_messages_are_there(backend):
-    @tool(on_error="fail_run")
+    @tool(when_failed="fail_run")
     async def email():
         await until(lambda: runs)
         await runs[0].signal("message", "Hello?")

@@ -13,7 +13,7 @@ def test_a_signed_and_encrypted_run_verifies_before_and_after_its_erasure(tmp_pa
     shell = Shell(tmp_path)
     shell.write("app.py", APP)
     shell("plait keygen -o signing")
-    shell("plait key new secret.key")
+    shell("plait encryption new secret.key")
     shell.env = {"PLAIT_SIGNING_KEY": "signing.pem", "PLAIT_ENCRYPTION_KEY": "secret.key"}
     shell("""plait run app.py --id a --input '{"name": "Customer-42"}'""")
     shell("plait signal a approval true")

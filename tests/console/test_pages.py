@@ -7,7 +7,8 @@ import time
 import httpx
 import pytest
 
-from plait.web.console import paging, story
+from plait.web import paging
+from plait.web.console import story
 from plait.web.links import make_link
 from tests.support.console import MARKUP
 

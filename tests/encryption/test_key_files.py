@@ -58,16 +58,16 @@ def test_a_rotation_as_typed(tmp_path):
         graph.chain(START, graph.compute(lambda s: {"ok": True}, name="n"), END)
         """,
     )
-    shell("plait key new keys")
+    shell("plait encryption new keys")
     [old] = read_keys(str(file))
     shell("""plait run app.py --id r --input '{"word": "plover"}' --encryption-key keys""")
     assert f"lacks its key {key_id(old)}" in shell("plait show r", exits=2).stderr
     shell.env["PLAIT_ENCRYPTION_KEY"] = "keys"
-    [use] = offered(shell("plait key add keys").stdout)
+    [use] = offered(shell("plait encryption add keys").stdout)
     shell(use)
-    assert "No key can go" in shell("plait key drop keys --yes").stdout
+    assert "No key can go" in shell("plait encryption drop keys --yes").stdout
     assert f"no longer needs {key_id(old)}" in shell("plait reencrypt").stdout
-    shell("plait key drop keys --yes")
+    shell("plait encryption drop keys --yes")
     assert list(map(key_id, read_keys(str(file)))) == use.split()[-1:]
     assert file.stat().st_mode & 0o777 == 0o600
     assert "plover" in shell("plait show r --json").stdout

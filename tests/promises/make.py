@@ -72,7 +72,7 @@ def make(folder: Path) -> None:
     app = import_module(f"tests.promises.{folder.name}.app")
     shell, key = Shell(folder, {"PLAIT_NAMESPACE": NAMESPACE}), folder / "signing.pem"
     shell("plait keygen -o signing")
-    shell("plait key new encryption.keys")
+    shell("plait encryption new encryption.keys")
     for name, keys in ("sqlite", None), ("encrypted", folder / "encryption.keys"):
         settings = {"log": f"sqlite:///{folder}/{name}.db", "encryption_key": keys}
         write(folder / f"{name}.json", asyncio.run(live(app, key, namespace=NAMESPACE, **settings)))

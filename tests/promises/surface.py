@@ -26,16 +26,19 @@ PUBLIC = ("plait", "plait.agents", "plait.testing", "pytest_plait")
 GIVEN = {
     "node": "plait.graph.nodes:Node",
     "ctx.db": "plait.graph.context:Db",
-    "snapshot.waits[]": "plait.core.snapshot:Wait",
-    "snapshot.doubts[]": "plait.core.snapshot:Doubt",
     "snapshot.unread[]": "plait.core.snapshot:Unread",
-    "runs[]": "plait.core.snapshot:RunInfo",
+    "model_calls[]": "plait.agents.model_log:ModelCall",
     "report.trials[]": "plait.testing.crash.report:Trial",
     "trial.boundary": "plait.testing.crash.report:Boundary",
 }
-NOT_MADE = {"Chunk", "Event", "Report", "Run", "Sandbox", "Snapshot"}
-EVENT = {"run", "seq", "type", "time", "actor", "node", "step", "attempt", "data", "payload"}
-EVENT |= {"erased", "hash"}  # its other members are the log's own
+NOT_MADE = {"Chunk", "Doubt", "Event", "Progress", "Reply", "Report", "Request", "Run", "RunInfo"}
+NOT_MADE |= {"Sandbox", "Snapshot", "Tool", "Wait"}
+# The other members of these are Plait's own.
+ONLY = {
+    "Conversation": "prompt messages budget answer output",
+    "Event": "run seq type time actor node step attempt data payload erased hash",
+    "Tool": "name description spec using reconcile __call__",
+}
 
 
 def is_ours(thing) -> bool:
@@ -86,7 +89,8 @@ def class_facts(name, cls):
         if inspect.isfunction(init := vars(base).get("__init__")) and not is_data(base):
             members |= set(re.findall(r"\bself\.(\w+)(?=[^=\n(]*= )", inspect.getsource(init)))
     members = {each for each in members if each[0] != "_" or each in ("__aenter__", "__call__")}
-    for member in members & EVENT if cls.__name__ == "Event" else members - {"model_config"}:
+    only = set(ONLY.get(cls.__name__, "").split())
+    for member in members & only if only else members - {"model_config"}:
         yield f"{name}.{member}"
         method = inspect.getattr_static(cls, member, None)
         if inspect.isfunction(method):

@@ -107,7 +107,8 @@ async def test_it_carries_on_and_pays_nobody_twice(stored):
 
 @pytest.mark.parametrize("stored", ["postgres"], indirect=True)
 async def test_its_messages_move_their_runs(stored, monkeypatch):
-    monkeypatch.setattr(Sweeper, "start", lambda _: None)  # it would find the work without them
+    # It would find the work without them.
+    monkeypatch.setattr(Sweeper, "_turn", lambda _: asyncio.Event().wait())
     async with Runtime(app.graph, **stored.settings, deps=(bank := app.Bank())) as runtime:
         broker = runtime._session.wire.broker
         for queue, body in json.loads((STORED / "messages.json").read_text()):

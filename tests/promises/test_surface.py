@@ -46,5 +46,5 @@ def test_a_lost_method_flag_or_route_is_caught(monkeypatch):
     assert set(surface.breaks(surface.released(), surface.facts())) >= {
         "lost: plait.Run.pause",
         "lost: $ plait ls takes --json",
-        "lost: POST /api/runs",
+        "lost: POST /api/v1/runs",
     }

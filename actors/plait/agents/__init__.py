@@ -1,12 +1,13 @@
 """Models, tools, and the agent that joins them. No provider's library loads until it is used."""
 
-from plait.agents.base import Model, Price, Reply, Request
+from plait.agents.base import Model, Price, Progress, Reply, Request, Usage
 from plait.agents.history import conversation
-from plait.agents.langchain import LangChainModel, langchain_tool
+from plait.agents.langchain import LangChainModel
+from plait.agents.langchain_tools import langchain_tool
 from plait.agents.llama_index import LlamaIndexRetriever
 from plait.agents.loop import agent
 from plait.agents.mcp import McpToolError, McpTools
-from plait.agents.messages import Message
+from plait.agents.messages import Message, ToolCall
 from plait.agents.model_log import model_calls
 from plait.agents.providers import AnthropicModel, OpenAIModel
 from plait.agents.providers import model_for as model
@@ -26,10 +27,13 @@ __all__ = [
     "Model",
     "OpenAIModel",
     "Price",
+    "Progress",
     "Reply",
     "Request",
     "ScriptedModel",
     "Tool",
+    "ToolCall",
+    "Usage",
     "Verdict",
     "agent",
     "conversation",

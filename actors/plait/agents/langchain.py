@@ -1,4 +1,4 @@
-"""LangChain's chat models and tools, as Plait's."""
+"""LangChain's chat models, as Plait's."""
 
 import json
 import re
@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from plait.agents.base import Model, Price, Progress, Request, Usage
 from plait.agents.messages import Message, ToolCall
 from plait.agents.providers.failures import classify
+from plait.agents.providers.served import parse_arguments
 from plait.agents.tools import Arguments, Policy, Tool
 from plait.core.errors import InvalidGraph
 from plait.extras import require
@@ -27,7 +28,7 @@ _WHOLE: Final = re.compile(
 )
 
 
-def _core(module: str) -> Any:
+def langchain_core(module: str) -> Any:
     return require(f"langchain_core.{module}", "langchain")
 
 
@@ -43,7 +44,7 @@ class LangChainModel(Model):
         fallbacks: Sequence[Model | str] = (),
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        if not isinstance(chat_model, _core("language_models").BaseChatModel):
+        if not isinstance(chat_model, langchain_core("language_models").BaseChatModel):
             raise InvalidGraph(
                 f"LangChainModel takes a LangChain chat model, not a {type(chat_model).__name__}. "
                 "Pass it unbound: tools go to the agent, and options in settings=."
@@ -73,7 +74,7 @@ class LangChainModel(Model):
         return self._message(reply)
 
     def _prompt(self, request: Request) -> list[Any]:
-        kinds, system = _core("messages"), [request.system] if request.system else []
+        kinds, system = langchain_core("messages"), [request.system] if request.system else []
         if request.output is not None:  # in words, since no native option is common to all models
             system.append(
                 f"Answer with only JSON that fits this schema: {json.dumps(request.output)}"
@@ -128,7 +129,7 @@ class LangChainModel(Model):
 def _check_whole(reply: Any) -> None:
     said = reply.response_metadata if reply else {}
     reason = next((str(said[key]) for key in _REASONS if said.get(key)), None)
-    if reason is None and (reply is None or isinstance(reply, _core("messages").AIMessageChunk)):
+    if reason is None and (reply is None or isinstance(reply, langchain_core("messages").AIMessageChunk)):
         raise Retry(
             "the stream ended without a finish reason, so the reply may be cut short. "
             "If this chat model never gives one, set its disable_streaming=True"
@@ -148,11 +149,7 @@ def _usage(counts: Mapping[str, Any]) -> Usage:
 def _call(call: Mapping[str, Any]) -> ToolCall:
     arguments = call["args"] or {}
     if isinstance(arguments, str):
-        try:
-            parsed = json.loads(arguments)
-        except ValueError:
-            parsed = None
-        arguments = parsed if isinstance(parsed, dict) else arguments
+        arguments = parse_arguments(arguments)
     id = call.get("id") or f"call_{uuid4().hex[:24]}"
     return {"id": id, "name": call["name"] or "", "arguments": arguments}
 
@@ -161,54 +158,3 @@ def _object(arguments: Arguments | str) -> Arguments:
     return arguments if isinstance(arguments, dict) else {}
 
 
-def langchain_tool(tool: Any, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Tool:
-    """A LangChain tool under Plait's policy. Its config's metadata has `idempotency_key`."""
-    base = _core("tools").BaseTool
-    if not isinstance(tool, base):
-        raise InvalidGraph(
-            f"langchain_tool takes a LangChain tool, not a {type(tool).__name__}. "
-            "For a plain function, use plait.agents.tool."
-        )
-    spec = _core("utils.function_calling").convert_to_openai_tool(tool)["function"]
-    properties = spec["parameters"].get("properties", {})
-    if "ctx" in properties:
-        raise InvalidGraph(f"The tool {tool.name!r} has an argument ctx. Plait reserves that name.")
-
-    def request(ctx: Context, arguments: Arguments) -> tuple[Any, Any]:
-        call = {"type": "tool_call", "id": ctx.key, "name": tool.name, "args": arguments}
-        return call, {"metadata": {"idempotency_key": ctx.key}}
-
-    def content(answer: Any) -> Any:
-        if getattr(answer, "status", None) == "error":  # the tool has handled its own exception
-            raise (Fail if policy.get("read_only") else _core("tools").ToolException)(answer.text)
-        return getattr(answer, "content", answer)
-
-    def blocking(ctx: Context, **arguments: Any) -> Any:
-        return content(tool.invoke(*request(ctx, arguments)))
-
-    async def awaited(ctx: Context, **arguments: Any) -> Any:
-        return content(await tool.ainvoke(*request(ctx, arguments)))
-
-    def parser(arguments: Arguments) -> Arguments:
-        """Bad arguments must be found before the call, when an exception would mean doubt."""
-        plain.parse(arguments)  # strictly, so that an approval's condition never sees "500" for 500
-        if model := _validating(tool):
-            model.model_validate(arguments)
-        return defaults | arguments
-
-    # A blocking tool runs in Plait's own thread, which knows when a timed-out call really ends.
-    is_async = getattr(tool, "coroutine", type(tool)._arun is not base._arun)
-    function = awaited if is_async else blocking
-    about = spec.get("description", "")
-    plain = Tool(name or tool.name, about, spec["parameters"], function, policy)
-    defaults = {key: each["default"] for key, each in properties.items() if "default" in each}
-    return replace(plain, parser=parser)
-
-
-def _validating(tool: Any) -> Any:
-    """The tool's own pydantic model, unless it has injected fields, which no call would fill."""
-    model = tool.args_schema
-    is_model = isinstance(model, type) and issubclass(model, BaseModel)
-    if is_model and model.model_fields.keys() == tool.tool_call_schema.model_fields.keys():
-        return model
-    return None

@@ -5,6 +5,7 @@ START -> inbox -> think -> one strand for each call -> inbox ...
                     +-> END, or in a chat the wait for the next message
 """
 
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, Final
 
@@ -72,6 +73,7 @@ def agent(
         raise InvalidGraph("summarize needs max_messages, the length at which to do it.")
     if not (isinstance(state, type) and issubclass(state, Conversation)):
         raise InvalidGraph("An agent's state must be a subclass of plait.agents.Conversation.")
+    _check_fields(state)
     if output is not None:
         typed: Any = (output | None, None)
         state = create_model(state.__name__, __base__=state, output=typed)
@@ -115,6 +117,13 @@ def agent(
     return graph
 
 
+def _check_fields(state: type[Conversation]) -> None:
+    theirs = [each for each in state.__mro__ if each not in Conversation.__mro__]
+    names = {name for each in theirs for name in inspect.get_annotations(each)}
+    if taken := names & (Conversation.model_fields.keys() - {"output"}):
+        raise InvalidGraph(f"The agent uses the field {min(taken)!r} itself. Rename yours.")
+
+
 def _check_budget(budget: object, models: list[Model]) -> None:
     if not isinstance(budget, int | float) or not budget >= 0:
         raise InvalidGraph(f"A budget is an amount of money, such as 0.5; got {budget!r:.40}.")
@@ -147,7 +156,7 @@ def _add_tool(graph: Graph[Conversation], node: str, tool: Tool) -> set[Callable
     policy: dict[str, Any] = dict(tool.policy)
     options: dict[str, Any] = {name: policy[name] for name in _NODE_OPTIONS if name in policy}
     endings: set[Callable[..., Any]] = set()
-    if policy.get("on_error") != "fail_run":
+    if policy.get("when_failed") != "fail_run":
         options["on_error"] = "failed"
         endings.add(calls.failed)
     if tool.retriever is not None:
@@ -178,7 +187,7 @@ def _add_approvals(graph: Graph[Conversation], handler: calls.Calls) -> None:
     graph.wait(
         "approval",
         allow=lambda s: handler.approval(s).allow or "*",
-        timeout=lambda s: handler.approval(s).timeouts[0],
+        timeout=lambda s: handler.approval(s)._timeouts[0],
         on_timeout="unanswered",
         **asked,
     )
@@ -188,7 +197,7 @@ def _add_approvals(graph: Graph[Conversation], handler: calls.Calls) -> None:
     graph.wait(
         "escalation",
         allow=lambda s: handler.approval(s).escalate_to or "*",
-        timeout=lambda s: handler.approval(s).timeouts[1],
+        timeout=lambda s: handler.approval(s)._timeouts[1],
         on_timeout="expired",
         **asked,
     )

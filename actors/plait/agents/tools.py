@@ -38,11 +38,11 @@ class Approval:
             raise InvalidGraph("An Approval's roles are empty. Name a role, or leave them out.")
         if (self.escalate_after is None) != (self.escalate_to is None):
             raise InvalidGraph("An Approval needs escalate_after and escalate_to together.")
-        if (second := self.timeouts[1]) is not None and second <= 0:
+        if (second := self._timeouts[1]) is not None and second <= 0:
             raise InvalidGraph("An Approval's expire_after must be later than its escalate_after.")
 
     @property
-    def timeouts(self) -> tuple[float | None, float | None]:
+    def _timeouts(self) -> tuple[float | None, float | None]:
         """Of the first question, and of the escalated one."""
         escalate, expire = (
             None if each is None else duration(each, "an Approval", "a time")
@@ -66,7 +66,7 @@ class Policy(TypedDict, total=False):
     backoff: Duration
     fails_on: Sequence[type[BaseException]]
     approval: Approval | Callable[..., object] | bool
-    on_error: Literal["tell_model", "fail_run"]
+    when_failed: Literal["tell_model", "fail_run"]
 
 
 @dataclass(eq=False)
@@ -92,8 +92,8 @@ class Tool:
             raise InvalidGraph(
                 f"The tool {self.name!r} has no option {unknown[0]!r}. Use: {known}."
             )
-        if self.policy.get("on_error", "fail_run") not in ("tell_model", "fail_run"):
-            raise InvalidGraph(f"on_error of {self.name!r} must be 'tell_model' or 'fail_run'.")
+        if self.policy.get("when_failed", "fail_run") not in ("tell_model", "fail_run"):
+            raise InvalidGraph(f"when_failed of {self.name!r} must be 'tell_model' or 'fail_run'.")
         conditions = {"approval": self.approval and self.approval.when}
         for option, function in (conditions | {"reconcile": self.policy.get("reconcile")}).items():
             if function:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Final
 
 from plait.audit.export import export_lines
+from plait.audit.files import replacing, unwritable
 from plait.audit.source import LogSource
 from plait.core.errors import InvalidValue
 from plait.core.guards import has_ended
@@ -47,7 +48,7 @@ async def prune(log: Log, before: float, archive: Path | None = None) -> int:
         if archive:
             # The hash tells apart runs that had one id, and ids that are spelt alike here.
             name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', root.id)[:100]}.{root.head.hex()[:16]}.jsonl"
-            with synced(archive / name) as file:
+            with replacing(archive / name) as file:
                 await write_export(log, root.id, file)
         batch[root.id] = family
         events += sum(run.seq for run in family)
@@ -70,34 +71,11 @@ async def write_export(log: Log, run: str, file: IO[str]) -> None:
         file.write(line)
 
 
-@contextmanager
-def synced(path: Path) -> Iterator[IO[str]]:
-    """A file for its owner alone, which appears whole and on the disk, or not at all."""
-    try:
-        if path.is_dir():
-            raise InvalidValue(f"{path} is a folder. Name a file.")
-        descriptor, draft = tempfile.mkstemp(".part", ".plait-", path.parent)
-        try:
-            with open(descriptor, "w", encoding="ascii", newline="\n") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, path)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
-        sync_folder(path.parent)
-    except OSError as error:
-        raise _unwritable(path, error) from None
-
-
 def make_archive(folder: Path) -> None:
     try:
         folder.mkdir(exist_ok=True)
         sync_folder(folder.absolute().parent)
     except OSError as error:
-        raise _unwritable(folder, error) from None
+        raise unwritable(folder, error) from None
 
 
-def _unwritable(path: Path, error: OSError) -> InvalidValue:
-    return InvalidValue(f"{path} cannot be written: {error.strerror}. Mend that, and try again.")

@@ -62,7 +62,7 @@ class LogSource:
         if self._lengths:
             return self._lengths
         if (top := (await self._log.runs([self.run])).get(self.run)) is None:
-            raise UnknownRun(f"There is no run {self.run!r} in this log.")
+            raise UnknownRun(f"There is no run {self.run!r} in this log. `plait ls` lists them.")
         rows = await self._log.descendants(self.run)
         moved = (await self._log.runs([self.run])).get(self.run, top).seq != top.seq
         lengths, late = {top.id: top.seq}, set()

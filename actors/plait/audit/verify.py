@@ -58,7 +58,9 @@ async def verify(
     """`keys` are the public keys to trust. It stops at the first bad event."""
     for receipt in receipts:
         if receipt.run != source.run:
-            raise InvalidValue(f"That receipt is for run {receipt.run!r}, not {source.run!r}.")
+            raise InvalidValue(
+                f"That receipt is for run {receipt.run!r}, not {source.run!r}. Give this run's own."
+            )
     payloads = not isinstance(source, FileSource) or source.payloads
     report = Report(source.run, sorted(map(key_id, keys)), payloads)
     try:

@@ -133,7 +133,7 @@ async def fork(
 ) -> None:
     """Start a new run from a point of an old one, which stays as it is."""
     update = None if patch is None else read_json(patch, "--patch", where.settings.max_value)
-    async with where.client() as client:
+    async with where.client(reading=True) as client:  # with no broker, since asking blocks the loop
         plan = await forks.plan(
             client._session, client.run(run).id, at, update, id, who(by), reason
         )
@@ -146,6 +146,7 @@ async def fork(
             say("No tool with an effect lies ahead.", err=True)
         elif not yes:
             confirm("Start the fork?")
+    async with where.client() as client:
         await _report(client, where, await forks.carry_out(client._session, plan), "Forked", json)
 
 

@@ -16,7 +16,7 @@ from plait.audit.receipts import read_receipt, write_receipt
 from plait.audit.verify import Report
 from plait.audit.verify import verify as check
 from plait.cli.options import Json, Where, command
-from plait.cli.sources import RunOrFile, open_source, progress
+from plait.cli.sources import RunOrFile, check_replaceable, open_source, progress
 from plait.cli.terminal import say, say_json
 from plait.cli.verdict import say_report
 from plait.core.errors import InvalidValue, UnreadableLog
@@ -55,7 +55,7 @@ async def export(
     """Write a run, its children and its graph's shape as one JSON Lines file."""
     piped = output == "-"
     if not piped:
-        _check_replaceable(output, run)
+        check_replaceable(output, run)
     async with open_source(where, run) as source:
         payloads = not no_payloads and (not isinstance(source, FileSource) or source.payloads)
         runs, events, done = await source.runs(), await source.count(), 0
@@ -71,22 +71,6 @@ async def export(
         say_json({"file": output, "runs": runs, "events": events, "payloads": payloads})
     elif not piped:
         say(f"Wrote {events:,} events to {output}", "." if payloads else ", without payloads.")
-
-
-def _check_replaceable(output: str, source: str) -> None:
-    if not os.path.exists(output or "."):
-        return
-    if not os.path.isfile(output):
-        raise InvalidValue(f"{output!r} is not a file. Give -o a file's name, or - for stdout.")
-    if os.path.isfile(source) and os.path.samefile(source, output):
-        raise InvalidValue(f"{output} is the file being read. Choose another name.")
-    try:
-        if os.path.getsize(output):
-            FileSource(output)
-    except UnreadableLog:
-        raise InvalidValue(
-            f"{output} is not an export, and is kept. Choose another name."
-        ) from None
 
 
 @command

@@ -52,15 +52,15 @@ GROUPS: Final = {
     "Operate": {
         "status": ("status", "Show workers, queues and what is stuck"),
         "serve": ("serving", "Serve the HTTP API and the console"),
-        "token": ("serving", "Make, list and revoke tokens for them"),
-        "link": ("serving", "Make a link that answers one question"),
+        "token": ("tokens", "Make, list and revoke tokens for them"),
+        "link": ("tokens", "Make a link that answers one question"),
         "dead": ("status", "Look at messages that could not be read"),
         "db": ("db", "Create or upgrade the log's tables"),
     },
     "Deploy": {
         "check": ("deploying", "Tell whether new code fits the open runs"),
         "migrate": ("deploying", "Move parked runs to another version"),
-        "key": ("encrypting", "Make and rotate encryption keys"),
+        "encryption": ("encrypting", "Make and rotate encryption keys"),
         "reencrypt": ("encrypting", "Put the whole log under the newest key"),
     },
 }
@@ -70,7 +70,7 @@ MODULES: Final = {name: module for group in GROUPS.values() for name, (module, _
 def overview() -> str:
     lines = ["Usage: plait COMMAND [ARGS]", "", "Run durable agent graphs."]
     for title, group in GROUPS.items():
-        lines += ["", title, *(f"  {name:<11}{about}" for name, (_, about) in group.items())]
+        lines += ["", title, *(f"  {name:<12}{about}" for name, (_, about) in group.items())]
     lines += ["", "`plait COMMAND --help` lists a command's flags, and `plait --version` the release."]
     return "\n".join(lines)
 

@@ -40,10 +40,14 @@ def crashtest(
         list[str] | None, typer.Option(metavar="FIELD", help="Do not compare this field.")
     ] = None,
     timeout: Annotated[str, typer.Option(help="The time limit for each process.")] = "60s",
+    no_fork: Annotated[
+        bool, typer.Option("--no-fork", help="For an app that starts threads when it is imported.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Kill a run at every boundary, resume it, and compare. Its tools really run."""
     from plait.testing import crash
+    from plait.testing.crash.processes import CAN_FORK
 
     most = Settings.read().max_value
     given = None if input is None else read_json(input, "--input", most)
@@ -64,6 +68,7 @@ def crashtest(
             setup=setup,
             ignore=ignore or (),
             timeout=timeout,
+            fork=CAN_FORK and not no_fork,
             progress=_show,
         )
         first, *rest = str(report).split("\n")

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from plait.cli.options import Where, command
-from plait.cli.terminal import say
+from plait.cli.options import Json, Where, command
+from plait.cli.terminal import say, say_json
 from plait.core.errors import InvalidSetting
 from plait.log import make_database
 from plait.log.database import migrations
@@ -21,6 +21,7 @@ async def upgrade(
         list[str] | None,
         typer.Option(metavar="USER", help="Give this PostgreSQL user rights to the data only."),
     ] = None,
+    json: Json = False,
 ) -> None:
     """Create the log's schema, or bring it up to date."""
     from plait.log.postgres import PostgresDatabase  # asyncpg is slow to import
@@ -31,12 +32,15 @@ async def upgrade(
         raise InvalidSetting("SQLite has no users. Leave out --grant, or check PLAIT_LOG.")
     try:
         await database.open()
-        say(f"Namespace {settings.namespace} has schema {len(migrations())}, the newest.")
+        say(f"Namespace {settings.namespace} has schema {len(migrations())}, the newest.", err=json)
         if isinstance(database, PostgresDatabase):
             for user in grant or ():
                 vacuums = await database.grant(user)
-                say(f"{user} may read and write its data.")
+                say(f"{user} may read and write its data.", err=json)
                 if not vacuums:
-                    say(("Before PostgreSQL 17, only the owner's `plait erase` vacuums.", "warn"))
+                    only = "Before PostgreSQL 17, only the owner's `plait erase` vacuums."
+                    say((only, "warn"), err=json)
     finally:
         await database.close()
+    if json:
+        say_json({"namespace": settings.namespace, "schema": len(migrations()), "granted": grant or []})

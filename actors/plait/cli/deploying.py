@@ -35,13 +35,12 @@ async def check(
     programs = {(each.name, each.version): each for each in programs_of(load_app(app).graphs)}
     stranded: list[dict[str, str]] = []
     checked = 0
-    if not where.missing_file:
-        async with where.client(reading=True) as client:
-            for name in dict.fromkeys(name for name, _ in programs):
-                async for page in _live_runs(client, name):
-                    runs = [run for run in page if run.version not in (keep or ())]
-                    checked += len(runs)
-                    stranded += await _stranded(client, runs, programs)
+    async with where.client(reading=True) as client:
+        for name in dict.fromkeys(name for name, _ in programs):
+            async for page in _live_runs(client, name):
+                runs = [run for run in page if run.version not in (keep or ())]
+                checked += len(runs)
+                stranded += await _stranded(client, runs, programs)
     if json:
         say_json({"checked": checked, "stranded": stranded})
     elif stranded:

@@ -1,4 +1,4 @@
-"""`plait key` and `plait reencrypt`."""
+"""`plait encryption` and `plait reencrypt`."""
 
 import sys
 from dataclasses import replace
@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from plait.cli.options import Where, Yes, command
-from plait.cli.terminal import confirm, say
+from plait.cli.options import Json, Where, Yes, command
+from plait.cli.terminal import confirm, say, say_json
 from plait.core.errors import InvalidValue
 from plait.log import reencrypt as rewriting
 from plait.log.key_file import key_id, new_key, read_keys, write_keys
@@ -15,52 +15,63 @@ from plait.log.keyring import spent_keys
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="The file of encryption keys.")]
 
-key = typer.Typer(help="Make and rotate encryption keys.", no_args_is_help=True)
+encryption = typer.Typer(help="Make and rotate encryption keys.", no_args_is_help=True)
 
 
-@key.command()
-def new(file: File) -> None:
+@encryption.command()
+def new(file: File, json: Json = False) -> None:
     """Make a key file."""
     write_keys(file, [made := new_key()], replace=False)
+    if json:
+        return say_json({"id": key_id(made)})
     say(f"Wrote key {key_id(made)} to {file}. Point PLAIT_ENCRYPTION_KEY at it.")
     say(("Keep a copy: without it, nobody can read the log.", "warn"))
 
 
-@key.command()
-def add(file: File) -> None:
+@encryption.command()
+def add(file: File, json: Json = False) -> None:
     """Begin a rotation: add a key that reads, and does not yet write."""
     write_keys(file, [*read_keys(file), made := new_key()], replace=True)
+    if json:
+        return say_json({"id": key_id(made)})
     say(f"Added key {key_id(made)}. Give every process this file, and then:")
-    say(f"  plait key use {file} {key_id(made)}")
+    say(f"  plait encryption use {file} {key_id(made)}")
 
 
-@key.command()
-def use(file: File, id: Annotated[str, typer.Argument(help="As `key add` printed it.")]) -> None:
+@encryption.command()
+def use(file: File, id: Annotated[str, typer.Argument(help="As `add` printed it.")], json: Json = False) -> None:
     """Make this key the one that writes."""
     keys = {key_id(each): each for each in read_keys(file)}
     if id not in keys:
         raise InvalidValue(f"{file} has no key of that id. It has: {', '.join(keys)}.")
     write_keys(file, [keys.pop(id), *keys.values()], replace=True)
+    if json:
+        return say_json({"id": id})
     say(f"Key {id} now writes. `plait reencrypt` brings the log and its workers over to it.")
 
 
-@key.command()
+@encryption.command()
 @command
-async def drop(where: Where, file: File, yes: Yes = False) -> None:
+async def drop(where: Where, file: File, yes: Yes = False, json: Json = False) -> None:
     """End a rotation: remove the keys that the log has finished with."""
     async with replace(where, encryption_key=file).client(reading=True) as client:
         spent = await spent_keys(client._session.wire.log.database)
     keys = {key_id(each): each for each in read_keys(file)}
-    if not (going := ", ".join(id for id in keys if id in spent)):
-        return say("No key can go yet. `plait reencrypt` frees the old ones.")
-    if not yes:
+    going = ", ".join(ids := [id for id in keys if id in spent])
+    if ids and not yes:
         confirm(f"Remove {going}? Older backups, and other logs that use this file, may need it.")
-    write_keys(file, [each for id, each in keys.items() if id not in spent], replace=True)
-    say(f"Removed {going} from {file}.")
+    if ids:
+        write_keys(file, [each for id, each in keys.items() if id not in spent], replace=True)
+    if json:
+        say_json({"removed": ids})
+    elif ids:
+        say(f"Removed {going} from {file}.")
+    else:
+        say("No key can go yet. `plait reencrypt` frees the old ones.")
 
 
 @command
-async def reencrypt(where: Where) -> None:
+async def reencrypt(where: Where, json: Json = False) -> None:
     """Rewrite what is plain, or under an old key. Workers can go on."""
 
     def progress(count: int) -> None:
@@ -71,7 +82,10 @@ async def reencrypt(where: Where) -> None:
         log = client._session.wire.log
         count = await rewriting.reencrypt(log, progress)
         spent = await spent_keys(log.database)
-    say(f"Values rewritten under key {log.cipher.writing}: {count:,}.")
     file = where.settings.encryption_key or ""
-    if going := ", ".join(id for id in map(key_id, read_keys(file)) if id in spent):
-        say(f"This log no longer needs {going}. To remove it: plait key drop {file}")
+    ids = [id for id in map(key_id, read_keys(file)) if id in spent]
+    if json:
+        return say_json({"id": log.cipher.writing, "rewritten": count, "unneeded": ids})
+    say(f"Values rewritten under key {log.cipher.writing}: {count:,}.")
+    if going := ", ".join(ids):
+        say(f"This log no longer needs {going}. To remove it: plait encryption drop {file}")

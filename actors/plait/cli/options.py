@@ -29,13 +29,14 @@ Input = Annotated[
     str | None, typer.Option("--input", metavar="JSON|@FILE", help="The fields of the first state.")
 ]
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A label.")]
+WaitForServers = Annotated[bool, typer.Option(help="Wait for servers that are not up yet.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 _SETTINGS = {
     "log": "sqlite:///FILE or postgresql://… (PLAIT_LOG; default: sqlite:///plait.db)",
     "broker": "amqp://… (PLAIT_BROKER; default: in this process)",
     "namespace": "Keeps runs apart on shared servers (PLAIT_NAMESPACE)",
-    "encryption_key": "The file of `plait key new` (PLAIT_ENCRYPTION_KEY)",
+    "encryption_key": "The file of `plait encryption new` (PLAIT_ENCRYPTION_KEY)",
 }
 
 

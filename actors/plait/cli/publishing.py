@@ -5,9 +5,9 @@ from typing import Annotated, Final
 
 import typer
 
-from plait.cli.options import Where, command
+from plait.cli.options import Json, Where, command
 from plait.cli.sources import open_source
-from plait.cli.terminal import say
+from plait.cli.terminal import say, say_json
 from plait.core.errors import InvalidValue
 
 _WITHHELD: Final = {
@@ -21,7 +21,7 @@ _WITHHELD: Final = {
 @command
 async def publish(
     where: Where,
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The site's folder.")],
+    out: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The site's folder.")],
     runs: Annotated[
         list[str] | None, typer.Argument(metavar="RUN|FILE…", help="Ids of runs, or exports.")
     ] = None,
@@ -36,6 +36,7 @@ async def publish(
     base_url: Annotated[
         str | None, typer.Option(metavar="URL", help="The site's address, for the feed's links.")
     ] = None,
+    json: Json = False,
 ) -> None:
     """Write runs as a static site of plain HTML, or add them to one."""
     from plait.audit.site.record import folder_name
@@ -50,8 +51,11 @@ async def publish(
         for run in runs or ():
             async with open_source(where, run) as source:
                 entries[source.run] = await site.add(source)
+    pages = {run: str(out / "runs" / folder_name(run) / "index.html") for run in entries}
+    if json:
+        return say_json({"index": str(out / "index.html"), "runs": pages})
     for run, entry in entries.items():
         posts = sum(head.seq for head in entry.heads.values())
         say((run, "title"), f": {posts} posts{_WITHHELD[entry.withheld]}")
-        say((f"  {out / 'runs' / folder_name(run) / 'index.html'}", "quiet"))
+        say((f"  {pages[run]}", "quiet"))
     say((f"Published. Open {out / 'index.html'}", "good"))

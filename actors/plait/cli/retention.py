@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from plait.audit import retention
+from plait.audit.files import replacing
 from plait.cli.options import By, Json, Labels, Reason, RunId, Where, Yes, command, pairs, who
+from plait.cli.sources import check_replaceable
 from plait.cli.terminal import confirm, say, say_json
 from plait.client import Client, erasing
 from plait.client.session import signed
@@ -32,7 +34,7 @@ async def erase(
     labels = pairs(label)
     if (run is None) != bool(labels):
         raise InvalidValue("Say what to erase: either a RUN or --label NAME=VALUE.")
-    async with where.client() as client:
+    async with where.client(reading=True) as client:  # with no broker, since asking blocks the loop
         session = client._session
         if run is None:
             roots = await erasing.labelled(session, labels)
@@ -42,7 +44,8 @@ async def erase(
             for id in ended[:_SHOWN]:
                 say(f"  {id}", err=True)
             confirm(f"Erase the payloads of {_runs(len(ended))}? This cannot be undone.")
-        reach = await erasing.erase(session, roots, who(by), reason, partly=True)
+    async with where.client() as client:
+        reach = await erasing.erase(client._session, roots, who(by), reason, partly=True)
     if json:
         say_json({"erased": reach.ended, "live": reach.live})
     else:
@@ -100,6 +103,8 @@ async def handover(
     """Freeze a run and its children here, and export them for one other log."""
     if (bool(to), bool(output)) != (not take_back, not take_back):
         raise InvalidValue("Give either --to LOG_URL and -o FILE, or --take-back.")
+    if output:
+        check_replaceable(str(output), run)
     payload = signed(who(by), reason)
     async with where.client() as client:
         log, root = client._session.wire.log, await erasing.top(client._session, client.run(run).id)
@@ -109,7 +114,7 @@ async def handover(
         else:
             there = replace(where, log=to, broker="memory://")
             there = replace(there, namespace=to_namespace or where.namespace)
-            with retention.synced(output) as file:  # first, so that a bad path freezes nothing
+            with replacing(output) as file:  # first, so that a bad path freezes nothing
                 async with Client(**there.arguments) as other:
                     id = await transfer.log_id(other._session.wire.log)
                 await transfer.hand_over(log, root, id, payload)
@@ -146,9 +151,6 @@ async def import_(
         say_json({"run": run, "imported": new, "status": status})
     else:
         say(f"{'Imported' if new else 'The log has all this already'}. Run {run} is {status}.")
-
-
-import_.__name__ = "import"
 
 
 def _runs(count: int) -> str:

@@ -13,7 +13,7 @@ from plait import diagnostics
 from plait.cli.apps import load_app
 from plait.cli.json_input import read_json
 from plait.cli.live import show_live
-from plait.cli.options import App, By, Input, Json, Labels, Where, command, pairs, who
+from plait.cli.options import App, By, Input, Json, Labels, Reason, WaitForServers, Where, command, pairs, who
 from plait.cli.stopping import stop_signal, until_stopped
 from plait.cli.terminal import say, say_json
 from plait.cli.trace import say_next, say_snapshot
@@ -51,6 +51,7 @@ async def run(
     id: Id = None,
     label: Labels = None,
     by: By = None,
+    reason: Reason = None,
     deadline: Deadline = None,
     breaks: Breaks = None,
     wait: Annotated[bool, typer.Option("--wait", help="Stay through waits, to the end.")] = False,
@@ -63,7 +64,7 @@ async def run(
     max_value = where.settings.max_value
     given = None if input is None else read_json(input, "--input", max_value)
     options: dict[str, Any] = {"id": id, "labels": pairs(label), "by": who(by)}
-    options.update(deadline=deadline, breakpoints=breaks or ())
+    options.update(reason=reason, deadline=deadline, breakpoints=breaks or ())
     loaded = load_app(app)
     if id is not None:
         check_run_id(id)
@@ -140,6 +141,7 @@ async def start(
     ] = None,
     signal_id: Annotated[str | None, typer.Option(help="With the same id, it counts once.")] = None,
     by: By = None,
+    reason: Reason = None,
     json: Json = False,
 ) -> None:
     """Start a run for the workers to take up, and print its id."""
@@ -147,7 +149,7 @@ async def start(
         raise InvalidSetting("`plait start` takes a graph's name. For a file, use `plait run`.")
     given = None if input is None else read_json(input, "--input", where.settings.max_value)
     options: dict[str, Any] = {"id": id, "labels": pairs(label), "by": who(by), "version": version}
-    options.update(delay=_delay(delay), deadline=deadline, breakpoints=breaks or ())
+    options.update(reason=reason, delay=_delay(delay), deadline=deadline, breakpoints=breaks or ())
     for name, value in pairs([signal] if signal else None, "--signal").items():
         sent = read_json(value, "--signal", where.settings.max_value)
         options.update(signal=(name, sent), signal_id=signal_id)
@@ -191,7 +193,7 @@ async def worker(
             help="Serve /healthz, /readyz and /metrics. A port alone means 127.0.0.1.",
         ),
     ] = None,
-    wait: Annotated[bool, typer.Option(help="Wait for servers that are not up yet.")] = True,
+    wait_for_servers: WaitForServers = True,
     uvloop: Annotated[bool, typer.Option(help="Use this faster event loop.")] = True,
     quiet: Annotated[bool, typer.Option("--quiet", help="Log only what goes wrong.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Log JSON at a terminal too.")] = False,
@@ -200,6 +202,9 @@ async def worker(
     diagnostics.configure(logging.WARNING if quiet else logging.INFO, json=json or None)
     loaded = [load_app(app) for app in apps]
     graphs = [graph for app in loaded for graph in app.graphs]
+    deps = {id(app.deps): app.deps for app in loaded if app.deps is not None}
+    if len(deps) > 1:
+        raise InvalidSetting("A worker has one `deps`, and these apps differ. Start one for each.")
     runtime = Runtime(
         *graphs,
         **where.arguments,
@@ -209,7 +214,7 @@ async def worker(
         lease=lease,
         signing_key=signing_key,
         drain=drain,
-        deps=next((app.deps for app in loaded if app.deps is not None), None),
+        deps=next(iter(deps.values()), None),
     )
     log = diagnostics.logger()
     with stop_signal() as stop:
@@ -218,7 +223,7 @@ async def worker(
                 from plait.cli.probes import serve_probes
 
                 await stack.enter_async_context(serve_probes(http, runtime, stop))
-            if await enter_when_up(stack, runtime, stop, wait=wait):
+            if await enter_when_up(stack, runtime, stop, wait=wait_for_servers):
                 queues, actor = list(runtime._duties.queues), runtime._session.wire.log.actor
                 log.info("ready", worker=actor, queues=queues)
                 if not queues:

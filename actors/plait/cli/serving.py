@@ -1,4 +1,4 @@
-"""The server, its tokens, and links that answer a question."""
+"""`serve`."""
 
 import asyncio
 import signal
@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from plait.cli.options import Json, RunId, Where, command
+from plait.cli.options import Json, RunId, WaitForServers, Where, command
 from plait.cli.terminal import say, say_json, say_table
 from plait.client import Client
 from plait.core.durations import seconds
@@ -20,17 +20,14 @@ from plait.web import links
 from plait.web.tokens import SCOPES, Tokens
 from plait.wire.startup import enter_when_up
 
-token = typer.Typer(help="Make, list and revoke the tokens of `plait serve`.", no_args_is_help=True)
-Name = Annotated[str, typer.Argument(metavar="NAME", help="Whom the log names for its acts.")]
-
-
 @command
 async def serve(
     where: Where,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8765,
     rate: Annotated[int, typer.Option(min=1, help="Requests a second for each token.")] = 100,
-    wait: Annotated[bool, typer.Option(help="Wait for servers that are not up yet.")] = True,
+    wait_for_servers: WaitForServers = True,
+    json: Json = False,
 ) -> None:
     """Serve the HTTP API and the console. It runs no steps: workers do."""
     for module in ("fastapi", "uvicorn", "python_multipart"):
@@ -49,94 +46,21 @@ async def serve(
         client, stop = Client(**where.arguments), asyncio.Event()
         server = Server(create_app(client, rate=rate))
         # Uvicorn takes these over while it serves, and raises them again once it has stopped.
-        for number in (signal.SIGINT, signal.SIGTERM):
+        with suppress(NotImplementedError):  # on Windows
+          for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, halt)
         async with AsyncExitStack() as stack:
-            if not await enter_when_up(stack, client, stop, wait=wait):
+            if not await enter_when_up(stack, client, stop, wait=wait_for_servers):
                 return
-            if not await _tokens(client).all():
+            tokens, link = Tokens(client._session.wire.log.database), None
+            if not await tokens.all():
                 with suppress(Conflict):  # another replica came first
-                    admin = await _tokens(client).create("admin", SCOPES)
-                    say(f"Sign in as admin. This link is shown once: {url}/signin#{admin}")
+                    link = f"{url}/signin#{await tokens.create('admin', SCOPES)}"
+            if json:
+                say_json({"url": url, "sign_in": link})
+            elif link:
+                say(f"Sign in as admin. This link is shown once: {link}")
             say(f"Serving on {url}", err=True)
             await server.serve([socket])
 
 
-@token.command("create")
-@command
-async def create(
-    where: Where,
-    name: Name,
-    scope: Annotated[list[str], typer.Option(help="read, start, answer or operate. Repeat it.")],
-    role: Annotated[list[str] | None, typer.Option(help="A role for `allow=`. Repeat it.")] = None,
-    json: Json = False,
-) -> None:
-    """Make a token and print it. It cannot be shown again."""
-    async with where.client(reading=True) as client:
-        text = await _tokens(client).create(name, scope, role or ())
-    if json:
-        say_json({"name": name, "token": text})
-    else:
-        say(text)
-
-
-@token.command("ls")
-@command
-async def ls(where: Where, json: Json = False) -> None:
-    """List the tokens, without their secrets."""
-    async with where.client(reading=True) as client:
-        found = await _tokens(client).all()
-    if json:
-        say_json(
-            [
-                {"name": t.name, "scopes": t.scopes, "roles": t.roles}
-                | {"created": _time(t.created), "revoked": _time(t.revoked)}
-                for t in found
-            ]
-        )
-    else:
-        rows = [
-            [t.name, ",".join(t.scopes), ",".join(t.roles), _time(t.revoked) or ""] for t in found
-        ]
-        say_table(["NAME", "SCOPES", "ROLES", "REVOKED"], rows)
-
-
-@token.command("revoke")
-@command
-async def revoke(where: Where, name: Name) -> None:
-    """End a token, with its sign-ins, streams and links."""
-    async with where.client(reading=True) as client:
-        await _tokens(client).revoke(name)
-    say(f"Revoked {name}.", err=True)
-
-
-@command
-async def link(
-    where: Where,
-    run: RunId,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The wait's name.")],
-    signer: Annotated[str, typer.Option("--as", help="The name of the token that answers.")],
-    step: Annotated[str | None, typer.Option(help="Which question, if several are open.")] = None,
-    expires_in: Annotated[str, typer.Option(help="How long the link lasts.")] = "3d",
-    url: Annotated[str, typer.Option(help="Where `plait serve` is.")] = "http://127.0.0.1:8765",
-    json: Json = False,
-) -> None:
-    """Print a link with which anyone can answer one open question."""
-    async with where.client(reading=True) as client:
-        found = await _tokens(client).named(check_name(signer, "A token's name"))
-        if found is None:
-            raise InvalidValue("--as must name a token in force. `plait token ls` lists them.")
-        lasts = seconds(expires_in, "--expires-in")
-        path, expires = await links.offer(found, client.run(run), name, step, lasts)
-    if json:
-        say_json({"url": url.rstrip("/") + path, "expires": _time(expires)})
-    else:
-        say(url.rstrip("/") + path)
-
-
-def _tokens(client: Client) -> Tokens:
-    return Tokens(client._session.wire.log.database)
-
-
-def _time(time: float | None) -> str | None:
-    return None if time is None else moment(time).isoformat(timespec="seconds")

@@ -11,7 +11,7 @@ import typer
 from plait.audit.file_source import FileSource
 from plait.audit.source import LogSource, Source
 from plait.cli.options import Where
-from plait.core.errors import InvalidValue, PlaitError, Unavailable
+from plait.core.errors import InvalidValue, PlaitError, Unavailable, UnreadableLog
 
 RunOrFile = Annotated[
     str, typer.Argument(metavar="RUN|FILE", help="A run's id, or a file from `plait export`.")
@@ -39,6 +39,23 @@ async def open_source(where: Where, name: str) -> AsyncIterator[Source]:
         if found or isinstance(error, Unavailable) or not name.endswith((".jsonl", ".json")):
             raise
         raise InvalidValue(f"There is no file {name}. Check the path.") from None
+
+
+def check_replaceable(output: str, source: str) -> None:
+    """Only an export may be written over."""
+    if not os.path.exists(output or "."):
+        return
+    if not os.path.isfile(output):
+        raise InvalidValue(f"{output!r} is not a file. Give -o a file's name.")
+    if os.path.isfile(source) and os.path.samefile(source, output):
+        raise InvalidValue(f"{output} is the file being read. Choose another name.")
+    try:
+        if os.path.getsize(output):
+            FileSource(output)
+    except UnreadableLog:
+        raise InvalidValue(
+            f"{output} is not an export, and is kept. Choose another name."
+        ) from None
 
 
 @contextmanager

@@ -85,11 +85,13 @@ async def list_dead(where: Where, json: Json = False) -> None:
 
 @dead.command("resend")
 @command
-async def resend(where: Where, ids: Ids = None, all: All = False) -> None:
+async def resend(where: Where, ids: Ids = None, all: All = False, json: Json = False) -> None:
     """Send them to their queues again. No step runs twice because of it."""
     async with _client(where) as client:
         letters = await _chosen(client._session.wire, ids, all)
         sent = await dead_letters.resend(client._session.wire, letters)
+    if json:
+        return say_json({"sent": sent, "left": len(letters) - sent})
     say(f"Sent again: {sent}.")
     if left := len(letters) - sent:
         say((f"Left, because their queue is unknown: {left}. Use `plait dead drop`.", "warn"))
@@ -97,7 +99,7 @@ async def resend(where: Where, ids: Ids = None, all: All = False) -> None:
 
 @dead.command("drop")
 @command
-async def drop(where: Where, ids: Ids = None, all: All = False, yes: Yes = False) -> None:
+async def drop(where: Where, ids: Ids = None, all: All = False, yes: Yes = False, json: Json = False) -> None:
     """Delete them. No work is lost: the log has it."""
     async with _client(where) as client:
         letters = await _chosen(client._session.wire, ids, all)
@@ -105,6 +107,8 @@ async def drop(where: Where, ids: Ids = None, all: All = False, yes: Yes = False
         confirm(f"Delete dead letters ({len(letters)})?")
     async with _client(where) as client:
         await dead_letters.drop(client._session.wire, letters)
+    if json:
+        return say_json({"dropped": len(letters)})
     say(f"Dropped: {len(letters)}.")
 
 

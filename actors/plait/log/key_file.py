@@ -31,7 +31,7 @@ def read_keys(path: str) -> list[bytes]:
     except OSError as error:
         raise InvalidSetting(
             f"The encryption key's file cannot be read: {error.strerror}. Check its path "
-            "(PLAIT_ENCRYPTION_KEY), or make one with `plait key new FILE`."
+            "(PLAIT_ENCRYPTION_KEY), or make one with `plait encryption new FILE`."
         ) from None
     keys = []
     for number, line in enumerate(lines, 1):
@@ -39,11 +39,11 @@ def read_keys(path: str) -> list[bytes]:
             if not (found := _LINE.fullmatch(text)):
                 raise InvalidSetting(
                     f"Line {number} of {path} is not an encryption key. "
-                    "Use a file that `plait key new` made."
+                    "Use a file that `plait encryption new` made."
                 )
             keys.append(bytes.fromhex(found[1].decode()))
     if not keys:
-        raise InvalidSetting(f"{path} holds no key. Use a file that `plait key new` made.")
+        raise InvalidSetting(f"{path} holds no key. Use a file that `plait encryption new` made.")
     return list(dict.fromkeys(keys))
 
 
@@ -64,7 +64,7 @@ def write_keys(path: str, keys: Sequence[bytes], *, replace: bool) -> None:
         sync_folder(target.parent)
     except FileExistsError:
         raise InvalidSetting(
-            f"{path} exists, and is left alone. `plait key add` adds a key to it."
+            f"{path} exists, and is left alone. `plait encryption add` adds a key to it."
         ) from None
     except OSError as error:
         raise InvalidSetting(

@@ -23,7 +23,7 @@ async def reencrypt(log: Log, progress: Callable[[int], None] = lambda count: No
     cipher = log.cipher
     if cipher.writing is None:
         raise InvalidSetting(
-            "There is no key to encrypt with. Make one with `plait key new FILE`, and point "
+            "There is no key to encrypt with. Make one with `plait encryption new FILE`, and point "
             "PLAIT_ENCRYPTION_KEY or --encryption-key at it."
         )
     key, retired = await log.database.transact(partial(_retire_others, cipher))

@@ -37,7 +37,7 @@ class Sandbox(Runtime):
         self.log, self._clock = f"sqlite:///{path}", clock
         # Every setting is given, so that none is read from the environment.
         given: Any = {"log": self.log, "broker": "", "namespace": "default", "max_value": MAX_VALUE}
-        super().__init__(*graphs, **given, lease=10, drain=1, deps=deps)
+        super().__init__(*graphs, **given, signing_key="", encryption_key="", lease=10, drain=1, deps=deps)
         self._session.settings = Settings(self.log, lease=ENDLESS)
         self._wire = Wire(
             self._session.settings, SkippingLog(path, clock), make_broker(None, "default")
@@ -111,6 +111,7 @@ async def sandbox(
         if keep_in is None:
             temporary = tempfile.TemporaryDirectory(prefix="plait-", ignore_cleanup_errors=True)
             keep_in = stack.enter_context(temporary)
+        Path(keep_in).mkdir(parents=True, exist_ok=True)
         path = Path(tempfile.mkdtemp(prefix="sandbox-", dir=keep_in)).absolute() / "plait.db"
         clock = Clock(time.time() if now is None else now.timestamp())
         async with Sandbox(copies, path, clock, deps) as runtime:

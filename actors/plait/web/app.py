@@ -69,20 +69,13 @@ def create_app(client: Client, *, rate: float = RATE) -> FastAPI:
     app.include_router(console.router, include_in_schema=False)
     console.install(app)
     for kind in EXPECTED:
-        app.add_exception_handler(kind, _handler(app.exception_handlers.get(kind)))
+        app.add_exception_handler(kind, _refuse)
     app.add_middleware(Gate, rate=rate)
     return app
 
 
-def _handler(for_pages: Any) -> Callable[[Request, Exception], Awaitable[Response]]:
-    async def handle(request: Request, error: Exception) -> Response:
-        path = request.scope["path"]
-        if for_pages is None or is_api(path) or path == "/readyz":
-            return problem(error)
-        page: Response = await for_pages(request, error)
-        return page
-
-    return handle
+async def _refuse(_: Request, error: Exception) -> Response:
+    return problem(error)
 
 
 def _operation_id(route: APIRoute) -> str:

@@ -54,7 +54,7 @@ async def offer(
     if not 0 < lasts <= LONGEST:
         raise InvalidValue("A link must last for more than no time, and for at most 90 days.")
     if "answer" not in token.scopes:
-        raise NotAllowed(f"The token {token.name!r} lacks the scope 'answer'.")
+        raise NotAllowed(f"The token {token.name!r} lacks the scope 'answer'. Use another.")
     waits = [each for each in (await run.snapshot()).waits if each.kind == "question"]
     waits = [each for each in waits if each.name == name and step in (None, each.step)]
     if not waits:

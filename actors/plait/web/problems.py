@@ -21,13 +21,27 @@ _STATUSES: Final[dict[type[Exception], int]] = {
     errors.Unavailable: 503,
     errors.UnreadableLog: 503,
 }
-_KINDS: Final = {413: "TooLarge", 422: "InvalidValue"}  # Python's phrases for these vary
+_KINDS: Final = {
+    400: "BadRequest",
+    401: "Unauthorized",
+    403: "NotAllowed",
+    404: "NotFound",
+    405: "MethodNotAllowed",
+    408: "RequestTimeout",
+    413: "TooLarge",
+    422: "InvalidValue",
+    429: "TooManyRequests",
+}
 EXPECTED: Final = (errors.PlaitError, HTTPException, RequestValidationError)
 
 
 class Problem(BaseModel):
     error: str
     message: str
+
+
+def status_of(error: Exception) -> int:
+    return next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 409)
 
 
 def problem(error: Exception) -> Response:
@@ -38,7 +52,7 @@ def problem(error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         flaws = [f"{'.'.join(map(str, e['loc'])):.100}: {e['msg']}." for e in error.errors()[:10]]
         return _response(422, "InvalidValue", " ".join(flaws))
-    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 409)
+    status = status_of(error)
     headers = {"Retry-After": "1"} if status == 503 else None
     return _response(status, type(error).__name__, str(error), headers)
 

@@ -24,7 +24,8 @@ def stage(folder: Path | None) -> Iterator[None]:
     for name in [name for name in os.environ if name.startswith(("PLAIT_", "REFUND_DESK_"))]:
         del os.environ[name]
     with ExitStack() as stack:
-        for number in signal.SIGTERM, signal.SIGHUP:  # unwind, as for Ctrl-C
+        # Unwind, as for Ctrl-C. Windows has no SIGHUP.
+        for number in {signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}:
             before = signal.signal(number, signal.default_int_handler)
             stack.callback(signal.signal, number, before)
         if folder is None:

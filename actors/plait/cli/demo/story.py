@@ -19,7 +19,7 @@ TICKET: Final = {"complaint": "My espresso machine arrived damaged.", "price": 1
 _PAID: Final = Path("paid")
 
 
-def tell(folder: Path | None, spec: str | None = None) -> None:
+def tell(folder: Path | None, spec: str | None = None) -> Snapshot:
     env, name = {desk.HANG: str(_PAID)}, None
     if spec is not None:
         from plait.cli.demo.assessor import assessor
@@ -40,11 +40,13 @@ def tell(folder: Path | None, spec: str | None = None) -> None:
         if approved:
             end = _recover()
         _heading(f"The trace (plait show {RUN})")
-        if subprocess.run([*PLAIT, "show", RUN], stdin=subprocess.DEVNULL).returncode:
+        trace = subprocess.run([*PLAIT, "show", RUN], stdin=subprocess.DEVNULL, stdout=sys.stdout)
+        if trace.returncode:
             raise PlaitError("The trace could not be shown.")
         _audit(end, expected=int(approved))
         if folder is not None:
             _say(f"The log and the ledger are kept in {Path.cwd()}.")
+    return end
 
 
 def _assessment(assessed: Snapshot, model: str | None) -> bool:

@@ -64,9 +64,8 @@ class Rig(Runtime):
     def __init__(self, graph: Graph[Any], deps: Any, folder: Path, kill: Boundary | None) -> None:
         self._file, self._journal, self._kill = folder / "log.db", Journal(folder), kill
         log = f"sqlite:///{self._file}"
-        super().__init__(
-            graph, log=log, broker="memory://", namespace="default", lease=_LEASE, deps=deps
-        )
+        own: Any = {"log": log, "broker": "", "signing_key": "", "encryption_key": ""}
+        super().__init__(graph, **own, namespace="default", lease=_LEASE, deps=deps)
         died = self._journal.last("killed")
         self._ahead = (
             died + _DOWNTIME - time.monotonic() if died else time.time() - time.monotonic()

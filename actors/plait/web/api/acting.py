@@ -20,15 +20,15 @@ async def start(token: Starter, client: Connected, body: models.Start) -> models
     """Start a run, or find the one with this id and input. A `signal` also takes `answer`."""
     if first := body.signal:
         require(token, "answer")  # it reaches a run that exists, too
-    if body.at is not None and body.delay is not None:
-        raise InvalidValue("Give either delay or at, not both.")
+    if body.start_at is not None and body.delay is not None:
+        raise InvalidValue("Give either delay or start_at, not both.")
     run: Run[object] = await client.start(
         body.graph,
         body.input,
         id=body.id,
         labels=body.labels,
         version=body.version,
-        delay=body.at or body.delay,
+        delay=body.start_at or body.delay,
         deadline=body.deadline,
         breakpoints=body.breakpoints,
         signal=(first.name, first.value) if first else None,

@@ -38,22 +38,6 @@ async def _run(
 TheRun = Annotated[Run[Any], Depends(_run)]
 
 
-def write_cursor(cursor: Cursor | None) -> str | None:
-    return base64.urlsafe_b64encode(json.dumps(cursor).encode()).decode() if cursor else None
-
-
-def read_cursor(text: str | None) -> Cursor | None:
-    if text is None:
-        return None
-    try:
-        time, id = json.loads(base64.urlsafe_b64decode(text))
-        if math.isfinite(time) and id.isprintable():
-            return float(time), id
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-        pass
-    raise InvalidValue("cursor must be the `next` of the page before, unchanged.")
-
-
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -75,7 +59,7 @@ class Start(Order):
     labels: dict[str, Name] | None = None
     version: Name | None = None
     delay: Span | None = None
-    at: Annotated[AwareDatetime, Field(strict=False)] | None = None
+    start_at: Annotated[AwareDatetime, Field(strict=False)] | None = None
     deadline: Span | None = None
     breakpoints: list[Name] = []
     signal: FirstSignal | None = None

@@ -15,7 +15,8 @@ from plait.core.rows import Status
 from plait.core.snapshot import RunInfo, Snapshot
 from plait.web.access import Connected, Reader
 from plait.web.api import models, streams
-from plait.web.api.models import TheRun, read_cursor, write_cursor
+from plait.web.api.models import TheRun
+from plait.web.paging import read_cursor, write_cursor
 from plait.wire import status as services
 
 router = APIRouter()
@@ -34,12 +35,12 @@ async def runs(
     graph: str | None = None,
     version: str | None = None,
     since: AwareDatetime | None = None,
-    until: AwareDatetime | None = None,
+    before: AwareDatetime | None = None,
     cursor: str | None = None,
     limit: Limit = 50,
 ) -> models.RunPage:
-    """The runs that match, newest first, created from `since` and before `until`."""
-    ends = [read_cursor(cursor), (until.timestamp(), "") if until else None]
+    """The runs that match, newest first, created from `since` up to `before`."""
+    ends = [read_cursor(cursor), (before.timestamp(), "") if before else None]
     rows = await client._session.wire.log.find_runs(
         limit + 1,
         status=status,

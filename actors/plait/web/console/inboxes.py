@@ -6,7 +6,8 @@ from plait.client import Client, inbox
 from plait.core.fold import Fold
 from plait.core.snapshot import Wait
 from plait.web.access import Connected, by, require_approver, tokens_of
-from plait.web.console import paging, questions
+from plait.web import paging
+from plait.web.console import questions
 from plait.web.console.forms import form_for, read_json
 from plait.web.console.questions import Question
 from plait.web.console.rendering import Page, done, render, url
@@ -19,7 +20,7 @@ router = APIRouter(route_class=Page)
 
 @router.get("/approvals")
 async def approvals(request: Request, client: Connected, _: Visitor, page: str = "") -> Response:
-    items, more = await inbox.page(client._session, "answer", paging.read(page), paging.SIZE)
+    items, more = await inbox.page(client._session, "answer", paging.read_cursor(page), paging.SIZE)
     asked = [
         Question(
             i.run, i.graph, i.about, form_for(i.answer_schema or {}, i.about.question), i.since
@@ -27,7 +28,7 @@ async def approvals(request: Request, client: Connected, _: Visitor, page: str =
         for i in items
         if isinstance(i.about, Wait)
     ]
-    return render(request, "approvals", questions=asked, page=page, more=paging.write(more))
+    return render(request, "approvals", questions=asked, page=page, more=paging.write_cursor(more))
 
 
 @router.post("/approvals")
@@ -61,7 +62,7 @@ async def answer_link(request: Request, client: Connected, text: str) -> Respons
 @router.get("/problems")
 async def problems(request: Request, client: Connected, _: Visitor, page: str = "") -> Response:
     wire = client._session.wire
-    doubts, more = await inbox.page(client._session, "doubt", paging.read(page), paging.SIZE)
+    doubts, more = await inbox.page(client._session, "doubt", paging.read_cursor(page), paging.SIZE)
     failed = await wire.log.find_runs(paging.SIZE, status="failed")
     folds = await wire.history.folds({run.id: run.seq for run in failed})
     errors = {
@@ -74,7 +75,7 @@ async def problems(request: Request, client: Connected, _: Visitor, page: str = 
         failed=failed,
         errors=errors,
         page=page,
-        more=paging.write(more),
+        more=paging.write_cursor(more),
         more_failed=len(failed) == paging.SIZE,
     )
 

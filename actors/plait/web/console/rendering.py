@@ -19,6 +19,7 @@ from plait.core import errors
 from plait.core.names import short_digest
 from plait.core.snapshot import moment
 from plait.web.access import form_key
+from plait.web.problems import status_of
 
 HEADERS: Final = {
     "Content-Security-Policy": (
@@ -29,12 +30,6 @@ HEADERS: Final = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_CODES: Final = (
-    (errors.InvalidValue, 422),
-    (errors.NotAllowed, 403),
-    (errors.UnknownRun, 404),
-    (errors.Unavailable, 503),
-)
 _LONGEST: Final = 20_000
 
 
@@ -112,8 +107,7 @@ class Page(APIRoute):
                 message = f"The address has a bad {first['loc'][-1]!r}: {first['msg']}."
                 response = _refusal(request, 422, message)
             except errors.PlaitError as error:
-                code = next((code for kind, code in _CODES if isinstance(error, kind)), 409)
-                response = _refusal(request, code, str(error))
+                response = _refusal(request, status_of(error), str(error))
             response.headers.update(HEADERS)
             return response
 

@@ -10,7 +10,8 @@ from plait.core.names import check_name, short_digest, split_ref, step_ref
 from plait.core.rows import Status
 from plait.core.snapshot import Snapshot
 from plait.web.access import Connected, by
-from plait.web.console import paging, questions, story
+from plait.web import paging
+from plait.web.console import questions, story
 from plait.web.console.rendering import Page, done, render, url
 from plait.web.console.signin import Visitor, posted
 
@@ -40,7 +41,7 @@ async def run_list(
             status=status or None,
             graph=check_name(graph.strip(), "A graph's name") if graph.strip() else None,
             labels=_label(filters["label"]),
-            before=paging.read(page),
+            before=paging.read_cursor(page),
         )
     except InvalidValue as refusal:
         error = str(refusal)
@@ -54,7 +55,7 @@ async def run_list(
         filters=filters,
         statuses=get_args(Status),
         page=page,
-        more=paging.write((runs[-1].created, runs[-1].id)) if len(rows) > len(runs) else None,
+        more=paging.write_cursor((runs[-1].created, runs[-1].id)) if len(rows) > len(runs) else None,
     )
 
 

@@ -1,0 +1,107 @@
+"""`token` and `link`: who may use the server."""
+
+import asyncio
+import signal
+import sys
+from contextlib import AsyncExitStack, suppress
+from typing import Annotated
+
+import typer
+
+from plait.cli.options import Json, RunId, Where, command
+from plait.cli.terminal import say, say_json, say_table
+from plait.client import Client
+from plait.core.durations import seconds
+from plait.core.errors import Conflict, InvalidValue
+from plait.core.names import check_name
+from plait.core.snapshot import moment
+from plait.extras import require
+from plait.web import links
+from plait.web.tokens import SCOPES, Tokens
+from plait.wire.startup import enter_when_up
+
+token = typer.Typer(help="Make, list and revoke the tokens of `plait serve`.", no_args_is_help=True)
+Name = Annotated[str, typer.Argument(metavar="NAME", help="Whom the log names for its acts.")]
+
+
+@token.command("create")
+@command
+async def create(
+    where: Where,
+    name: Name,
+    scope: Annotated[list[str], typer.Option(help="read, start, answer or operate. Repeat it.")],
+    role: Annotated[list[str] | None, typer.Option(help="A role for `allow=`. Repeat it.")] = None,
+    json: Json = False,
+) -> None:
+    """Make a token and print it. It cannot be shown again."""
+    async with where.client(reading=True) as client:
+        text = await _tokens(client).create(name, scope, role or ())
+    if json:
+        say_json({"name": name, "token": text})
+    else:
+        say(text)
+
+
+@token.command("ls")
+@command
+async def ls(where: Where, json: Json = False) -> None:
+    """List the tokens, without their secrets."""
+    async with where.client(reading=True) as client:
+        found = await _tokens(client).all()
+    if json:
+        say_json(
+            [
+                {"name": t.name, "scopes": t.scopes, "roles": t.roles}
+                | {"created": _time(t.created), "revoked": _time(t.revoked)}
+                for t in found
+            ]
+        )
+    else:
+        rows = [
+            [t.name, ",".join(t.scopes), ",".join(t.roles), _time(t.revoked) or ""] for t in found
+        ]
+        say_table(["NAME", "SCOPES", "ROLES", "REVOKED"], rows)
+
+
+@token.command("revoke")
+@command
+async def revoke(where: Where, name: Name, json: Json = False) -> None:
+    """End a token, with its sign-ins, streams and links."""
+    async with where.client(reading=True) as client:
+        await _tokens(client).revoke(name)
+    if json:
+        say_json({"revoked": name})
+    else:
+        say(f"Revoked {name}.", err=True)
+
+
+@command
+async def link(
+    where: Where,
+    run: RunId,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The wait's name.")],
+    signer: Annotated[str, typer.Option("--as", help="The name of the token that answers.")],
+    step: Annotated[str | None, typer.Option(help="Which question, if several are open.")] = None,
+    expires_in: Annotated[str, typer.Option(help="How long the link lasts.")] = "3d",
+    base_url: Annotated[str, typer.Option(help="Where `plait serve` is.")] = "http://127.0.0.1:8765",
+    json: Json = False,
+) -> None:
+    """Print a link with which anyone can answer one open question."""
+    async with where.client(reading=True) as client:
+        found = await _tokens(client).named(check_name(signer, "A token's name"))
+        if found is None:
+            raise InvalidValue("--as must name a token in force. `plait token ls` lists them.")
+        lasts = seconds(expires_in, "--expires-in")
+        path, expires = await links.offer(found, client.run(run), name, step, lasts)
+    if json:
+        say_json({"url": base_url.rstrip("/") + path, "expires": _time(expires)})
+    else:
+        say(base_url.rstrip("/") + path)
+
+
+def _tokens(client: Client) -> Tokens:
+    return Tokens(client._session.wire.log.database)
+
+
+def _time(time: float | None) -> str | None:
+    return None if time is None else moment(time).isoformat(timespec="seconds")

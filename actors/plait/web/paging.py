@@ -1,0 +1,27 @@
+"""Where a page of a listing begins, as text in an address."""
+
+import base64
+import json
+import math
+from typing import Final
+
+from plait.client.inbox import Cursor
+from plait.core.errors import InvalidValue
+
+SIZE: Final = 50
+
+
+def write_cursor(cursor: Cursor | None) -> str | None:
+    return base64.urlsafe_b64encode(json.dumps(cursor).encode()).decode() if cursor else None
+
+
+def read_cursor(text: str | None) -> Cursor | None:
+    if not text:
+        return None
+    try:
+        time, id = json.loads(base64.urlsafe_b64decode(text))
+        if math.isfinite(time) and id.isprintable():
+            return float(time), id
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        pass
+    raise InvalidValue("There is no such page. Give the `next` of the one before, or start anew.")
