@@ -22,7 +22,7 @@ MUTANTS = {
     "cancel gate": ("core/guards.py", 'run.control <= data["read"]', "True"),
     "pause gate": ("core/guards.py", "not step.held and ", ""),
     "append token": ("log/commit.py", "if repeated else {}", "if False else {}"),
-    "unchanged run": ("log/sql/sqlite.sql", " AND instr(data, $2)", " AND length($2)"),
+    "unchanged run": ("log/sql/sqlite.sql", " AND data = $2", " AND length($2)"),
     "same commit": ("core/batch.py", "if append.follows and", "if False and"),
     "grace": ("core/recovery.py", "if step.began < trusted_from:", "if False:"),
     "sweep": ("roles/sweeper.py", "sent=True", "sent=False"),

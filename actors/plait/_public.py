@@ -1,4 +1,4 @@
-"""Every public name of `plait`. Whatever else the package holds may change."""
+"""The names of `plait`. Only these, `plait.agents` and `plait.testing` are public."""
 
 from plait.client import Client, Run
 from plait.core.errors import (

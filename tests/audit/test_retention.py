@@ -14,11 +14,12 @@ from plait.audit.file_source import FileSource
 from plait.audit.importing import read_parcel
 from plait.audit.source import LogSource
 from plait.client import erasing, forks
-from plait.core.events import check_chain
 from plait.core.messages import Nudge, pack_batches
 from plait.log import chunks, transfer
 from tests.support.backends import Backend
+from tests.support.chains import check_chain
 from tests.support.graphs import PATIENCE, State, note, serve, single
+from tests.support.messages import dead_bodies
 from tests.support.shell import Shell
 from tests.support.tables import Table
 from tests.support.waiting import until
@@ -112,7 +113,7 @@ async def test_erasure_leaves_no_copy(backend, tmp_path):
             await wire.broker.publish("outer.1.router", letter)
 
         async def both_dead():
-            return len(await wire.broker.dead_letters()) == 2
+            return len(await dead_bodies(wire.broker)) == 2
 
         await until(both_dead)
         assert SECRET in repr([[*map(tuple, rows)] for rows in (await stored(backend)).values()])
@@ -280,7 +281,7 @@ async def test_an_encrypted_log_encrypts_imports_and_erases_its_letters(backend,
         await wire.broker.publish("outer.1.router", wire.log.cipher.encrypt(letter))
         await until(wire.broker.dead_letters)
         await away.run("a").erase()
-        assert await wire.broker.dead_letters() == []
+        assert await dead_bodies(wire.broker) == []
 
 
 async def test_the_commands(tmp_path):

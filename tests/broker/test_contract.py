@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from plait.core.errors import Unavailable
-from tests.support.messages import numbered, receive, take
+from tests.support.messages import dead_bodies, numbered, receive, take
 from tests.support.waiting import until
 
 
@@ -128,7 +128,7 @@ async def test_cancelling_one_publish_does_not_fail_the_others(broker):
 
 
 async def test_dead_letters_stop_nobody_and_survive_being_read(broker):
-    assert await broker.dead_letters() == []
+    assert await dead_bodies(broker) == []
     bad = numbered(5)
     await fill(broker, [*bad, b"good"])
     subscription = broker.subscribe("q")
@@ -137,11 +137,11 @@ async def test_dead_letters_stop_nobody_and_survive_being_read(broker):
     assert await take(subscription) == [b"good"]
 
     async def all_arrived():
-        return len(await broker.dead_letters()) == len(bad)
+        return len(await dead_bodies(broker)) == len(bad)
 
     await until(all_arrived)
     for _ in range(25):  # past RabbitMQ's default delivery limit
-        assert await broker.dead_letters() == bad
+        assert await dead_bodies(broker) == bad
 
 
 async def test_only_the_first_settlement_counts(broker):

@@ -9,7 +9,7 @@ from yarl import URL
 from plait.broker import make_broker
 from plait.broker.rabbitmq import link
 from plait.core.errors import InvalidSetting, Unavailable
-from plait.log import database, make_database
+from plait.log import make_database, upgrade
 from scripts.servers.base import free_port
 from tests.support.connections import refusal, sql, works
 from tests.support.shell import Shell
@@ -39,8 +39,8 @@ async def test_a_user_with_data_rights_only(postgres_url, namespace, user, tmp_p
         with pytest.raises(asyncpg.InsufficientPrivilegeError):
             await sql(str(user), change.format(f"plait_{namespace}"))
 
-    later = [*database.migrations(), "CREATE TABLE plait.later (n integer)"]
-    monkeypatch.setattr(database, "migrations", lambda: later)
+    later = [*upgrade.migrations(), "CREATE TABLE plait.later (n integer)"]
+    monkeypatch.setattr(upgrade, "migrations", lambda: later)
     assert await sent_to_upgrade()
     owner, limited = make_database(postgres_url, namespace), make_database(str(user), namespace)
     await owner.open()

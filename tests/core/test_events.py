@@ -1,8 +1,9 @@
 import pytest
 
 from plait import UnreadableLog
-from plait.core.events import chain_event, check_chain, pack_payload, read_event
+from plait.core.events import chain_event, pack_payload, read_event
 from plait.core.values import pack, unpack
+from tests.support.chains import check_chain
 
 
 def event(seq=1, previous=b"", salt=b"salt"):

@@ -18,6 +18,7 @@ from plait.log.database import execute
 from plait.log.key_file import key_id, new_key, write_keys
 from plait.log.keyring import spent_keys
 from plait.log.reencrypt import reencrypt
+from tests.support.messages import dead_bodies
 from tests.support.tables import Table
 from tests.support.waiting import until
 
@@ -183,7 +184,7 @@ async def test_a_process_that_was_there_first_writes_no_plaintext(backend, keyed
 
                     await until(stands_aside)
             await finish(await parked(runtime, "r"))
-            assert await runtime._session.wire.broker.dead_letters() == []
+            assert await dead_bodies(runtime._session.wire.broker) == []
         with pytest.raises(InvalidSetting, match="lacks its key"):
             await keyless.run("r").snapshot()
         with pytest.raises(InvalidSetting, match="lacks its key"):

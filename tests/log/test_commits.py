@@ -6,11 +6,11 @@ import threading
 import pytest
 
 from plait.core.errors import Unavailable, UnreadableLog
-from plait.core.events import check_chain
 from plait.log.database import Script
 from plait.roles.lease import Heartbeat
 from plait.wire import Settings, Wire
 from tests.support.appends import accept, claim, decision, events, schedule, signal, start
+from tests.support.chains import check_chain
 from tests.support.waiting import until
 
 

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from plait.core.appends import Append
+from plait.core.errors import UnreadableLog
 from plait.wire.history import History
 from tests.support.appends import (
     accept,
@@ -154,3 +155,12 @@ async def test_a_resolution_needs_that_attempt_to_be_in_doubt(lost):
 async def test_a_signal_with_an_id_counts_once(log):
     await accept(log, start(), signal(mark="r::once"))
     assert await refusal(log, signal(mark="r::once")) == "duplicate"
+
+
+@pytest.mark.parametrize(
+    "new", [decision(2, 3, {"do": "leap"}), outcome("half")], ids=["move", "result"]
+)
+async def test_what_a_newer_plait_means_is_not_guessed_at(log, new):
+    await accept(log, start(), decision(1, 1, schedule()), claim())
+    with pytest.raises(UnreadableLog, match="Upgrade Plait"):
+        await log.append(new)

@@ -10,7 +10,8 @@ import pytest
 
 from plait.core.errors import InvalidSetting, Unavailable, UnreadableLog
 from plait.core.names import safe_namespace
-from plait.log.database import execute, migrations
+from plait.log.database import execute
+from plait.log.upgrade import migrations
 from plait.wire import Settings, Wire
 from tests.support.appends import accept, events, start
 from tests.support.backends import drop_schema

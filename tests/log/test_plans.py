@@ -28,7 +28,7 @@ IN_TRANSACTIONS = {
     "read_runs": READS["read_runs"],
     "read_steps_and_time": ([IDS], "steps"),
     "read_step_ranges": READS["read_step_ranges"],
-    "find_tokens": ([IDS, [1]], "events"),
+    "find_landed": ([IDS, [1]], "events"),
     "read_marks": ([IDS], "marks"),
     "send_steps": (SEND, "steps_due steps"),
     "send_runs": (SEND, "runs_due runs"),

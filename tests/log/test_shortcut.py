@@ -8,11 +8,13 @@ from dataclasses import replace
 import pytest
 
 from plait.core.appends import Append
+from plait.core.changes import Writes
 from plait.core.errors import Unavailable
-from plait.core.events import check_chain
+from plait.core.values import pack, unpack
 from plait.log.database import Script
 from plait.log.shortcut import commit_plain
 from tests.support.appends import accept, claim, decision, events, outcome, schedule, start
+from tests.support.chains import check_chain
 from tests.support.waiting import until
 
 
@@ -115,3 +117,15 @@ async def test_the_event_loop_does_not_wait_for_another_program_s_lock(log, succ
         await until(lambda: handed)
         other.execute("ROLLBACK")
     assert (await logged).event
+
+
+async def test_a_row_that_a_newer_plait_has_extended_is_not_written_over(log, success):
+    [(data,)] = await log.database.fetch("read_runs", ["r"])
+    run = success.basis.run
+    longer = (run.id, run.graph, run.version, run.status, run.created, run.queue, False, None)
+
+    def extend():
+        yield Writes(update_runs=[(*longer, pack([*unpack(data), "new"]))])
+
+    await log.database.transact(extend)
+    assert await cut(log, success) is None

@@ -5,6 +5,7 @@ import pytest
 from plait.core.names import queue_name
 from tests.processes import app
 from tests.processes.ledger import assert_paid_once, lines, results, start
+from tests.support.messages import dead_bodies
 from tests.support.shell import Shell
 from tests.support.waiting import until
 
@@ -108,7 +109,7 @@ async def test_an_undecodable_message_is_dead_lettered_and_stops_nobody(client, 
     await assert_paid_once(tmp_path, await start(client, app.single, 3), [1])
 
     async def all_set_aside():
-        return sorted(await broker.dead_letters()) == sorted(junk * 2)
+        return sorted(await dead_bodies(broker)) == sorted(junk * 2)
 
     await until(all_set_aside)
     assert worker.alive

@@ -29,7 +29,8 @@ NAMESPACE = "stored"
 async def live(app, key: Path, **settings) -> dict:
     """Leave a run in each condition, and return their snapshots and the bank's ledger."""
     bank, graph = app.Bank(trouble=True), app.graph
-    async with Runtime(graph, **settings, signing_key=key, deps=bank) as runtime:
+    async with Runtime(graph, app.clerk, **settings, signing_key=key, deps=bank) as runtime:
+        await (await runtime.start(app.clerk, {"prompt": "Credit me."}, id="agent")).settled()
         for case in ("finished", "erased", "in-doubt", "failed", "parked", "paused", "sleeping"):
             run = await runtime.start(graph, {"case": case}, id=case, labels={"case": case})
             await run.settled()

@@ -36,6 +36,7 @@ NOT_MADE |= {"Sandbox", "Snapshot", "Tool", "Wait"}
 # The other members of these are Plait's own.
 ONLY = {
     "Conversation": "prompt messages budget answer output",
+    "RunInfo": "id graph version status created updated",
     "Event": "run seq type time actor node step attempt data payload erased hash",
     "Tool": "name description spec using reconcile __call__",
 }
@@ -180,7 +181,9 @@ def facts() -> set[str]:
         command = typer.main.get_command(load(name)).commands[name]
         found.update(command_facts(f"$ plait {name}", command))
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    return found | {f"plait[{extra}]" for extra in project["optional-dependencies"]} - {"plait[dev]"}
+    return found | {f"plait[{extra}]" for extra in project["optional-dependencies"]} - {
+        "plait[dev]"
+    }
 
 
 def released() -> set[str]:

@@ -17,6 +17,7 @@ from plait.core.snapshot import as_json
 from plait.core.values import pack, unpack
 from plait.roles.sweeper import Sweeper
 from tests.promises.format1 import app
+from tests.support.messages import dead_bodies
 from tests.support.shell import Shell
 
 STORED = Path(__file__).with_name("format1")
@@ -88,7 +89,10 @@ def test_it_verifies(stored):
 
 async def test_it_carries_on_and_pays_nobody_twice(stored):
     bank, before = app.Bank(), [tuple(each) for each in stored.expected["paid"]]
-    async with Runtime(app.graph, **stored.settings, deps=bank) as runtime:
+    async with Runtime(app.graph, app.clerk, **stored.settings, deps=bank) as runtime:
+        await runtime.run("agent").signal("approval", True)
+        talk = (await runtime.run("agent").result(timeout=60)).messages
+        assert [each["content"] for each in talk] == ["Credit me.", "", "Credited 5.", "Done."]
         await runtime.run("finished").signal("approval", True, id="click", roles=["finance"])
         [doubt] = (await runtime.run("in-doubt").snapshot()).doubts
         assert doubt.key in dict(before).values()
@@ -115,7 +119,7 @@ async def test_its_messages_move_their_runs(stored, monkeypatch):
             await broker.publish(queue, base64.b64decode(body))
         for id in ("queued", "unrouted"):
             assert (await runtime.run(id).settled(timeout=60)).status == "waiting"
-        assert await broker.dead_letters() == []
+        assert await dead_bodies(broker) == []
     assert bank.paid == []
 
 

@@ -1,10 +1,17 @@
 """A program written against a release keeps working."""
 
+import re
+from importlib import import_module
+from pathlib import Path
+
 import pytest
 
 import plait
 from plait.cli import listing
+from plait.cli.commands import MODULES
 from tests.promises import surface
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_nothing_released_is_removed_or_narrowed():
@@ -48,3 +55,15 @@ def test_a_lost_method_flag_or_route_is_caught(monkeypatch):
         "lost: $ plait ls takes --json",
         "lost: POST /api/v1/runs",
     }
+
+
+def test_every_command_takes_json():
+    commands = {fact for fact in surface.facts() if re.fullmatch(r"\$ plait \w+( \w+)?", fact)}
+    leaves = {each for each in commands if not any(x.startswith(f"{each} ") for x in commands)}
+    assert {each for each in leaves if f"{each} takes --json" not in surface.released()} == set()
+
+
+def test_the_reference_has_every_name_and_command():
+    text = "".join((DOCS / page).read_text() for page in ("reference.md", "cli.md"))
+    names = [name for home in surface.PUBLIC[:3] for name in import_module(home).__all__]
+    assert [name for name in [*names, *MODULES] if not re.search(f"`{name}\\b", text)] == []

@@ -5,8 +5,14 @@ from pydantic import BaseModel
 
 from plait import END, START, Conflict, Graph, append
 from plait.core.diff import diff
+from plait.core.messages import Command
 from plait.core.patches import apply
+from plait.graph.graph import programs_of
+from plait.roles.threads import Threads
+from plait.roles.worker import Worker
+from plait.wire.history import LATEST
 from tests.support.graphs import State, logged, note, serve, settle
+from tests.support.waiting import until
 
 
 class Newer(BaseModel):
@@ -109,3 +115,26 @@ def test_a_difference_uses_the_reducer_where_it_can(op, before, after, written):
     patch = diff({"f": before}, {"f": after}, {"f": op})
     assert patch == [written]
     assert apply({"f": before}, [patch]) == {"f": after}
+
+
+async def test_the_old_code_cannot_take_a_step_of_a_run_that_has_moved(backend):
+    paid = []
+
+    def build(version):
+        graph = Graph("desk", State, version=version)
+        graph.chain(START, graph.tool(lambda: paid.append(version), name="pay"), END)
+        return graph
+
+    old, new = build("1"), build("2")
+    async with serve(backend, old, roles=["router"]) as router:
+        run = await router.start(old)
+        await until(lambda: logged(run, "decision"))
+        await run.migrate(new)
+    async with serve(backend, old, roles=["tool"]) as stale:
+        wire = stale._session.wire
+        worker = Worker(wire, stale._crew.lease, Threads(), None, {})
+        command = Command(run.id, LATEST, "1", 1, "pay", "run")
+        await worker.handle(programs_of([old])[0], command, lambda: None, None)
+    async with serve(backend, new) as runtime:
+        await runtime.run(run.id).result()
+    assert paid == ["2"]

@@ -5,6 +5,9 @@ import asyncio
 import pytest
 
 from plait import END, NOT_DONE, START, Graph, NotWaiting
+from plait.core.appends import Append
+from plait.core.fold import fold
+from plait.core.foresight import foresee
 from tests.support.graphs import PATIENCE, State, logged, note, reaches, serve, settle
 from tests.support.waiting import until
 
@@ -101,3 +104,27 @@ async def test_a_won_map_starts_no_more_items_and_closes_nested_losers(backend):
         await run.signal("go")
         end = await run.settled(PATIENCE)
     assert (end.status, end.path, end.state["notes"]) == ("completed", ["a", "a", "go"], ["a"])
+
+
+async def test_a_loser_that_ends_just_after_the_join_does_not_hide_the_next_move(backend):
+    graph, gate = Graph("race", State), asyncio.Event()
+
+    @graph.tool
+    async def slow():
+        await gate.wait()
+
+    race(graph, slow, join=note(graph, "after"))
+    graph.edge("after", END)
+    async with serve(backend, graph) as runtime:
+        run = await runtime.start(graph)
+        await until(lambda: logged(run, "claim"))
+        await reaches(run, lambda s: s.waits)
+        await run.signal("go", ["won"])
+        await run.result(PATIENCE)
+        events = await run.events()
+        gate.set()
+    [join] = [e for e in events if any(m["do"] == "join" for m in e.data.get("moves", ()))]
+    joined = fold(run.id, events[: join.seq])
+    [loser] = joined.steps
+    success = Append(run.id, "outcome", loser, {"turn": 1, "result": "success"})
+    assert joined.steps[loser].phase == "claimed" and foresee(joined, success) is None

@@ -1,7 +1,7 @@
 import pytest
 
 from plait import END, START, Conflict, Graph, InvalidValue
-from plait.core.events import check_chain
+from tests.support.chains import check_chain
 from tests.support.graphs import State, logged, note, serve, settle
 
 

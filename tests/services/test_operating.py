@@ -18,6 +18,7 @@ from plait.core.messages import Nudge, pack_batches
 from plait.wire.startup import enter_when_up
 from tests.services.test_monitoring import fetch, queues
 from tests.support.graphs import PATIENCE, serve, single
+from tests.support.messages import dead_bodies
 from tests.support.processes import Workers
 from tests.support.shell import Shell
 from tests.support.waiting import until
@@ -78,9 +79,9 @@ async def test_status_and_dead_letters(backend, tmp_path):
         assert (good["queue"], good["runs"], good["unreadable"]) == ("other", ["some-run"], None)
         await asyncio.to_thread(shell, f"plait dead resend {good['id']}")
         assert (await asyncio.wait_for(other.get(), PATIENCE)).body == nudge
-        assert await broker.dead_letters() == [b"junk"]
+        assert await dead_bodies(broker) == [b"junk"]
         await asyncio.to_thread(shell, "plait dead drop --all", stdin="y\n")
-        assert await broker.dead_letters() == []
+        assert await dead_bodies(broker) == []
 
 
 async def test_a_worker_waits_for_its_server_and_stops_on_sigterm(tmp_path):

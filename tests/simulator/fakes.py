@@ -10,8 +10,8 @@ from random import Random
 
 from plait.broker import MemoryBroker
 from plait.core.errors import Unavailable
-from plait.log.database import migrate
 from plait.log.sqlite import SqliteDatabase, swapping
+from plait.log.upgrade import migrate
 from plait.roles.lease import Lease
 from plait.wire.tasks import Tasks, forever
 from tests.simulator.loop import Process, VirtualLoop

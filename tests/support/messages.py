@@ -22,3 +22,7 @@ async def take(subscription: Subscription, count: int = 1) -> list[bytes]:
 
 def numbered(count: int) -> list[bytes]:
     return [b"%04d" % number for number in range(count)]
+
+
+async def dead_bodies(broker) -> list[bytes]:
+    return [letter.body for letter in await broker.read_dead_letters()]

@@ -4,21 +4,19 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import replace
-from typing import Any, Final, Unpack
+from typing import Any, Final
 from uuid import uuid4
 
-from pydantic import BaseModel, SecretStr
+from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
 from plait.agents.base import Model, Price, Progress, Request, Usage
 from plait.agents.messages import Message, ToolCall
 from plait.agents.providers.failures import classify
 from plait.agents.providers.served import parse_arguments
-from plait.agents.tools import Arguments, Policy, Tool
+from plait.agents.tools import Arguments
 from plait.core.errors import InvalidGraph
 from plait.extras import require
-from plait.graph.context import Context
 from plait.graph.outcomes import Fail, Retry
 
 # Each provider has its own words. LangChain joins those that come in several chunks.
@@ -129,7 +127,9 @@ class LangChainModel(Model):
 def _check_whole(reply: Any) -> None:
     said = reply.response_metadata if reply else {}
     reason = next((str(said[key]) for key in _REASONS if said.get(key)), None)
-    if reason is None and (reply is None or isinstance(reply, langchain_core("messages").AIMessageChunk)):
+    if reason is None and (
+        reply is None or isinstance(reply, langchain_core("messages").AIMessageChunk)
+    ):
         raise Retry(
             "the stream ended without a finish reason, so the reply may be cut short. "
             "If this chat model never gives one, set its disable_streaming=True"
@@ -156,5 +156,3 @@ def _call(call: Mapping[str, Any]) -> ToolCall:
 
 def _object(arguments: Arguments | str) -> Arguments:
     return arguments if isinstance(arguments, dict) else {}
-
-

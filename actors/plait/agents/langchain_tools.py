@@ -23,7 +23,9 @@ def langchain_tool(tool: Any, /, *, name: str | None = None, **policy: Unpack[Po
     spec = langchain_core("utils.function_calling").convert_to_openai_tool(tool)["function"]
     properties = spec["parameters"].get("properties", {})
     if "ctx" in properties:
-        raise InvalidGraph(f"The tool {tool.name!r} has an argument ctx. Rename it: Plait needs that.")
+        raise InvalidGraph(
+            f"The tool {tool.name!r} has an argument ctx. Rename it: Plait needs that."
+        )
 
     def request(ctx: Context, arguments: Arguments) -> tuple[Any, Any]:
         call = {"type": "tool_call", "id": ctx.key, "name": tool.name, "args": arguments}
@@ -31,7 +33,9 @@ def langchain_tool(tool: Any, /, *, name: str | None = None, **policy: Unpack[Po
 
     def content(answer: Any) -> Any:
         if getattr(answer, "status", None) == "error":  # the tool has handled its own exception
-            raise (Fail if policy.get("read_only") else langchain_core("tools").ToolException)(answer.text)
+            raise (Fail if policy.get("read_only") else langchain_core("tools").ToolException)(
+                answer.text
+            )
         return getattr(answer, "content", answer)
 
     def blocking(ctx: Context, **arguments: Any) -> Any:

@@ -38,7 +38,9 @@ class ScriptedModel(Model):
         progress.usage.input_tokens = sum(len(each["content"].split()) for each in request.messages)
         turn = sum(message["role"] == "assistant" for message in request.messages)
         if not callable(self._script) and turn >= len(self._script):
-            raise Fail(f"the script has {len(self._script)} replies, and another was asked for; add it")
+            raise Fail(
+                f"the script has {len(self._script)} replies, and another was asked for; add it"
+            )
         reply = self._script if callable(self._script) else self._script[turn]
         reply = reply(request) if callable(reply) else reply
         reply = await reply if asyncio.iscoroutine(reply) else reply

@@ -10,6 +10,7 @@ from typing import Any, Final
 from plait.audit.replay import Replay, reading
 from plait.audit.source import Source
 from plait.audit.wording import node_text
+from plait.core.decide import EXITS
 from plait.core.events import Data, Event
 from plait.core.fold import Fold
 from plait.core.names import END, nested_id, outer_id
@@ -17,7 +18,6 @@ from plait.core.rules import Go, Misfit, RoutingFailed
 from plait.core.strands import Strand, first_clash
 from plait.graph.program import Program
 
-_EXITS: Final = {"expired": "timeout", "yielded": "mail"}
 _NOT_ROUTING: Final = ("the run passed its deadline", "the key of a limit")
 
 
@@ -125,7 +125,7 @@ def _failure(
     if "of" in move:
         step = fold.steps[move["of"]]
         if step.duty == "node" and (strand := fold.strands.get(outer_id(step.id))):
-            via = _EXITS.get(step.result or "", "error")
+            via = EXITS.get(step.result or "", "error")
             yield strand, taken, _today(fold, strand, program, failed=via)
     elif not (taken.why or "").startswith(_NOT_ROUTING):
         # The log does not say whose routing failed, only that this strand did not move.

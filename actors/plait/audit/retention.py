@@ -1,10 +1,7 @@
 """Pruning: deleting whole families that ended long ago, with an archive if one is wanted."""
 
-import os
 import re
-import tempfile
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 from typing import IO, Final
@@ -12,7 +9,6 @@ from typing import IO, Final
 from plait.audit.export import export_lines
 from plait.audit.files import replacing, unwritable
 from plait.audit.source import LogSource
-from plait.core.errors import InvalidValue
 from plait.core.guards import has_ended
 from plait.core.names import root_of
 from plait.core.rows import ENDS
@@ -77,5 +73,3 @@ def make_archive(folder: Path) -> None:
         sync_folder(folder.absolute().parent)
     except OSError as error:
         raise unwritable(folder, error) from None
-
-

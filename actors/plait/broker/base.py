@@ -50,11 +50,8 @@ class Broker(Protocol):
 
     def subscribe(self, queue: str) -> Subscription: ...
 
-    async def dead_letters(self) -> list[bytes]:
-        """The messages that were set aside, oldest first. Reading leaves them there."""
-
     async def read_dead_letters(self) -> list[DeadLetter]:
-        """The same, each with where it came from and why."""
+        """The messages that were set aside, oldest first. Reading leaves them there."""
 
     async def count_dead_letters(self) -> int:
         """Without reading them. Raises `Unavailable` if the broker is away."""

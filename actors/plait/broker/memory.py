@@ -87,9 +87,6 @@ class MemoryBroker:
             self._subscriptions.add(subscription)
         return subscription
 
-    async def dead_letters(self) -> list[bytes]:
-        return [letter.body for letter in self._dead]
-
     async def read_dead_letters(self) -> list[DeadLetter]:
         return list(self._dead)
 

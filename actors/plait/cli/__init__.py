@@ -29,10 +29,14 @@ def _do(word: str) -> None:
 
         print("plait", version("plait"))
     elif word.startswith("-"):
-        raise InvalidValue(f"Put {word!r:.40} after the command. `plait --help` lists the commands.")
+        raise InvalidValue(
+            f"Put {word!r:.40} after the command. `plait --help` lists the commands."
+        )
     else:
         from difflib import get_close_matches
 
-        close = ["run " + word] if word.endswith(".py") else get_close_matches(word[:40], MODULES, 1)
+        close = (
+            ["run " + word] if word.endswith(".py") else get_close_matches(word[:40], MODULES, 1)
+        )
         hint = "".join(f" Did you mean `plait {each}`?" for each in close)
         raise InvalidValue(f"There is no command {word!r:.40}.{hint} `plait --help` lists them.")

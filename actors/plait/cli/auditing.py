@@ -19,7 +19,7 @@ from plait.cli.options import Json, Where, command
 from plait.cli.sources import RunOrFile, check_replaceable, open_source, progress
 from plait.cli.terminal import say, say_json
 from plait.cli.verdict import say_report
-from plait.core.errors import InvalidValue, UnreadableLog
+from plait.core.errors import UnreadableLog
 from plait.core.seals import key_id
 from plait.wire.keys import public_key, write_keys
 

@@ -71,7 +71,10 @@ def overview() -> str:
     lines = ["Usage: plait COMMAND [ARGS]", "", "Run durable agent graphs."]
     for title, group in GROUPS.items():
         lines += ["", title, *(f"  {name:<12}{about}" for name, (_, about) in group.items())]
-    lines += ["", "`plait COMMAND --help` lists a command's flags, and `plait --version` the release."]
+    lines += [
+        "",
+        "`plait COMMAND --help` lists a command's flags, and `plait --version` the release.",
+    ]
     return "\n".join(lines)
 
 

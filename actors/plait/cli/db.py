@@ -8,7 +8,7 @@ from plait.cli.options import Json, Where, command
 from plait.cli.terminal import say, say_json
 from plait.core.errors import InvalidSetting
 from plait.log import make_database
-from plait.log.database import migrations
+from plait.log.upgrade import migrations
 
 db = typer.Typer(help="Look after the log's database.", no_args_is_help=True)
 
@@ -43,4 +43,6 @@ async def upgrade(
     finally:
         await database.close()
     if json:
-        say_json({"namespace": settings.namespace, "schema": len(migrations()), "granted": grant or []})
+        say_json(
+            {"namespace": settings.namespace, "schema": len(migrations()), "granted": grant or []}
+        )

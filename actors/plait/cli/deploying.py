@@ -76,7 +76,7 @@ async def migrate(
         list[str] | None, typer.Argument(metavar="[RUN]…", help="Or all live runs, with --from.")
     ] = None,
     source: Annotated[
-        str | None, typer.Option("--from", metavar="VERSION", help="Move this version's runs.")
+        str | None, typer.Option("--from", metavar="VERSION", help="Migration this version's runs.")
     ] = None,
     rename: Annotated[
         list[str] | None, typer.Option(metavar="OLD=NEW", help="A node's new name.")
@@ -89,14 +89,14 @@ async def migrate(
     reason: Reason = None,
     json: Json = False,
 ) -> int:
-    """Move parked runs to the version that APP has. Exits 1 if any had to stay."""
+    """Migration parked runs to the version that APP has. Exits 1 if any had to stay."""
     if bool(runs) == (source is not None):
         raise InvalidValue("Name the runs to move, or their version with --from.")
     loaded, results = load_app(app), list[dict[str, Any]]()
     convert = None if state is None else loaded.function(state, "--state")
     async with where.client(reading=dry_run) as client:
         program = await client._session.learn(loaded.main, save=not dry_run)
-        move = migrations.Move(program, pairs(rename, "--rename"), convert, who(by), reason)
+        move = migrations.Migration(program, pairs(rename, "--rename"), convert, who(by), reason)
         for run in runs or ():
             await client._session.row(run)
         pages = _live_runs(client, program.name, source)
@@ -115,7 +115,9 @@ async def migrate(
     return int(bool(stayed))
 
 
-async def _move(client: Client, run: str, move: migrations.Move, dry_run: bool) -> dict[str, Any]:
+async def _move(
+    client: Client, run: str, move: migrations.Migration, dry_run: bool
+) -> dict[str, Any]:
     try:
         append = await migrations.migrate(client._session, run, move, dry_run=dry_run)
     except Conflict as why:

@@ -39,7 +39,9 @@ def add(file: File, json: Json = False) -> None:
 
 
 @encryption.command()
-def use(file: File, id: Annotated[str, typer.Argument(help="As `add` printed it.")], json: Json = False) -> None:
+def use(
+    file: File, id: Annotated[str, typer.Argument(help="As `add` printed it.")], json: Json = False
+) -> None:
     """Make this key the one that writes."""
     keys = {key_id(each): each for each in read_keys(file)}
     if id not in keys:

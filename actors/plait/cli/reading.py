@@ -1,7 +1,7 @@
 """`show` and `graph`. They change nothing."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -9,12 +9,12 @@ from plait.audit.mermaid import mermaid
 from plait.audit.wording import WIDTH, time_text
 from plait.cli.apps import load_app
 from plait.cli.live import show_live
-from plait.cli.options import App, Json, Labels, RunId, Where, command, pairs
-from plait.cli.terminal import STATUS_TONES, Part, say, say_json, say_table
+from plait.cli.options import App, Json, RunId, Where, command
+from plait.cli.terminal import say, say_json
 from plait.cli.trace import narrate, say_by_step, say_next, say_snapshot
 from plait.client import Client
 from plait.core.events import Event
-from plait.core.snapshot import RunInfo, Snapshot, as_json
+from plait.core.snapshot import Snapshot, as_json
 from plait.graph.graph import programs_of
 
 Full = Annotated[bool, typer.Option("--full", help="Do not shorten long values.")]

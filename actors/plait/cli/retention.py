@@ -12,7 +12,7 @@ from plait.cli.options import By, Json, Labels, Reason, RunId, Where, Yes, comma
 from plait.cli.sources import check_replaceable
 from plait.cli.terminal import confirm, say, say_json
 from plait.client import Client, erasing
-from plait.client.session import signed
+from plait.client.session import attributed
 from plait.core.durations import seconds
 from plait.core.errors import InvalidValue
 from plait.log import transfer
@@ -105,7 +105,7 @@ async def handover(
         raise InvalidValue("Give either --to LOG_URL and -o FILE, or --take-back.")
     if output:
         check_replaceable(str(output), run)
-    payload = signed(who(by), reason)
+    payload = attributed(who(by), reason)
     async with where.client() as client:
         log, root = client._session.wire.log, await erasing.top(client._session, client.run(run).id)
         if output is None:
@@ -145,7 +145,7 @@ async def import_(
     run = parcel.folds[0].run.id
     async with Client(**where.arguments) as client:
         log = client._session.wire.log
-        new = await transfer.take_in(log, parcel, signed(who(by), reason), force=force)
+        new = await transfer.take_in(log, parcel, attributed(who(by), reason), force=force)
         status = (await client._session.row(run)).status
     if json:
         say_json({"run": run, "imported": new, "status": status})

@@ -13,7 +13,19 @@ from plait import diagnostics
 from plait.cli.apps import load_app
 from plait.cli.json_input import read_json
 from plait.cli.live import show_live
-from plait.cli.options import App, By, Input, Json, Labels, Reason, WaitForServers, Where, command, pairs, who
+from plait.cli.options import (
+    App,
+    By,
+    Input,
+    Json,
+    Labels,
+    Reason,
+    WaitForServers,
+    Where,
+    command,
+    pairs,
+    who,
+)
 from plait.cli.stopping import stop_signal, until_stopped
 from plait.cli.terminal import say, say_json
 from plait.cli.trace import say_next, say_snapshot

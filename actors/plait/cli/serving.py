@@ -8,17 +8,14 @@ from typing import Annotated
 
 import typer
 
-from plait.cli.options import Json, RunId, WaitForServers, Where, command
-from plait.cli.terminal import say, say_json, say_table
+from plait.cli.options import Json, WaitForServers, Where, command
+from plait.cli.terminal import say, say_json
 from plait.client import Client
-from plait.core.durations import seconds
-from plait.core.errors import Conflict, InvalidValue
-from plait.core.names import check_name
-from plait.core.snapshot import moment
+from plait.core.errors import Conflict
 from plait.extras import require
-from plait.web import links
 from plait.web.tokens import SCOPES, Tokens
 from plait.wire.startup import enter_when_up
+
 
 @command
 async def serve(
@@ -47,8 +44,8 @@ async def serve(
         server = Server(create_app(client, rate=rate))
         # Uvicorn takes these over while it serves, and raises them again once it has stopped.
         with suppress(NotImplementedError):  # on Windows
-          for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, halt)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, halt)
         async with AsyncExitStack() as stack:
             if not await enter_when_up(stack, client, stop, wait=wait_for_servers):
                 return
@@ -62,5 +59,3 @@ async def serve(
                 say(f"Sign in as admin. This link is shown once: {link}")
             say(f"Serving on {url}", err=True)
             await server.serve([socket])
-
-

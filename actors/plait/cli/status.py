@@ -99,7 +99,9 @@ async def resend(where: Where, ids: Ids = None, all: All = False, json: Json = F
 
 @dead.command("drop")
 @command
-async def drop(where: Where, ids: Ids = None, all: All = False, yes: Yes = False, json: Json = False) -> None:
+async def drop(
+    where: Where, ids: Ids = None, all: All = False, yes: Yes = False, json: Json = False
+) -> None:
     """Delete them. No work is lost: the log has it."""
     async with _client(where) as client:
         letters = await _chosen(client._session.wire, ids, all)

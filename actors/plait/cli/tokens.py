@@ -1,9 +1,5 @@
 """`token` and `link`: who may use the server."""
 
-import asyncio
-import signal
-import sys
-from contextlib import AsyncExitStack, suppress
 from typing import Annotated
 
 import typer
@@ -12,13 +8,11 @@ from plait.cli.options import Json, RunId, Where, command
 from plait.cli.terminal import say, say_json, say_table
 from plait.client import Client
 from plait.core.durations import seconds
-from plait.core.errors import Conflict, InvalidValue
+from plait.core.errors import InvalidValue
 from plait.core.names import check_name
 from plait.core.snapshot import moment
-from plait.extras import require
 from plait.web import links
-from plait.web.tokens import SCOPES, Tokens
-from plait.wire.startup import enter_when_up
+from plait.web.tokens import Tokens
 
 token = typer.Typer(help="Make, list and revoke the tokens of `plait serve`.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Whom the log names for its acts.")]
@@ -83,7 +77,9 @@ async def link(
     signer: Annotated[str, typer.Option("--as", help="The name of the token that answers.")],
     step: Annotated[str | None, typer.Option(help="Which question, if several are open.")] = None,
     expires_in: Annotated[str, typer.Option(help="How long the link lasts.")] = "3d",
-    base_url: Annotated[str, typer.Option(help="Where `plait serve` is.")] = "http://127.0.0.1:8765",
+    base_url: Annotated[
+        str, typer.Option(help="Where `plait serve` is.")
+    ] = "http://127.0.0.1:8765",
     json: Json = False,
 ) -> None:
     """Print a link with which anyone can answer one open question."""

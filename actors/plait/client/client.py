@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 from os import PathLike
 from types import TracebackType
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Self, TypeVar
 
+from plait.client.patches import check_patch, check_with_code
 from plait.client.run import Run
-from plait.client.session import Session, signed
-from plait.client.signals import Signal, check_patch, check_with_code, no_such_wait
+from plait.client.session import Session, attributed
+from plait.client.signals import Signal, no_such_wait
 from plait.core.appends import Append
 from plait.core.durations import Duration, seconds
 from plait.core.errors import Conflict, InvalidValue
@@ -87,7 +88,7 @@ class Client:
         found = await self._find(graph, version)
         shape = found.shape if isinstance(found, Program) else found
         start = start_append(run, found, input, log.random(12), limit)
-        start.payload = signed(by, reason, **(start.payload or {}))
+        start.payload = attributed(by, reason, **(start.payload or {}))
         if labels:
             start.payload["labels"] = check_labels(labels)
         start.needs = {**start.needs, **_times(delay, deadline)}

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Final, Literal
 
-from plait.client.session import Session, signed
-from plait.client.signals import check_with_code, checked_patch
+from plait.client.patches import check_with_code, checked_patch
+from plait.client.session import Session, attributed
 from plait.core.appends import Append
 from plait.core.errors import Conflict, InvalidValue
 from plait.core.events import Data
@@ -23,7 +23,7 @@ async def order(
     data: Data | None = None,
 ) -> None:
     """Asking for what already holds, such as cancelling twice, changes nothing and is no error."""
-    [receipt] = await session.write([Append(run, type, None, data or {}, signed(by, reason))])
+    [receipt] = await session.write([Append(run, type, None, data or {}, attributed(by, reason))])
     if receipt.refusal == "wrong_status":
         row = await session.row(run)
         why = f"it is {row.end or row.status}"
@@ -80,7 +80,7 @@ async def resolve(
     shape = await session.wire.log.shapes.read(row.shape)
     patch = checked_patch(shape, {} if update is None else update, session.settings.max_value)
     await check_with_code(session, row, patch)
-    payload = signed(by, reason, **({"patch": patch} if patch else {}))
+    payload = attributed(by, reason, **({"patch": patch} if patch else {}))
     needs = {"attempt": step.attempt}
     append = Append(owner, "resolution", step.id, {"happened": happened}, payload, needs)
     [receipt] = await session.write([append])
@@ -104,7 +104,9 @@ async def edit(
         shape = await session.wire.log.shapes.read(row.shape)
         patch = checked_patch(shape, update, session.settings.max_value, replace=True)
         await check_with_code(session, row, patch)
-        append = Append(run, "edit", None, {}, signed(by, reason, patch=patch), {"read": row.seq})
+        append = Append(
+            run, "edit", None, {}, attributed(by, reason, patch=patch), {"read": row.seq}
+        )
         [receipt] = await session.write([append])
         if receipt.refusal == "wrong_status":
             raise Conflict(

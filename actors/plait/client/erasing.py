@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from plait.client.session import Session, signed
+from plait.client.session import Session, attributed
 from plait.core.errors import Conflict, InvalidValue, PlaitError, Unavailable
 from plait.core.names import check_name, root_of
 from plait.core.values import pack
@@ -34,7 +34,7 @@ async def survey(session: Session, roots: Sequence[str]) -> Reach:
 async def erase(
     session: Session, roots: Sequence[str], by: str | None, reason: str | None, *, partly: bool
 ) -> Reach:
-    wire, payload = session.wire, signed(by, reason)
+    wire, payload = session.wire, attributed(by, reason)
     reach = _together(
         [await erasure.erase(wire.log, root, payload, partly=partly) for root in roots]
     )

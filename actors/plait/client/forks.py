@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from plait.client.session import Session, signed
-from plait.client.signals import checked_patch
+from plait.client.patches import checked_patch
+from plait.client.session import Session, attributed
 from plait.core.appends import Append
 from plait.core.errors import Conflict, InvalidValue
 from plait.core.fold import Fold, fold
@@ -42,7 +42,7 @@ async def plan(
     if program and (flaw := program.flaw(apply(then.state, [patch]), patch)):
         raise InvalidValue(flaw)
     data = {"run": run, "seq": at, "nonce": log.random(12).hex()}
-    payload = signed(by, reason, patch=patch, labels=then.labels)
+    payload = attributed(by, reason, patch=patch, labels=then.labels)
     append = Append(session.new_id(id), "fork", None, data, payload, {"history": history})
 
     began = {step.id: step.node for step in then.steps.values() if step.tried or step.child}

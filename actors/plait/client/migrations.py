@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from plait.client.session import Session, signed
+from plait.client.session import Session, attributed
 from plait.core.appends import Append
 from plait.core.decide import check_fit
 from plait.core.diff import diff
 from plait.core.errors import Conflict, InvalidValue
 from plait.core.events import chain_event, pack_payload
 from plait.core.fold import Fold
+from plait.core.guards import is_acting
 from plait.core.names import ROOT
 from plait.core.patches import apply
 from plait.core.rules import Misfit
@@ -23,7 +24,7 @@ State = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Move:
+class Migration:
     program: Program
     rename: Mapping[str, str]
     state: Callable[[State], Mapping[str, Any]] | None
@@ -48,7 +49,7 @@ class Move:
         return plain_data(dict(new), "the new state", self.program.max_value)
 
 
-async def migrate(session: Session, run: str, move: Move, *, dry_run: bool) -> Append:
+async def migrate(session: Session, run: str, move: Migration, *, dry_run: bool) -> Append:
     """Returns the event that was logged, or that would be."""
     while True:
         await session.row(run)
@@ -66,13 +67,13 @@ async def migrate(session: Session, run: str, move: Move, *, dry_run: bool) -> A
             return append
 
 
-def _plan(fold: Fold, move: Move) -> Append:
+def _plan(fold: Fold, move: Migration) -> Append:
     run, program = fold.run, move.program
     if run.graph != program.name:
         raise Misfit(f"it is a run of {run.graph!r}, not of {program.name!r}")
     if run.end not in (None, "failed") or run.undo:
         raise Misfit(f"it has ended as {run.end}")
-    if any(step.holder or step.lingering for step in fold.steps.values()):
+    if is_acting(fold.rows):
         raise Misfit("a step is under way; wait until it parks, or pause it")
     rename = {f"{old}.undo": f"{new}.undo" for old, new in move.rename.items()} | dict(move.rename)
     nodes = [rename.get(step.node, step.node) for step in fold.steps.values()]
@@ -85,11 +86,11 @@ def _plan(fold: Fold, move: Move) -> Append:
         "rename": rename,
         "queues": {node: program.policy(node).queue for node in nodes},
     }
-    payload = signed(move.by, move.reason, **_state_changes(fold, move))
+    payload = attributed(move.by, move.reason, **_state_changes(fold, move))
     return Append(run.id, "migration", None, data, payload, {"read": run.seq})
 
 
-def _state_changes(fold: Fold, move: Move) -> dict[str, Any]:
+def _state_changes(fold: Fold, move: Migration) -> dict[str, Any]:
     """Besides the state, a run holds its strands' changes, unread signals and what undos see."""
     reducers, root = move.program.schema.reducers, move.convert(fold.state)
     defaults = move.program.defaults(root)

@@ -173,12 +173,12 @@ class Run(Generic[S]):
         by: str | None = None,
         reason: str | None = None,
     ) -> "Run[T]":
-        """Move a parked run to another version of its graph, or raise `Conflict` with why not.
+        """Migration a parked run to another version of its graph, or raise `Conflict` with why not.
 
         `rename` maps old node names to new ones; `state` turns old plain data into new.
         """
         program = await self._session.learn(graph, save=not dry_run)
-        move = migrations.Move(program, rename or {}, state, by, reason)
+        move = migrations.Migration(program, rename or {}, state, by, reason)
         await migrations.migrate(self._session, self.id, move, dry_run=dry_run)
         return Run(self._session, self.id)
 

@@ -104,7 +104,7 @@ class Session:
                 raise unknown_run(append.run)
             if receipt.refusal == "away":
                 raise Conflict(f"Run {append.run!r} has been handed over to another log. Use that.")
-            if receipt.refusal == "erased" and append.type != "erasure":
+            if receipt.refusal == "erased":
                 run = append.data["run"] if append.type == "fork" else append.run
                 raise Conflict(f"Run {run!r} has been erased. Start a new run.")
         return receipts
@@ -114,7 +114,7 @@ class Authenticated(str):
     """A name that Plait itself has checked. Any other is only stated."""
 
 
-def signed(by: str | None, reason: str | None, **content: Any) -> dict[str, Any]:
+def attributed(by: str | None, reason: str | None, **content: Any) -> dict[str, Any]:
     """A payload that says on whose word something is done."""
     if by is not None:
         content["by"] = str(check_name(by, "by"))

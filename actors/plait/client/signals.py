@@ -1,20 +1,17 @@
 """Turning a signal into an append: which run and step it is for, and the patch that it makes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from plait.client.session import Session, signed
+from plait.client.patches import check_with_code, checked_patch
+from plait.client.session import Session, attributed
 from plait.core.appends import Append, Receipt
-from plait.core.errors import AmbiguousWait, InvalidValue, NotAllowed, NotWaiting
+from plait.core.errors import AmbiguousWait, NotAllowed, NotWaiting
 from plait.core.names import SEPARATOR, check_name, short_digest, split_ref, step_ref
-from plait.core.patches import Patch, apply
 from plait.core.rows import RunRow
 from plait.core.shape import NodeShape, Shape
-from plait.graph.json_checks import field_value
 from plait.graph.plain import plain_data
-from plait.graph.program import Program
-from plait.graph.reducers import Replace
 
 
 @dataclass
@@ -50,7 +47,7 @@ class Signal:
             if sent_to != run:  # so that the mark follows from the event
                 content["sent_to"] = sent_to
             needs["mark"] = step_ref(sent_to, short_digest(self.name, self.id))
-        payload = signed(self.by, self.reason, **content)
+        payload = attributed(self.by, self.reason, **content)
         if "mailbox" in node:
             return Append(run, "signal", None, {}, payload, needs)
         return Append(run, "answer", step, {}, payload, needs)
@@ -157,27 +154,3 @@ def no_such_wait(run: str, name: str, shape: Shape) -> NotWaiting:
     return NotWaiting(
         f"Run {run!r} has no wait named {name!r}. Its waits: {', '.join(names) or 'none'}."
     )
-
-
-def checked_patch(shape: Shape, update: object, limit: int, *, replace: bool = False) -> Patch:
-    """A patch from someone who may not have the code, checked against the JSON Schema."""
-    if not isinstance(update, Mapping):
-        raise InvalidValue(f"A patch must be a dict of fields (a JSON object); got {update!r:.60}.")
-    patch = []
-    for field, value in update.items():
-        forced = isinstance(value, Replace)
-        plain = field_value(shape["state"], field, value.value if forced else value, limit)
-        patch.append(["replace" if forced or replace else shape["reducers"][field], field, plain])
-    return patch
-
-
-async def check_with_code(session: Session, run: RunRow, patch: Patch | None) -> None:
-    """Where the code is at hand, its validators can refuse a value before it is logged."""
-    program = session.program(run)
-    if patch and program and program.fingerprint == run.shape:
-        check_patch(program, (await session.wire.history.fold(run.id, run.seq)).state, patch)
-
-
-def check_patch(program: Program, state: dict[str, Any], patch: Patch) -> None:
-    if flaw := program.flaw(apply(state, [patch]), patch):
-        raise InvalidValue(flaw)

@@ -17,7 +17,7 @@ from plait.core.rules import Go, Misfit, RoutingFailed, Rules, Split
 from plait.core.strands import Fork, Strand, first_clash
 
 MAX_MOVES: Final = 500
-_EXITS: Final = {"expired": "timeout", "yielded": "mail"}
+EXITS: Final = {"expired": "timeout", "yielded": "yield"}
 
 
 def decide(fold: Fold, rules: Rules, now: float) -> Append | None:
@@ -228,7 +228,7 @@ class _Decision:
         policy = self.rules.policy(step.node)
         verdict = recover(self.run, step, policy)
         about = {"of": step.id, "node": step.node}
-        via = _EXITS.get(step.result or "", "error")
+        via = EXITS.get(step.result or "", "error")
         if not isinstance(verdict, str):
             self.moves.append({"do": "again", **about, "queue": policy.queue, **verdict})
         elif verdict == "doubt":

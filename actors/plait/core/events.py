@@ -1,6 +1,6 @@
 """The event: an envelope that is chained, and a payload that holds all that may be personal."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from types import NoneType
@@ -122,13 +122,13 @@ def read_event(run: str, seq: int, envelope: bytes, payload: bytes) -> Event:
         raise _damaged(run, seq, "its envelope does not decode") from None
     kinds = tuple(map(type, fields)) if type(fields) is list else ()
     if kinds[:1] == (int,) and fields[0] != FORMAT:
-        raise _newer(run, seq, f"format {brief(fields[0])}")
+        raise too_new(run, seq, f"format {brief(fields[0])}")
     if kinds not in _ENVELOPES:
         raise _damaged(run, seq, "its envelope has the wrong fields")
     values: list[Any] = [*fields[1:], envelope, payload]
     event = Event(*values)
     if event.type not in _TYPES:
-        raise _newer(run, seq, f"the type {event.type!r:.40}")
+        raise too_new(run, seq, f"the type {event.type!r:.40}")
     if event.run != run or event.seq != seq:
         raise _damaged(run, seq, "it belongs elsewhere")
     if not _FIRST_TIME < event.time < _LAST_TIME:
@@ -142,13 +142,6 @@ def check_link(event: Event, seq: int, head: bytes) -> None:
     """Refuse an event that does not follow the one numbered `seq`, whose hash is `head`."""
     if event.seq != seq + 1 or event.previous != head:
         raise _damaged(event.run, event.seq, "it does not follow the event before it")
-
-
-def check_chain(events: Iterable[Event]) -> None:
-    seq, head = 0, b""
-    for event in events:
-        check_link(event, seq, head)
-        seq, head = event.seq, event.hash
 
 
 # What folding raises for an event that is well chained, and yet holds the wrong things.
@@ -172,7 +165,7 @@ def _damaged(run: str, seq: int, why: str) -> UnreadableLog:
     )
 
 
-def _newer(run: str, seq: int, what: str) -> UnreadableLog:
+def too_new(run: str, seq: int, what: str) -> UnreadableLog:
     return UnreadableLog(
         f"Event {seq} of run {run!r} has {what}, which this Plait does not know. Upgrade Plait."
     )

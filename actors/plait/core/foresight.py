@@ -19,14 +19,16 @@ _STRAND: Final = attrgetter(*(each.name for each in fields(Strand)))
 
 
 def foresee(fold: Fold, outcome: Append) -> Fold | None:
-    """Good for one decision only. None unless this is the plain success of the run's one step."""
+    """Good for one decision only. None unless this is the plain success of the root strand's step."""
     run, step = fold.run, fold.steps.get(outcome.step or "")
     if step is None or len(fold.steps) > 1 or len(fold.strands) > 1 or run.end:
+        return None
+    if not step.id.isdigit():  # a hook, or a race's loser: the root may have a move of its own
         return None
     data = outcome.data
     if step.phase != "claimed" or step.turn != data["turn"] or data["result"] != "success":
         return None
-    # It shares with `fold` whatever a success leaves alone, and lacks what no decision reads.
+    # It shares with `fold` whatever a success leaves alone, and lacks what it cannot need.
     ahead = Fold(fold.rows.copy(step.id))
     root = ahead.strands[ROOT] = Strand(*_STRAND(fold.strands[ROOT]))
     root.state = State(fold.state)  # worked out in `fold`, or each copy would apply more patches

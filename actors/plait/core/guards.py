@@ -23,6 +23,8 @@ def due_step(rows: Rows, step_id: str | None, needs: Data, now: float) -> StepRo
         raise Refused("stale")
     require(not step.held and (step.due or 0.0) <= now, "stale")
     require(needs["read"] >= rows.run.edited, "stale")
+    # After a migration, the old version's workers may still hold a command.
+    require(needs.get("version", rows.run.version) == rows.run.version, "stale")
     return step
 
 
@@ -160,7 +162,7 @@ def _edit(rows: Rows, append: Append, now: float) -> Data:
 
 def _migration(rows: Rows, append: Append, now: float) -> Data:
     require(rows.run.seq == append.needs["read"], "stale")
-    require(not _acting(rows), "wrong_status")
+    require(not is_acting(rows), "wrong_status")
     return append.data
 
 
@@ -180,13 +182,13 @@ def _erasure(rows: Rows, append: Append, now: float) -> Data:
     run = rows.run
     require(run.status in ENDS or run.away or (run.paused and split_ref(run.id)[0]), "wrong_status")
     require(
-        run.away or not (_acting(rows) or run.unrouted or "in_doubt" in run.tally), "wrong_status"
+        run.away or not (is_acting(rows) or run.unrouted or "in_doubt" in run.tally), "wrong_status"
     )
     return append.data
 
 
 def _handover(rows: Rows, append: Append, now: float) -> Data:
-    require(not _acting(rows), "wrong_status")
+    require(not is_acting(rows), "wrong_status")
     return append.data
 
 
@@ -201,7 +203,7 @@ def has_ended(family: Sequence[RunRow]) -> bool:
     return family[0].status in ENDS and not any(busy)
 
 
-def _acting(rows: Rows) -> bool:
+def is_acting(rows: Rows) -> bool:
     return any(step.holder or step.lingering for step in rows.steps.values())
 
 

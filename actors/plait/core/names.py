@@ -3,8 +3,8 @@
 import hashlib
 import re
 import uuid
-from functools import lru_cache
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Final
 from urllib.parse import quote
 
@@ -71,11 +71,6 @@ def split_ref(ref: str) -> tuple[str, str]:
 
 def root_of(run: str) -> str:
     return run.partition(SEPARATOR)[0]
-
-
-def family_range(run: str) -> tuple[str, str]:
-    """The bounds, in byte order, of every step and descendant of a run."""
-    return run + SEPARATOR, run + ":;"
 
 
 def nested_id(outer: str, number: int) -> str:

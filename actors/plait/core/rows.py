@@ -1,6 +1,6 @@
 """The rows that guards check: one for each run, and one for each step while it is open.
 
-They follow from envelopes alone (see `transitions`), so they hold nothing personal.
+They follow from envelopes alone (see `transitions`), so they hold nothing of a payload.
 """
 
 from contextlib import suppress

@@ -26,7 +26,7 @@ class Policy:
     attempts: int = 3
     backoff: float = 1.0
     grace: float | None = None  # None if it has no `reconcile`
-    exits: frozenset[str] = frozenset()  # which of "error", "timeout" and "mail" have an edge
+    exits: frozenset[str] = frozenset()  # which of "error", "timeout" and "yield" have an edge
     undo: str | None = None  # the node that undoes it
     yields_to: str | None = None
 

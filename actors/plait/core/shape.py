@@ -27,7 +27,7 @@ class EdgeShape(TypedDict):
     source: str
     to: str
     # As decisions name it: its number among its source's edges, from "1"; or "fork", "join",
-    # "error", "timeout" or "mail".
+    # "error", "timeout" or "yield".
     edge: str
     label: NotRequired[str]
 

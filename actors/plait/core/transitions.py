@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from plait.core.events import Data, Event, EventType
+from plait.core.events import Data, Event, EventType, too_new
 from plait.core.rows import ENDS, RunRow, StepRow, copy_row
 
 # How a turn can end, other than in "success".
@@ -106,11 +106,11 @@ def _decision(rows: Rows, event: Event) -> None:
     if data.get("more"):
         run.input = event.seq
     for move in data["moves"]:
-        _move(rows, move, event.time)
+        _move(rows, move, event)
 
 
-def _move(rows: Rows, move: Data, time: float) -> None:
-    run = rows.run
+def _move(rows: Rows, move: Data, event: Event) -> None:
+    run, time = rows.run, event.time
     match move["do"]:
         case "step":
             step = StepRow(move["step"], move["node"], move["kind"], move["queue"], due=time)
@@ -146,6 +146,10 @@ def _move(rows: Rows, move: Data, time: float) -> None:
             run.end = "completed"
         case "unwound":
             run.unwinding, run.undo_failed = False, "undo_failed" in move
+        case "fork" | "arrive":
+            pass  # they change strands, and no row
+        case other:
+            raise too_new(event.run, event.seq, f"the move {other!r:.40}")
 
 
 def _fail(rows: Rows, move: Data) -> None:
@@ -174,6 +178,8 @@ def _outcome(rows: Rows, event: Event) -> None:
     result = data["result"]
     if result == "success":
         return _succeed(rows, event)
+    if result not in (*UNKNOWN_RESULTS, *DEFINITE_RESULTS, *ANSWERS):
+        raise too_new(event.run, event.seq, f"the result {result!r:.40}")
     if data.get("late"):
         return _late_failure(rows, step, event)
     _end_turn(step, event, result)

@@ -24,7 +24,7 @@ class Db(Protocol):
         """The same, but gives its rows, as a list of dicts."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Context:
     run_id: str = "run"
     step: str = "1"

@@ -146,7 +146,7 @@ class Graph(Generic[S]):
         spec = WaitSpec(
             node_name(name),
             "wait",
-            exits(error=on_error, timeout=on_timeout, mail=on_yield),
+            exits(error=on_error, timeout=on_timeout, yield_=on_yield),
             item=item,
             yields_to=yields_to,
             style="mailbox" if mailbox else "question",

@@ -57,7 +57,7 @@ class Body:
 class NodeSpec:
     name: str
     kind: Kind
-    exits: dict[str, Ref] = field(default_factory=dict)  # by "error", "timeout" and "mail"
+    exits: dict[str, Ref] = field(default_factory=dict)  # by "error", "timeout" and "yield"
     pool: str = DEFAULT_POOL
     duty: Duty = "node"
     yields_to: str | None = None
@@ -186,7 +186,7 @@ def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> W
     return WorkSpec(
         name,
         kind,
-        exits(error=options.get("on_error"), mail=options.get("on_yield")),
+        exits(error=options.get("on_error"), yield_=options.get("on_yield")),
         node_name(options.get("pool") or DEFAULT_POOL, "A pool's name"),
         duty,
         body=Body(function, f"The node {name!r}"),
@@ -201,7 +201,7 @@ def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> W
 
 
 def exits(**targets: Ref | None) -> dict[str, Ref]:
-    return {via: target for via, target in targets.items() if target is not None}
+    return {via.rstrip("_"): target for via, target in targets.items() if target is not None}
 
 
 def node_name(name: object, what: str = "A node's name") -> str:

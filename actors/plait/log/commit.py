@@ -1,4 +1,4 @@
-"""The one transaction that appends: lock, load, let the core decide, write."""
+"""The locking commit: lock, load, let the core decide, write."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -109,9 +109,12 @@ def _with_ancestors(runs: set[str]) -> set[str]:
 def _find_landed(
     appends: Sequence[Append], cipher: Cipher
 ) -> Transaction[dict[tuple[str, int], Event]]:
-    """Sound only under the runs' locks, which an earlier try held until it landed or failed."""
+    """Sound only under the runs' locks, which an earlier try held until it landed or failed.
+
+    A swap that is still on its way holds none, but will find the run changed.
+    """
     runs, tokens = sorted({each.run for each in appends}), [each.token for each in appends]
     landed: dict[tuple[str, int], Event] = {}
-    for token, run, seq, envelope, payload in (yield Query("find_tokens", [runs, tokens])):
+    for token, run, seq, envelope, payload in (yield Query("find_landed", [runs, tokens])):
         landed.setdefault((run, token), read_event(run, seq, envelope, cipher.decrypt(payload)))
     return landed

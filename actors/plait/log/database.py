@@ -10,7 +10,6 @@ from importlib.resources import files
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from plait.core.changes import Writes
-from plait.core.errors import UnreadableLog
 
 T = TypeVar("T")
 Records = Sequence[Sequence[Any]]
@@ -36,10 +35,10 @@ Transaction = Generator[Query | Each | Script | Writes, Records, T]
 
 
 class Swap(NamedTuple):
-    """Writes that hold only if these runs still have these heads, and the log has no key."""
+    """Writes that hold only if these runs still have these rows, and the log has no key."""
 
     runs: list[str]
-    heads: list[bytes]
+    rows: list[bytes]  # whole, or fields that a newer Plait has added would be written over
     time: float  # of its events, which the log's clock has to have passed
     lag: float  # by no more than this
     writes: Writes
@@ -107,26 +106,3 @@ def read_queries(filename: str) -> dict[str, str]:
     text = files(__package__).joinpath("sql", filename).read_text("utf-8")
     _, *parts = re.split(r"^-- name: (\w+)$", text, flags=re.MULTILINE)
     return dict(zip(parts[::2], parts[1::2], strict=True))
-
-
-def migrations() -> list[str]:
-    found = files(__package__).joinpath("sql", "migrations").iterdir()
-    return [each.read_text("utf-8") for each in sorted(found, key=lambda each: each.name)]
-
-
-def needs_migration(level: int) -> bool:
-    if level > (known := len(migrations())):
-        raise UnreadableLog(
-            f"The log has schema {level}, and this Plait knows up to {known}. Upgrade Plait."
-        )
-    return level < known
-
-
-def migrate() -> Transaction[None]:
-    """The caller holds a lock that other processes wait for."""
-    yield Query("create_migrations")
-    [[level]] = yield Query("migration_level")
-    if needs_migration(level):
-        for number, sql in enumerate(migrations()[level:], start=level + 1):
-            yield Script(sql)
-            yield Query("note_migration", [number])

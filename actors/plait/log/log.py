@@ -76,7 +76,7 @@ class Log:
         except Exception as error:
             if (await self.append(otherwise(error))).event or done is None:
                 return False
-            if not await self.database.fetch("find_tokens", [append.run], [append.token]):
+            if not await self.database.fetch("find_landed", [append.run], [append.token]):
                 return False
         self.committed(done)
         return True

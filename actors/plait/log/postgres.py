@@ -13,20 +13,10 @@ import asyncpg
 from plait.core.changes import Writes
 from plait.core.errors import InvalidSetting, Unavailable
 from plait.core.urls import redact
-from plait.log.database import (
-    Each,
-    Query,
-    Records,
-    Script,
-    Swap,
-    T,
-    Transaction,
-    migrate,
-    needs_migration,
-    read_queries,
-)
+from plait.log.database import Each, Query, Records, Script, Swap, T, Transaction, read_queries
 from plait.log.postgres_dialer import Dialer
 from plait.log.postgres_session import PostgresSession
+from plait.log.upgrade import migrate, needs_migration
 
 _CONNECTIONS: Final = 6
 _QUERY_TIMEOUT: Final = 30.0
@@ -149,7 +139,7 @@ class PostgresDatabase:
                     return result
 
     async def swap(self, swap: Swap) -> float | None:
-        args = [*_columns(swap.writes), swap.runs, swap.heads, swap.time, swap.lag]
+        args = [*_columns(swap.writes), swap.runs, swap.rows, swap.time, swap.lag]
 
         def wrapped() -> Transaction[Records]:
             return (yield Query("swap", args))

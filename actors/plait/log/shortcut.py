@@ -12,7 +12,7 @@ from plait.core.appends import Append
 from plait.core.batch import Batch
 from plait.core.changes import changes
 from plait.core.names import SEPARATOR, split_ref, step_ref
-from plait.core.rows import RunRow, StepRow, read_row
+from plait.core.rows import RunRow, StepRow, pack_row, read_row
 from plait.core.transitions import Rows
 from plait.log.commit import Commit
 from plait.log.database import Database, Swap
@@ -47,9 +47,9 @@ async def commit_plain(database: Database, appends: Sequence[Append], now: float
                 batch.runs[append.run] = append.basis.copy(append.step)
     if unread and (database.local or not await _read(database, batch, unread)):
         return None
-    heads = []
+    seen = []
     for rows in batch.runs.values():
-        heads.append(rows.run.head)
+        seen.append(pack_row(rows.run))
         batch.now = max(batch.now, rows.run.updated)
     receipts = []
     for append in appends:
@@ -60,7 +60,7 @@ async def commit_plain(database: Database, appends: Sequence[Append], now: float
         if receipt.event is None:
             return None
     writes, news = changes(batch)
-    time = await database.swap(Swap(list(batch.runs), heads, batch.now, MAX_LAG, writes))
+    time = await database.swap(Swap(list(batch.runs), seen, batch.now, MAX_LAG, writes))
     return None if time is None else Commit(receipts, news, time)
 
 

@@ -14,19 +14,9 @@ from typing import Any, Final
 
 from plait.core.changes import Writes
 from plait.core.errors import InvalidSetting, Unavailable, UnreadableLog
-from plait.log.database import (
-    Each,
-    Query,
-    Records,
-    Script,
-    Swap,
-    T,
-    Transaction,
-    migrate,
-    needs_migration,
-    read_queries,
-)
+from plait.log.database import Each, Query, Records, Script, Swap, T, Transaction, read_queries
 from plait.log.sqlite_session import SqliteSession
+from plait.log.upgrade import migrate, needs_migration
 from plait.log.write_lock import PATIENCE, WriteLock
 
 _ADAPTATIONS: Final = [
@@ -214,7 +204,7 @@ class SqliteDatabase:
 
 
 def swapping(swap: Swap) -> Transaction[float | None]:
-    for run in zip(swap.runs, swap.heads, strict=True):
+    for run in zip(swap.runs, swap.rows, strict=True):
         if not (found := (yield Query("is_unchanged", run))):
             return None
     if not swap.time <= (now := float(found[0][0])) <= swap.time + swap.lag:

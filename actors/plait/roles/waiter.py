@@ -31,7 +31,7 @@ class Waiter:
         if command.task == "expire":
             await log.append(Append(command.run, "timeout", command.step))
         elif view := command.view or await self._wire.history.view(command):
-            needs = {"turn": command.turn, "read": view.seq}
+            needs = {"turn": command.turn, "read": view.seq, "version": program.version}
             try:
                 append = await self._next(program, command, view)
             except Misfit as misfit:

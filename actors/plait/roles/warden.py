@@ -10,6 +10,7 @@ from plait.core.rows import StepRow
 from plait.diagnostics import logger
 from plait.graph.program import Program
 from plait.log import chunks, sweeps
+from plait.log.shortcut import MAX_LAG
 from plait.roles.lease import is_dead, machine
 from plait.roles.streams import streamed
 from plait.roles.sweeper import PAGE, Sweeper
@@ -52,7 +53,9 @@ class Warden:
         for holder in holders:
             if self._is_gone(holder):
                 held = await sweeps.held_by(log, holder.id)
-                if lost := [each for step in held for each in _losses(holder, *step)]:
+                # Unless it is dead, it may be back, with a claim whose time errs early.
+                before = holder.now - (0 if self._is_dead(holder) else MAX_LAG)
+                if lost := [each for step in held for each in _losses(holder, before, *step)]:
                     logger().warning("a worker is gone", worker=holder.id, claims=len(lost))
                     await asyncio.gather(*map(self._log_loss, lost))
         self._looked = log.now()
@@ -65,8 +68,13 @@ class Warden:
         )
         await log.append(loss)
 
+    def _is_dead(self, holder: sweeps.Holder) -> bool:
+        return bool(
+            holder.lease is not None and self._machine and is_dead(holder.about, self._machine)
+        )
+
     def _is_gone(self, holder: sweeps.Holder) -> bool:
-        if holder.lease is None or (self._machine and is_dead(holder.about, self._machine)):
+        if holder.lease is None or self._is_dead(holder):
             return True
         # After an outage, every worker gets one whole lease in which to be heard from.
         return holder.now > max(
@@ -110,11 +118,11 @@ class Warden:
             await self._wire.log.append(stall(run, step.id, reason, turn=step.turn, read=1 << 62))
 
 
-def _losses(holder: sweeps.Holder, run: str, step: StepRow) -> list[Append]:
+def _losses(holder: sweeps.Holder, before: float, run: str, step: StepRow) -> list[Append]:
     """A claim made after its holder was found gone shows that the holder is back."""
     turns: list[tuple[int, int, dict[str, bool]]]
     turns = [(turn, attempt, {}) for turn, worker, attempt in step.lingering if worker == holder.id]
-    if step.holder == holder.id and step.began <= holder.now:
+    if step.holder == holder.id and step.began <= before:
         turns.append((step.turn, step.attempt, {"check": True} if step.check else {}))
     return [
         Append(

@@ -66,7 +66,7 @@ class Worker:
         view = command.view or await self._wire.history.view(command)
         if view is None:
             return
-        needs = {"turn": command.turn, "read": view.seq}
+        needs = {"turn": command.turn, "read": view.seq, "version": program.version}
         try:
             node = program.node(command.node)
             if not isinstance(node, WorkSpec):
@@ -98,11 +98,17 @@ class Worker:
         [(claim, _, rows)] = await self._wire.log.append_all([intent])
         if claim is None or claim.type != "claim":
             return
-        nonce = rows.run.nonce if rows else ""
         ctx = Context(
-            claim.run, claim.step or "", claim.attempt or 1, item, view.error, self._deps, nonce
+            run_id=claim.run,
+            step=claim.step or "",
+            attempt=claim.attempt or 1,
+            item=item,
+            error=view.error,
+            deps=self._deps,
+            usage=dict(view.usage or {}),
+            _nonce=rows.run.nonce if rows else "",
+            _state=view.state,
         )
-        ctx._state, ctx.usage = view.state, dict(view.usage or {})
         # A transaction on SQLite holds the one write lock, so no chunk could get past it.
         live = not (node.transactional and self._wire.log.database.local)
         stream = Stream(self._streams, claim, live=live)

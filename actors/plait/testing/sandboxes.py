@@ -37,7 +37,9 @@ class Sandbox(Runtime):
         self.log, self._clock = f"sqlite:///{path}", clock
         # Every setting is given, so that none is read from the environment.
         given: Any = {"log": self.log, "broker": "", "namespace": "default", "max_value": MAX_VALUE}
-        super().__init__(*graphs, **given, signing_key="", encryption_key="", lease=10, drain=1, deps=deps)
+        super().__init__(
+            *graphs, **given, signing_key="", encryption_key="", lease=10, drain=1, deps=deps
+        )
         self._session.settings = Settings(self.log, lease=ENDLESS)
         self._wire = Wire(
             self._session.settings, SkippingLog(path, clock), make_broker(None, "default")

@@ -36,7 +36,9 @@ def bearer(scope: Scope) -> Any:
 
 def require(token: Token, scope: Scope) -> Token:
     if scope not in token.scopes:
-        raise HTTPException(403, f"The token {token.name!r} lacks the scope {scope!r}. Use another.")
+        raise HTTPException(
+            403, f"The token {token.name!r} lacks the scope {scope!r}. Use another."
+        )
     return token
 
 

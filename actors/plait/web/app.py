@@ -1,7 +1,6 @@
 """The application: the API, the console and the probes, behind one gate."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -13,7 +12,7 @@ from plait.core.errors import Unavailable
 from plait.web import console
 from plait.web.access import Connected, Reader
 from plait.web.api import acting, reading
-from plait.web.gate import RATE, Gate, is_api
+from plait.web.gate import RATE, Gate
 from plait.web.problems import EXPECTED, Problem, problem
 from plait.wire.metrics import CONTENT_TYPE, render_metrics
 

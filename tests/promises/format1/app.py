@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from plait import END, START, Context, Fail, Graph, add, append, merge
+from plait.agents import ScriptedModel, agent, tool
 
 
 @dataclass
@@ -62,3 +63,13 @@ graph.child(
 graph.map(START, over=lambda s: s.items, to=assess, join="approval")
 graph.edge(assess, "approval")
 graph.chain("approval", "cool-off", "payout", END)
+
+
+@tool(approval=True)
+def credit(amount: int, ctx: Context) -> str:
+    """Credit the customer."""
+    ctx.deps.paid.append((ctx.run_id, ctx.key))
+    return f"Credited {amount}."
+
+
+clerk = agent("clerk", ScriptedModel([("credit", {"amount": 5}), "Done."]), tools=[credit])

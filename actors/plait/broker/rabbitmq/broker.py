@@ -38,9 +38,6 @@ class RabbitBroker:
     def subscribe(self, queue: str) -> RabbitSubscription:
         return RabbitSubscription(self._topology.name(queue), self._consumers)
 
-    async def dead_letters(self) -> list[bytes]:
-        return [letter.body for letter in await self.read_dead_letters()]
-
     async def read_dead_letters(self) -> list[DeadLetter]:
         return await self._sift_dead(lambda _: False)
 

@@ -28,7 +28,7 @@ FROM unnest($1::text[]) AS wanted(value)
 CROSS JOIN plait.steps
 WHERE ref > wanted.value || '::' AND ref < wanted.value || ':;'
 
--- name: find_tokens
+-- name: find_landed
 -- Only after a commit of unknown result, so it has no index of its own.
 SELECT token, run, seq, envelope, payload FROM plait.events
 WHERE run = ANY($1) AND token = ANY($2) ORDER BY run, seq

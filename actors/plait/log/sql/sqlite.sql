@@ -37,4 +37,4 @@ ON CONFLICT (run) DO UPDATE SET seq = excluded.seq, data = excluded.data WHERE s
 SELECT 1
 
 -- name: is_unchanged
-SELECT clock() FROM plait.runs, plait.keyring WHERE id = $1 AND instr(data, $2) AND needed = ''
+SELECT clock() FROM plait.runs, plait.keyring WHERE id = $1 AND data = $2 AND needed = ''

@@ -1,8 +1,5 @@
 """What requests and responses hold."""
 
-import base64
-import json
-import math
 from datetime import datetime
 from typing import Annotated, Any
 from urllib.parse import unquote
@@ -11,7 +8,7 @@ from fastapi import Depends, Path
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from plait.client import Run
-from plait.client.inbox import Cursor, Item
+from plait.client.inbox import Item
 from plait.core.errors import InvalidValue
 from plait.core.events import Event, EventType
 from plait.core.names import MAX_NAME

@@ -5,8 +5,8 @@ from fastapi import APIRouter, Request, Response
 from plait.client import Client, inbox
 from plait.core.fold import Fold
 from plait.core.snapshot import Wait
-from plait.web.access import Connected, by, require_approver, tokens_of
 from plait.web import paging
+from plait.web.access import Connected, by, require_approver, tokens_of
 from plait.web.console import questions
 from plait.web.console.forms import form_for, read_json
 from plait.web.console.questions import Question

@@ -9,8 +9,8 @@ from plait.core.errors import InvalidValue
 from plait.core.names import check_name, short_digest, split_ref, step_ref
 from plait.core.rows import Status
 from plait.core.snapshot import Snapshot
-from plait.web.access import Connected, by
 from plait.web import paging
+from plait.web.access import Connected, by
 from plait.web.console import questions, story
 from plait.web.console.rendering import Page, done, render, url
 from plait.web.console.signin import Visitor, posted
@@ -55,7 +55,9 @@ async def run_list(
         filters=filters,
         statuses=get_args(Status),
         page=page,
-        more=paging.write_cursor((runs[-1].created, runs[-1].id)) if len(rows) > len(runs) else None,
+        more=paging.write_cursor((runs[-1].created, runs[-1].id))
+        if len(rows) > len(runs)
+        else None,
     )
 
 

@@ -1,5 +1,6 @@
 -- Written for PostgreSQL; sqlite.py adapts it. `plait.` stands for the namespace.
--- Only events and shapes are the record. Every other table is an index or a cache of them.
+-- Events and shapes are the record. But for schedules, identity, tokens and keyring, the other
+-- tables are indexes, caches or short-lived.
 
 CREATE TABLE plait.events (
     run text COLLATE "C" NOT NULL,
@@ -170,14 +171,14 @@ BEGIN
     RETURN true;
 END $$;
 
--- The condition of a `log.database.Swap`. A run's row holds its head, the hash of its last event.
-CREATE FUNCTION plait.lock_if_unchanged(ids text[], heads bytea[], dated float8, lag float8)
+-- The condition of a `log.database.Swap`.
+CREATE FUNCTION plait.lock_if_unchanged(ids text[], packed bytea[], dated float8, lag float8)
 RETURNS boolean LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN clock() BETWEEN dated AND dated + lag AND cardinality(ids) = (
-        SELECT count(*) FILTER (WHERE position(head IN data) > 0) FROM (
-            SELECT head, data FROM unnest(ids, heads) AS seen(run, head)
+        SELECT count(*) FILTER (WHERE data = old) FROM (
+            SELECT old, data FROM unnest(ids, packed) AS seen(run, old)
             JOIN plait.runs ON id = seen.run ORDER BY id FOR UPDATE OF runs
         ) AS locked
         WHERE (SELECT needed FROM plait.keyring) = ''

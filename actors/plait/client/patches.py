@@ -1,0 +1,37 @@
+"""Checking a patch that comes from outside a run: an answer, a resolution or an edit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from plait.client.session import Session
+from plait.core.errors import InvalidValue
+from plait.core.patches import Patch, apply
+from plait.core.rows import RunRow
+from plait.core.shape import Shape
+from plait.graph.json_checks import field_value
+from plait.graph.program import Program
+from plait.graph.reducers import Replace
+
+
+def checked_patch(shape: Shape, update: object, limit: int, *, replace: bool = False) -> Patch:
+    """A patch from someone who may not have the code, checked against the JSON Schema."""
+    if not isinstance(update, Mapping):
+        raise InvalidValue(f"A patch must be a dict of fields (a JSON object); got {update!r:.60}.")
+    patch = []
+    for field, value in update.items():
+        forced = isinstance(value, Replace)
+        plain = field_value(shape["state"], field, value.value if forced else value, limit)
+        patch.append(["replace" if forced or replace else shape["reducers"][field], field, plain])
+    return patch
+
+
+async def check_with_code(session: Session, run: RunRow, patch: Patch | None) -> None:
+    """Where the code is at hand, its validators can refuse a value before it is logged."""
+    program = session.program(run)
+    if patch and program and program.fingerprint == run.shape:
+        check_patch(program, (await session.wire.history.fold(run.id, run.seq)).state, patch)
+
+
+def check_patch(program: Program, state: dict[str, Any], patch: Patch) -> None:
+    if flaw := program.flaw(apply(state, [patch]), patch):
+        raise InvalidValue(flaw)

@@ -1,0 +1,10 @@
+from collections.abc import Iterable
+
+from plait.core.events import Event, check_link
+
+
+def check_chain(events: Iterable[Event]) -> None:
+    seq, head = 0, b""
+    for event in events:
+        check_link(event, seq, head)
+        seq, head = event.seq, event.hash
