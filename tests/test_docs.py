@@ -2,7 +2,7 @@
 
 A page's `python` blocks run in order, as one file, in an empty folder. One whose first line is
 `# NAME.py` is also saved under that name. Then the `$ plait …` lines of its `console` blocks run
-there, through the shell, and must exit 0. The tutorial is followed as a reader would: block by block.
+there, through the shell, and must exit 0. The tutorial is followed block by block.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""What a release stored opens whole, verifies and carries on. What a later one stored is left be."""
+"""What a release stored opens whole, verifies and carries on. A later format is refused."""
 
 import asyncio
 import base64

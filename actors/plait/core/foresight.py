@@ -19,7 +19,7 @@ _STRAND: Final = attrgetter(*(each.name for each in fields(Strand)))
 
 
 def foresee(fold: Fold, outcome: Append) -> Fold | None:
-    """Good for one decision only. None unless this is the plain success of the root strand's step."""
+    """Good for one decision only. None unless this is the plain success of the root's step."""
     run, step = fold.run, fold.steps.get(outcome.step or "")
     if step is None or len(fold.steps) > 1 or len(fold.strands) > 1 or run.end:
         return None
