@@ -89,8 +89,8 @@ async def test_runs_are_listed_in_pages_by_status_graph_label_and_time(api):
     assert await ids() == await ids(graph="refund", version="1") == "dcba"
     assert (await ids(status="paused"), await ids(label="late==True")) == ("a", "dc")
     past, future = "2001-01-01T00:00:00Z", "2201-01-01T00:00:00Z"
-    assert await ids(since=past, until=future) == "dcba"
-    assert await ids(graph="talk") == await ids(since=future) == await ids(until=past) == ""
+    assert await ids(since=past, before=future) == "dcba"
+    assert await ids(graph="talk") == await ids(since=future) == await ids(before=past) == ""
 
 
 async def test_bad_requests_are_told_what_is_wrong(api):
@@ -99,7 +99,7 @@ async def test_bad_requests_are_told_what_is_wrong(api):
         (at("nobody"), None, 404, "no run 'nobody'"),
         (f"{RUNS}/%00", None, 422, "printable"),
         (f"{RUNS}/%ff", None, 422, "UTF-8"),
-        (f"{RUNS}?cursor=e30=", None, 422, "cursor"),
+        (f"{RUNS}?cursor=e30=", None, 422, "no such page"),
         (f"{RUNS}?label=x", None, 422, "NAME=VALUE"),
         (RUNS, '{"graph": "refnud"}', 404, "'refund'"),
         (RUNS, '{"graph": "refund", "by": "the boss"}', 422, "body.by"),

@@ -126,7 +126,7 @@ async def test_erasure_leaves_no_copy(backend, tmp_path):
         assert SECRET not in repr([[*map(tuple, rows)] for rows in tables.values()])
         assert not any(tables[name] for name in ("labels", "marks", "checkpoints", "chunks"))
         assert not on_disk(tmp_path)
-        assert await until(wire.broker.dead_letters) == letters[1:]
+        assert await until(lambda: dead_bodies(wire.broker)) == letters[1:]
         events = await run.events()
         check_chain(events)
         assert [e.payload for e in events if e.payload] == [{"by": "dpo", "reason": "request 7"}]
@@ -279,7 +279,7 @@ async def test_an_encrypted_log_encrypts_imports_and_erases_its_letters(backend,
         assert SECRET not in repr([*map(tuple, (await stored(backend))["events"])])
         letter = next(pack_batches([Nudge("a", 1)])) + b"damaged"
         await wire.broker.publish("outer.1.router", wire.log.cipher.encrypt(letter))
-        await until(wire.broker.dead_letters)
+        await until(lambda: dead_bodies(wire.broker))
         await away.run("a").erase()
         assert await dead_bodies(wire.broker) == []
 

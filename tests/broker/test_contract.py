@@ -151,7 +151,7 @@ async def test_only_the_first_settlement_counts(broker):
     await one.ack()
     await one.dead_letter()
     await two.dead_letter()
-    assert await until(broker.dead_letters) == [b"two"]
+    assert await until(lambda: dead_bodies(broker)) == [b"two"]
 
 
 async def test_a_closed_broker_refuses_work_and_wakes_its_consumers(broker):

@@ -10,7 +10,7 @@ from yarl import URL
 
 from plait.broker.rabbitmq import link, topology
 from plait.core.errors import Unavailable
-from tests.support.messages import receive, take
+from tests.support.messages import dead_bodies, receive, take
 from tests.support.waiting import until
 
 
@@ -71,7 +71,7 @@ async def test_a_message_that_kills_every_consumer_is_set_aside(rabbitmq_url, co
         subscription = broker.subscribe("q")
         await receive(subscription)
         await subscription.close()
-    assert await until(broker.dead_letters) == [b"poison"]
+    assert await until(lambda: dead_bodies(broker)) == [b"poison"]
 
 
 async def test_a_queue_with_other_settings_fails_alone(rabbitmq_url, namespace, connect, admin):
@@ -148,4 +148,4 @@ async def test_everything_is_declared_again_after_a_wipe(own_rabbitmq, connect):
     assert await take(broker.subscribe("unread")) == [b"new"]
     await broker.publish("q", b"after")
     await (await receive(subscription)).dead_letter()
-    assert await until(broker.dead_letters) == [b"after"]
+    assert await until(lambda: dead_bodies(broker)) == [b"after"]

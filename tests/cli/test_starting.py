@@ -57,9 +57,9 @@ def test_help_and_ls_leave_the_slow_libraries_out(tmp_path):
     shell.env["PYTHONPROFILEIMPORTTIME"] = "1"
 
     def imported(done):
-        return set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
+        return set(re.findall(r"\| +([\w.]+)$", done.stderr, re.MULTILINE))
 
-    slow = {"pydantic", "structlog", "rich", "cryptography", "asyncpg", "aio_pika"}
-    assert not imported(shell("plait --help")) & {*slow, "typer", "asyncio"}
+    slow = {"plait.client", "structlog", "rich", "cryptography", "asyncpg", "aio_pika"}
+    assert not imported(shell("plait --help")) & {*slow, "typer", "pydantic", "asyncio"}
     assert "listed" in (ls := shell("plait ls")).stdout
     assert imported(ls) & {*slow, "typer"} == {"typer"}

@@ -73,6 +73,8 @@ async def test_it_opens_whole(stored):
         assert {run.id for run in await client.runs()} == stored.expected["snapshots"].keys()
         for id, then in stored.expected["snapshots"].items():
             run = client.run(id)
+            if id == "sleeping":  # its timer has come due since
+                then = {**then, "status": "running"}
             assert includes(as_json(await run.snapshot()), then), id
             assert [e.hash.hex() for e in await run.events()] == stored.expected["hashes"][id]
         assert [run.id for run in await client.runs(labels={"case": "parked"})] == ["parked"]
