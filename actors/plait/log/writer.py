@@ -37,14 +37,21 @@ class Writer:
         self._database, self._cipher, self._committed = database, cipher, committed
         self._queue: deque[_Request] = deque()
         self._wanted = asyncio.Event()
+        self._last: asyncio.Future[list[Receipt]] | None = None
         self.outage: Exception | None = None
 
     def submit(self, appends: Sequence[Append]) -> asyncio.Future[list[Receipt]]:
         """These go into one transaction, in order. Cancelling withdraws them if there is time."""
         request = _Request(appends, asyncio.get_running_loop().create_future())
         self._queue.append(request)
+        self._last = request.receipts
         self._wanted.set()
         return request.receipts
+
+    async def catch_up(self) -> None:
+        """Wait for what has been submitted so far."""
+        if self._last:
+            await asyncio.wait([self._last])
 
     async def run(self) -> None:
         requests: list[_Request] = []

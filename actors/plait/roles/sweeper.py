@@ -114,6 +114,7 @@ class Sweeper:
 
     async def _send_again(self, queue: str, marker: Marker) -> None:
         await asyncio.sleep(self._slack / 4)  # the claims of what came before it are on their way
+        await self._wire.log.writer.catch_up()  # and under load, this process's take longer
         await self._send(queue, sent=True, before=min(marker.before, self._wire.log.now()))
 
     async def _send(self, queue: str, *, sent: bool, before: float) -> None:
