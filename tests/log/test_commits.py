@@ -155,3 +155,10 @@ async def test_the_heartbeat_outlives_an_unforeseen_error(url, namespace, monkey
     finally:
         await heartbeat.stop()
         await wire.close()
+
+
+async def test_catching_up_waits_for_what_was_submitted(log):
+    await log.writer.catch_up()
+    submitted = [log.append_all([start(run)]) for run in "ab"]
+    await log.writer.catch_up()
+    assert [each.done() for each in submitted] == [True, True]
