@@ -127,3 +127,16 @@ async def test_postgres_writes_without_reading_other_rows(log):
         args = [*_columns(writes), ["7"], [b""], log.now(), 60]
         assert await connection.fetch(database._queries["swap"], *args)
         assert 0 < await connection.fetchval(read) - before < 20
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+async def test_postgres_surveys_a_backlog_without_reading_it(log):
+    """Where most rows match, a planner expects a scan to find one at once, for any line."""
+    backlog = "UPDATE plait.runs SET sent = true, wake = created; ANALYZE plait.runs, plait.steps"
+    await log.database.transact(lambda: script(f"{GROW}; {backlog}"))
+    read = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+    async with log.database._connection() as connection, connection.transaction():
+        before = await connection.fetchval(read)
+        found = await connection.fetch(log.database._queries["survey_lines"], ["q", "idle"], 1.0)
+        assert [(bool(row[2]), bool(row[3])) for row in found] == [(False, True), (False, False)]
+        assert await connection.fetchval(read) - before < 20

@@ -106,11 +106,16 @@ SELECT clock()
 
 -- name: survey_lines
 -- For each line: is anything due and unsent, and is anything sent and long unheard of?
+-- The order keeps it on the indexes. With EXISTS, a backlog makes the planner choose a scan.
 SELECT value, clock(),
-    EXISTS (SELECT 1 FROM plait.steps WHERE line = value AND sent = false AND wake <= clock())
-    OR EXISTS (SELECT 1 FROM plait.runs WHERE line = value AND sent = false AND wake <= clock()),
-    EXISTS (SELECT 1 FROM plait.steps WHERE line = value AND sent = true AND wake < clock() - $2)
-    OR EXISTS (SELECT 1 FROM plait.runs WHERE line = value AND sent = true AND wake < clock() - $2)
+    (SELECT wake FROM plait.steps WHERE line = value AND sent = false AND wake IS NOT NULL
+        ORDER BY wake LIMIT 1) <= clock()
+    OR (SELECT wake FROM plait.runs WHERE line = value AND sent = false AND wake IS NOT NULL
+        ORDER BY wake LIMIT 1) <= clock(),
+    (SELECT wake FROM plait.steps WHERE line = value AND sent = true AND wake IS NOT NULL
+        ORDER BY wake LIMIT 1) < clock() - $2
+    OR (SELECT wake FROM plait.runs WHERE line = value AND sent = true AND wake IS NOT NULL
+        ORDER BY wake LIMIT 1) < clock() - $2
 FROM unnest($1::text[]) AS wanted(value)
 
 -- name: send_steps
