@@ -59,7 +59,10 @@ def _advice(given: str, text: str) -> str:
     if text.lstrip().startswith(("```", "//", "/*", "#")):
         return "Remove the comment or the Markdown fence before it."
     if text.lstrip()[0] not in '{["':
-        return """Text needs double quotes inside the shell's own, as in '"yes"'."""
+        return (
+            """Write true, false, a number, '{"name": "value"}', or text in double quotes """
+            """inside the shell's own, as in '"yes"'."""
+        )
     return "Names and text take double quotes, and neither comments nor a last comma are allowed."
 
 

@@ -151,4 +151,6 @@ def _cause(error: BaseException, seconds: float) -> str:
         return f"no answer in {seconds:g} s. It may be unreachable, or short of memory or disk."
     if isinstance(error, asyncio.CancelledError) or not str(error):
         return "the connection was lost"
+    if isinstance(error, ConnectionError):
+        return f"{error}. Check that it is running, and the URL."
     return str(error)
