@@ -4,7 +4,7 @@ import asyncio
 
 from aio_pika import DeliveryMode, Message
 from aio_pika.abc import AbstractChannel
-from aio_pika.exceptions import PublishError
+from aio_pika.exceptions import DeliveryError
 
 from plait.broker.rabbitmq.link import Link
 from plait.broker.rabbitmq.topology import Topology
@@ -22,7 +22,7 @@ class Publisher:
         async with self._link.attempt():
             try:
                 await self._send(name, body)
-            except PublishError:  # returned, so the queue was deleted
+            except DeliveryError:  # a queue that is being deleted refuses it, or it is returned
                 self._declared.discard(name)
                 await self._send(name, body)
 
