@@ -34,6 +34,7 @@ IN_TRANSACTIONS = {
     "send_runs": (SEND, "runs_due runs"),
     "mark_resent": ([IDS], "steps"),
 }
+ROWS_READ = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
 LARGE = "(runs|steps|events|marks|checkpoints)"
 
 
@@ -121,12 +122,11 @@ async def test_postgres_writes_without_reading_other_rows(log):
     run = ("7", "g", "1", "running", 0.0, "q", False, None, b"")
     step = ("7", "q", False, None, "q", None, None, None, None, b"")
     writes = Writes([("7", 2, 0, b"", b"")], [], [run], [step], [("8",)])
-    read = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
     async with database._connection() as connection, connection.transaction():
-        before = await connection.fetchval(read)
+        before = await connection.fetchval(ROWS_READ)
         args = [*_columns(writes), ["7"], [b""], log.now(), 60]
         assert await connection.fetch(database._queries["swap"], *args)
-        assert 0 < await connection.fetchval(read) - before < 20
+        assert 0 < await connection.fetchval(ROWS_READ) - before < 20
 
 
 @pytest.mark.parametrize("url", ["postgres"], indirect=True)
@@ -134,9 +134,8 @@ async def test_postgres_surveys_a_backlog_without_reading_it(log):
     """Where most rows match, a planner expects a scan to find one at once, for any line."""
     backlog = "UPDATE plait.runs SET sent = true, wake = created; ANALYZE plait.runs, plait.steps"
     await log.database.transact(lambda: script(f"{GROW}; {backlog}"))
-    read = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
     async with log.database._connection() as connection, connection.transaction():
-        before = await connection.fetchval(read)
+        before = await connection.fetchval(ROWS_READ)
         found = await connection.fetch(log.database._queries["survey_lines"], ["q", "idle"], 1.0)
         assert [(bool(row[2]), bool(row[3])) for row in found] == [(False, True), (False, False)]
-        assert await connection.fetchval(read) - before < 20
+        assert await connection.fetchval(ROWS_READ) - before < 20
