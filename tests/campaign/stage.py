@@ -46,15 +46,12 @@ class Stage:
                     fleet.add(role)
                 await fleet.ready()
                 trial = Trial(client, fleet, Bank(self.folder, honours_keys=honours_keys), table)
-                load = asyncio.create_task(trial.load())
                 try:
                     await trial.next_payer()
                     with suppress(Stuck):
                         yield trial
-                        trial.loading = False
-                        await load
-                        await trial.catch_up()
+                        await trial.finish()
                 finally:
-                    load.cancel()
-                    await asyncio.wait([load])
+                    trial.loader.cancel()
+                    await asyncio.wait([trial.loader])
                 self.verdict = await judge(trial)

@@ -27,8 +27,7 @@ async def test_the_verdict_counts_what_is_repeated_lost_stuck_or_damaged(tmp_pat
 
     stage = Stage(None, None, tmp_path, short=True)
     async with stage.load(f"sqlite:///{tmp_path}/plait.db", "memory://") as trial:
-        trial.loading = False
-        await trial.catch_up()
+        await trial.finish()
         first = trial.accepted[0]
         late = await trial.client.start("orders", {}, id="late", delay="1h")
         trial.accepted.append(late.id)

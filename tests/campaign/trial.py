@@ -35,8 +35,9 @@ class Trial:
         self.notes: list[str] = []
         self.loading = True
         self._completed: set[str] = set()
+        self.loader = asyncio.create_task(self._load())
 
-    async def load(self) -> None:
+    async def _load(self) -> None:
         for number in itertools.count():
             while self.loading and await self._is_crowded():
                 await asyncio.sleep(1 / RATE)
@@ -47,6 +48,12 @@ class Trial:
                     run = await self.client.start("orders", {}, id=f"order-{number}")
                     self.accepted.append(run.id)
                 await asyncio.sleep(1 / RATE)
+
+    async def finish(self) -> None:
+        """Start no more runs, and wait for all, also one whose start is under way."""
+        self.loading = False
+        await self.loader
+        await self.catch_up()
 
     async def mended(self) -> None:
         """A fault has just ended. Wait for the runs that it met, so that faults do not overlap."""
