@@ -32,6 +32,7 @@ _WHOLE_RUN: Final = {
     "erasure",
     "handover",
     "arrival",
+    "restore",
 }
 
 

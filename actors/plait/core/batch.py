@@ -30,6 +30,7 @@ class Batch:
         self.changed_steps: dict[tuple[str, str], StepRow] = {}
         self.new_marks: list[str] = []
         self.copies: list[tuple[str, str]] = []  # a fork, and the nonce of a run that it copies
+        self.restored: dict[str, bool] = {}  # runs that gained, or lost, the mark of a restore
         self.limited: dict[tuple[str, str], str] = {}  # steps that now wait for a lane
         self.put_off: set[tuple[str, str | None]] = set()  # stalled steps and runs
         self.freed: list[str] = []

@@ -44,6 +44,8 @@ def commit(appends: Sequence[Append], repeated: bool, cipher: Cipher) -> Transac
         ("insert_marks", marks),
         ("insert_labels", labels),
         ("insert_forks", batch.copies),
+        ("insert_restored", [(run,) for run, marked in batch.restored.items() if marked]),
+        ("delete_restored", [(run,) for run, marked in batch.restored.items() if not marked]),
     ):
         if records:
             yield Each(name, records)

@@ -51,6 +51,12 @@ INSERT INTO plait.marks VALUES ($1)
 -- name: insert_labels
 INSERT INTO plait.labels VALUES ($1, $2, $3)
 
+-- name: insert_restored
+INSERT INTO plait.restored VALUES ($1) ON CONFLICT (run) DO NOTHING
+
+-- name: delete_restored
+DELETE FROM plait.restored WHERE run = $1
+
 -- name: write
 SELECT plait.write(
     $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,
