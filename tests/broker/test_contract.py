@@ -2,7 +2,9 @@
 
 import asyncio
 
+import aio_pika
 import pytest
+from aiormq.exceptions import ChannelNotFoundEntity
 
 from plait.core.errors import Unavailable
 from tests.support.messages import dead_bodies, numbered, receive, take
@@ -69,6 +71,44 @@ async def test_closing_gives_back_only_what_is_unsettled(broker):
     await first.close()
     await held.ack()  # too late, and harmless
     assert sorted(await take(broker.subscribe("q"), 2)) == [b"held", b"unseen"]
+
+
+async def test_a_message_that_was_given_back_is_marked_as_redelivered(broker):
+    await fill(broker, [b"same"])
+    first = broker.subscribe("q")
+    assert (await receive(first)).redelivered is False
+    await first.close()
+    second = broker.subscribe("q")
+    again = await receive(second)
+    assert (again.body, again.redelivered) == (b"same", True)
+    await broker.publish("q", again.body)
+    assert (await receive(second)).redelivered is False
+
+
+async def test_purging_drops_only_what_waits_in_that_queue(broker):
+    await broker.publish("other", b"kept")
+    await fill(broker, [b"held"])
+    holder = broker.subscribe("q")
+    await receive(holder)
+    await holder.pause()
+    await fill(broker, numbered(10))
+    await broker.purge("q")
+    await holder.close()
+    await fill(broker, [b"later"])
+    assert sorted(await take(broker.subscribe("q"), 2)) == [b"held", b"later"]
+    assert await take(broker.subscribe("other")) == [b"kept"]
+
+
+async def test_purging_a_queue_that_does_not_exist_creates_none(broker, url, namespace):
+    await broker.purge("q")
+    if url:
+        async with await aio_pika.connect(url) as connection:
+            with pytest.raises(ChannelNotFoundEntity):
+                await (await connection.channel()).get_queue(f"plait.{namespace}.q")
+    else:
+        assert not broker._queues
+    await fill(broker, [b"first"])
+    assert await take(broker.subscribe("q")) == [b"first"]
 
 
 async def test_pausing_gives_back_what_was_fetched_ahead_but_not_what_is_held(broker):
@@ -158,6 +198,11 @@ async def test_a_closed_broker_refuses_work_and_wakes_its_consumers(broker):
     waiting = asyncio.create_task(broker.subscribe("q").get())
     await broker.publish("other", b"")
     await broker.close()
-    for refused in (waiting, broker.subscribe("q").get(), broker.publish("q", b"")):
+    for refused in (
+        waiting,
+        broker.subscribe("q").get(),
+        broker.publish("q", b""),
+        broker.purge("q"),
+    ):
         with pytest.raises(Unavailable, match="closed"):
             await refused

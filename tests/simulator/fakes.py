@@ -172,6 +172,14 @@ class FakeBroker:
         self._subscriptions.append(self._servers.queues.subscribe(queue))
         return self._subscriptions[-1]
 
+    async def purge(self, queue: str) -> None:
+        servers = self._servers
+        await asyncio.sleep(servers.latency())
+        if not self._process.dead:
+            await servers.queues.purge(queue)
+        if servers.chance(servers.weather.cut):
+            raise Unavailable("not confirmed")
+
     def _arrive(self, name: str, body: bytes) -> None:
         queue = self._servers.queues._queues[name]
         queue.bodies.append(body)

@@ -16,6 +16,10 @@ class Delivery(Protocol):
     @property
     def body(self) -> bytes: ...
 
+    @property
+    def redelivered(self) -> bool:
+        """Whether a consumer had it before, if only fetched ahead, and did not settle it."""
+
     async def ack(self) -> None: ...
 
     async def dead_letter(self) -> None:
@@ -49,6 +53,9 @@ class Broker(Protocol):
         """Return once the broker has confirmed the message, or raise `Unavailable`."""
 
     def subscribe(self, queue: str) -> Subscription: ...
+
+    async def purge(self, queue: str) -> None:
+        """Drop the messages that wait, not those that a consumer holds. It creates no queue."""
 
     async def read_dead_letters(self) -> list[DeadLetter]:
         """The messages that were set aside, oldest first. Reading leaves them there."""

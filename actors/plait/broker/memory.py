@@ -8,6 +8,10 @@ from plait.broker.base import DeadLetter
 from plait.core.errors import Unavailable
 
 
+class _Returned(bytes):
+    """The body of a message that a consumer gave back."""
+
+
 class _Queue:
     def __init__(self) -> None:
         self.bodies: deque[bytes] = deque()
@@ -15,10 +19,11 @@ class _Queue:
 
 
 class _Delivery:
-    __slots__ = ("_subscription", "body")
+    __slots__ = ("_subscription", "body", "redelivered")
 
     def __init__(self, body: bytes, subscription: "_Subscription") -> None:
-        self.body = body
+        self.body = bytes(body)
+        self.redelivered = isinstance(body, _Returned)
         self._subscription = subscription
 
     async def ack(self) -> None:
@@ -52,7 +57,7 @@ class _Subscription:
 
     async def close(self) -> None:
         self.broker._subscriptions.discard(self)
-        self._queue.bodies.extendleft(reversed(self.unsettled.values()))
+        self._queue.bodies.extendleft(map(_Returned, reversed(self.unsettled.values())))
         self.unsettled.clear()
         self._queue.changed.set()
 
@@ -86,6 +91,12 @@ class MemoryBroker:
         if not self._closed:
             self._subscriptions.add(subscription)
         return subscription
+
+    async def purge(self, queue: str) -> None:
+        if self._closed:
+            raise Unavailable("The broker is closed.")
+        if queue in self._queues:
+            self._queues[queue].bodies.clear()
 
     async def read_dead_letters(self) -> list[DeadLetter]:
         return list(self._dead)

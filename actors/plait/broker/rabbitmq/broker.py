@@ -1,8 +1,10 @@
 """The `Broker` interface, assembled from a publishing and a consuming connection."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from aio_pika.abc import AbstractIncomingMessage
+from aiormq.exceptions import ChannelNotFoundEntity
 
 from plait.broker.base import DeadLetter
 from plait.broker.rabbitmq.consumer import Consumers, RabbitSubscription
@@ -37,6 +39,12 @@ class RabbitBroker:
 
     def subscribe(self, queue: str) -> RabbitSubscription:
         return RabbitSubscription(self._topology.name(queue), self._consumers)
+
+    async def purge(self, queue: str) -> None:
+        async with self._consuming.attempt(), self._consuming.scratch_channel() as channel:
+            target = await channel.get_queue(self._topology.name(queue), ensure=False)
+            with suppress(ChannelNotFoundEntity):
+                await target.purge()
 
     async def read_dead_letters(self) -> list[DeadLetter]:
         return await self._sift_dead(lambda _: False)

@@ -50,6 +50,7 @@ class RabbitDelivery:
     def __init__(self, message: DeliveredMessage, link: Link) -> None:
         assert message.delivery_tag is not None
         self.body = message.body
+        self.redelivered = bool(message.redelivered)
         self.channel = message.channel
         self.tag = message.delivery_tag
         self._link = link
