@@ -164,7 +164,7 @@ def _route(fold: Fold, strand: Strand, program: Program, via: str | None = None)
             raise RoutingFailed(f"two strands replace {clash[0]!r} with different values")
         return _join(fold, strand, program.local)
     if strand.unchecked and (flaw := program.flaw(strand.state.value, strand.unchecked)):
-        raise RoutingFailed(f"the state does not fit its schema: {flaw}")
+        raise RoutingFailed(f"the state does not fit its schema: {flaw.why}")
     if strand.phase == "entering":
         to = strand.node
     else:

@@ -40,7 +40,7 @@ async def plan(
     patch = checked_patch(shape, {} if update is None else update, limit, replace=True)
     program = session.program(then.run)
     if program and (flaw := program.flaw(apply(then.state, [patch]), patch)):
-        raise InvalidValue(flaw)
+        raise InvalidValue(flaw.why)
     data = {"run": run, "seq": at, "nonce": log.random(12).hex()}
     payload = attributed(by, reason, patch=patch, labels=then.labels)
     append = Append(session.new_id(id), "fork", None, data, payload, {"history": history})

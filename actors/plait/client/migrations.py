@@ -125,7 +125,7 @@ def _try_out(fold: Fold, append: Append, program: Program) -> None:
     check_fit(fold, program)
     for strand in fold.strands.values():
         if strand.patch and (flaw := program.flaw(strand.state.value, strand.patch)):
-            raise Misfit(f"the state of its strand {strand.id} does not fit the schema: {flaw}")
+            raise Misfit(f"the state of its strand {strand.id} does not fit the schema: {flaw.why}")
         if strand.fork and strand.fork.items:
             program.schema.load_item(strand.fork.items[0], strand.fork.item_like)
     for _, node in fold.undoable:

@@ -34,4 +34,4 @@ async def check_with_code(session: Session, run: RunRow, patch: Patch | None) ->
 
 def check_patch(program: Program, state: dict[str, Any], patch: Patch) -> None:
     if flaw := program.flaw(apply(state, [patch]), patch):
-        raise InvalidValue(flaw)
+        raise InvalidValue(flaw.why)

@@ -62,7 +62,7 @@ class Run(Generic[S]):
         if (end := fold.run.end) != "completed":
             error = (await self._snapshot(seq)).error if fold.run.undo_failed else fold.error
             if end == "failed":
-                raise RunFailed(f"Run {self.id!r} failed: {error}")
+                raise self._failure(error, fold.traceback)
             left = f" Not all is undone: {error}" if fold.run.undo_failed else ""
             raise RunCancelled(f"Run {self.id!r} was cancelled.{left}")
         if fold.run.erased:
@@ -181,6 +181,14 @@ class Run(Generic[S]):
         move = migrations.Migration(program, rename or {}, state, by, reason)
         await migrations.migrate(self._session, self.id, move, dry_run=dry_run)
         return Run(self._session, self.id)
+
+    def _failure(self, error: str | None, traceback: str | None) -> RunFailed:
+        failure = RunFailed(f"Run {self.id!r} failed: {error}")
+        failure.traceback = traceback
+        failure.__cause__ = self._session.wire.causes.of(self.id, traceback)
+        if traceback and failure.__cause__ is None:  # it was raised in another process
+            failure.add_note(traceback.rstrip())
+        return failure
 
     async def _ended(self, timeout: Duration | None) -> tuple[Fold, int]:
         wire = self._session.wire

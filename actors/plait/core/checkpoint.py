@@ -12,7 +12,7 @@ from plait.core.rows import RunRow, StepRow, pack_row, read_row
 from plait.core.strands import Fork, State, Strand
 from plait.core.values import pack, unpack
 
-_LAYOUT: Final = 1  # raise it when `Fold` changes: older checkpoints are then passed over
+_LAYOUT: Final = 2  # raise it when `Fold` changes: older checkpoints are then passed over
 _PLAIN: Final = (
     "moving",
     "ended",
@@ -27,6 +27,10 @@ _PLAIN: Final = (
     "breakpoints",
     "error",
     "stalled",
+    "tracebacks",
+    "problems",
+    "traceback",
+    "stall_traceback",
 )
 
 

@@ -28,7 +28,7 @@ def decide(fold: Fold, rules: Rules, now: float) -> Append | None:
     try:
         return _Decision(fold, rules).make(now)
     except Misfit as misfit:
-        return stall(run.id, None, str(misfit), decisions=run.decisions)
+        return stall(run.id, None, misfit, decisions=run.decisions)
 
 
 def stop_sealing(run: RunRow) -> Append:
@@ -37,8 +37,9 @@ def stop_sealing(run: RunRow) -> Append:
     return Append(run.id, "decision", None, data)
 
 
-def stall(run: str, step: str | None, reason: str, **needs: Any) -> Append:
-    return Append(run, "stall", step, {"reason": short_digest(reason)}, {"reason": reason}, needs)
+def stall(run: str, step: str | None, why: Misfit, **needs: Any) -> Append:
+    payload = {"reason": str(why)} | ({"traceback": why.traceback} if why.traceback else {})
+    return Append(run, "stall", step, {"reason": short_digest(str(why))}, payload, needs)
 
 
 def check_fit(fold: Fold, rules: Rules) -> None:
@@ -54,7 +55,7 @@ def check_fit(fold: Fold, rules: Rules) -> None:
     root = fold.strands[ROOT]
     state = root.checked_state if root.unchecked else root.state
     if state is not None and (flaw := rules.flaw(state.value)):
-        raise Misfit(f"its state does not fit the schema: {flaw}")
+        raise Misfit(f"its state does not fit the schema: {flaw.why}", flaw.traceback)
 
 
 class _Decision:
@@ -116,6 +117,8 @@ class _Decision:
                     self._move(self.fold.strands[strand_id])
                 except RoutingFailed as failure:
                     self._fail(str(failure))
+                    if failure.traceback:
+                        self.payload["tracebacks"] = {"run": failure.traceback}
 
     def _lost_race(self, strand_id: str) -> bool:
         """Its moves would clash with the join that this decision or the next one makes."""
@@ -137,7 +140,7 @@ class _Decision:
             return self._start_strands(strand, strand.fork)
         if strand.unchecked and (flaw := self.rules.flaw(strand.state.value, strand.unchecked)):
             check_fit(self.fold, self.rules)
-            raise RoutingFailed(f"the state does not fit its schema: {flaw}")
+            raise RoutingFailed(f"the state does not fit its schema: {flaw.why}", flaw.traceback)
         if strand.phase == "entering":
             return self._enter(strand, strand.node, {"edge": "join"})
         match self.rules.route(strand.node, strand.via, strand.view(self.run.seq)):

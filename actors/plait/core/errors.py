@@ -50,7 +50,9 @@ class NotAllowed(PlaitError):
 
 
 class RunFailed(PlaitError):
-    """The run ended in failure."""
+    """The run ended in failure. `traceback` is the logged one, if the user's code raised."""
+
+    traceback: str | None = None
 
 
 class RunCancelled(PlaitError):

@@ -14,6 +14,7 @@ from plait.core.transitions import Rows
 
 LOST: Final = "its worker was lost"
 _THEN: Final = "; then reconcile: "
+_THEN_RAISED: Final = "\nThen reconcile raised:\n\n"
 ERASED: Final = "(erased)"
 _BLANK: Final[Data] = {"input": {}, "defaults": {}, "patch": [], "reason": ERASED}
 
@@ -33,11 +34,15 @@ class Fold:
         self.mail: dict[str, deque[list[Any]]] = {}  # [seq, patch] of each unread signal
         self.questions: dict[str, Any] = {}
         self.errors: dict[str, str] = {}  # the last one of each open step
+        self.tracebacks: dict[str, str] = {}  # of those errors
+        self.problems: dict[str, str] = {}  # why the last answer to an open question was sent back
         self.usage: dict[str, float] = {}
         self.labels: dict[str, str] = {}
         self.breakpoints: list[str] = []
         self.error: str | None = None
+        self.traceback: str | None = None  # of `error`
         self.stalled: str | None = None
+        self.stall_traceback: str | None = None
         self.incomplete = False  # a payload is missing, so its state is not the run's
         # What steps saw whose strands have moved on. A checkpoint leaves this out.
         self.kept: dict[str, tuple[State, Any, str | None]] = {}
@@ -75,10 +80,10 @@ class Fold:
                 continue
             self.ended.pop(touched.id, None)
             if touched.id not in self.steps:
-                self.questions.pop(touched.id, None)
-                self.errors.pop(touched.id, None)
+                for notes in (self.questions, self.errors, self.tracebacks, self.problems):
+                    notes.pop(touched.id, None)
         if self.run.stall is None:
-            self.stalled = None
+            self.stalled = self.stall_traceback = None
 
     def _count(self, used: object) -> None:
         """Every attempt's, since one that failed or came late was paid for all the same."""
@@ -106,7 +111,7 @@ class Fold:
                 for move in event.data["moves"]:
                     self._move(move, payload)
             case "outcome" if not event.data.get("late"):
-                self._note_error(event.step or "", payload.get("error"), "check" in event.data)
+                self._note_error(event.step or "", payload, "check" in event.data)
             case "question":
                 self.questions[event.step or ""] = payload.get("question")
             case "signal":
@@ -115,7 +120,7 @@ class Fold:
             case "child" if "tell" in event.data:
                 self.alarms.append(f"{event.node}: its child run {event.data['run']} is in doubt")
             case "retry" if self.run.end is None:
-                self.error = None
+                self.error = self.traceback = None
             case "edit":
                 self._change_root(payload["patch"], checked=False)
             case "migration":
@@ -124,21 +129,28 @@ class Fold:
                 # What the old run did is the old run's to undo.
                 self.undoable, self.kept, self.alarms, self.error = [], {}, [], None
                 self.errors, self.labels = {}, payload.get("labels", {})
+                self.tracebacks, self.problems, self.traceback = {}, {}, None
                 self._change_root(payload.get("patch", []), checked=False)
             case "erasure":
                 self._forget()
             case "stall":
-                self.stalled = payload["reason"]
+                self.stalled, self.stall_traceback = payload["reason"], payload.get("traceback")
 
     def _forget(self) -> None:
         """A fold that was made before the erasure then says no more than one made after it."""
         self.strands = {ROOT: Strand(ROOT, State({}), "arrived")}
         self.moving, self.mail, self.kept, self.usage, self.labels = {}, {}, {}, {}, {}
         self.alarms, self.undoable, self.incomplete = [], [], True
-        self.error = self.error and ERASED
+        self.error, self.traceback = self.error and ERASED, None
 
-    def _note_error(self, step: str, error: str | None, check: bool) -> None:
+    def _note_error(self, step: str, payload: Data, check: bool) -> None:
         """What went wrong in `reconcile` is added to the cause of the doubt, and never hides it."""
+        error, traceback = payload.get("error"), payload.get("traceback")
+        if not check:
+            self.tracebacks.pop(step, None)
+        if traceback:
+            earlier = self.tracebacks.get(step, "").partition(_THEN_RAISED)[0]
+            self.tracebacks[step] = earlier + _THEN_RAISED * check + traceback
         if check and error:
             self.errors[step] = self.errors.get(step, LOST).partition(_THEN)[0] + _THEN + error
         elif error:
@@ -213,7 +225,9 @@ class Fold:
                     self.alarms.append(error)
                 undoing = move.get("of", "").endswith(UNDO)  # the snapshot reports those apart
                 if move["do"] == "fail" and self.error is None and not undoing:
+                    about = move.get("of", "run")
                     self.error = error
+                    self.traceback = payload.get("tracebacks", self.tracebacks).get(about)
             case "complete":
                 self._moved(ROOT, "arrived")
 

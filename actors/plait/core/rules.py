@@ -8,11 +8,19 @@ from plait.core.patches import Patch
 from plait.core.rows import Effect, Kind
 
 
-class Misfit(Exception):
+class CodeError(Exception):
+    """`traceback` is given if the user's code raised."""
+
+    def __init__(self, message: object, traceback: str | None = None) -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
+class Misfit(CodeError):
     """This code does not fit the run, which stalls, whole, until code that fits comes back."""
 
 
-class RoutingFailed(Exception):
+class RoutingFailed(CodeError):
     """A routing function raised, or gave what it may not. That fails this run and no other."""
 
 
@@ -29,6 +37,13 @@ class Policy:
     exits: frozenset[str] = frozenset()  # which of "error", "timeout" and "yield" have an edge
     undo: str | None = None  # the node that undoes it
     yields_to: str | None = None
+
+
+class Flaw(NamedTuple):
+    """Why a state does not fit its schema."""
+
+    why: str
+    traceback: str | None  # of a validator
 
 
 class Go(NamedTuple):
@@ -68,5 +83,5 @@ class Rules(Protocol):
     def defaults(self, state: dict[str, Any]) -> Patch:
         """The fields that were added to the schema after this state was written."""
 
-    def flaw(self, state: dict[str, Any], patch: Patch | None = None) -> str | None:
+    def flaw(self, state: dict[str, Any], patch: Patch | None = None) -> Flaw | None:
         """Why the state does not fit the schema. Given its last `patch`, the rest is trusted."""

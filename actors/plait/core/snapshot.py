@@ -1,7 +1,7 @@
 """A run at one moment, as plain data."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,6 +19,7 @@ class Wait:
     deadline: datetime | None
     kind: str = "question"  # or "mailbox", or "sleep"
     allow: list[str] | None = None
+    problem: str | None = None  # why the last answer was sent back
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,10 @@ class Doubt:
     name: str
     key: str
     cause: str
+    step: str = ""
+    item: Any = field(default=None, hash=False)  # in a map
+    arguments: Any = field(default=None, hash=False)  # of an agent's call
+    traceback: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +58,7 @@ class Snapshot:
     labels: dict[str, str]
     usage: dict[str, float]  # the sums of what attempts recorded as `usage`, such as tokens
     erased: bool
+    traceback: str | None = None  # of the error, or else of the stall
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +140,7 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
         labels=dict(fold.labels),
         usage=dict(fold.usage),
         erased=fold.incomplete,
+        traceback=fold.traceback or next((m.stall_traceback for m in family if m.stalled), None),
     )
 
 
@@ -153,9 +160,27 @@ def wait_of(fold: Fold, step: StepRow, prefix: str = "") -> Wait:
     deadline = None if step.due is None else moment(step.due)
     kind = "mailbox" if step.mailbox else "sleep" if step.sleeps else "question"
     question = clone(fold.questions.get(step.id))
-    return Wait(step.node, prefix + step.id, question, deadline, kind, clone(step.allow))
+    allow, problem = clone(step.allow), fold.problems.get(step.id)
+    return Wait(step.node, prefix + step.id, question, deadline, kind, allow, problem)
 
 
 def doubt_of(fold: Fold, step: StepRow, prefix: str = "") -> Doubt:
-    cause = fold.errors.get(step.id, LOST)
-    return Doubt(prefix + step.doubt_id, step.node, step_key(fold.run.nonce, step.id), cause)
+    view = fold.view(step)
+    return Doubt(
+        id=prefix + step.doubt_id,
+        name=step.node,
+        key=step_key(fold.run.nonce, step.id),
+        cause=fold.errors.get(step.id, LOST),
+        step=prefix + step.id,
+        item=clone(view.item) if view else None,
+        arguments=clone(_arguments(step, view.state)) if view else None,
+        traceback=fold.tracebacks.get(step.id),
+    )
+
+
+def _arguments(step: StepRow, state: dict[str, Any]) -> Any:
+    """An agent keeps the call that a strand makes in its state, as a person may have edited it."""
+    match state.get("call"):
+        case {"name": str(name), "arguments": arguments} if step.node in (name, f"tool.{name}"):
+            return arguments
+    return None

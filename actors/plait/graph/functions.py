@@ -3,6 +3,7 @@
 import inspect
 import linecache
 from collections.abc import Callable
+from os.path import basename
 from typing import Any
 
 from plait.core.errors import InvalidGraph
@@ -56,7 +57,14 @@ def routing_function(function: Any, what: str) -> Callable[[Any, Any], Any]:
             raise InvalidGraph(refusal)
         return value
 
+    checked.__name__ = _located(function)
     return checked
+
+
+def _located(function: Any) -> str:
+    name = str(getattr(function, "__name__", type(function).__name__))
+    code = getattr(function, "__code__", None)
+    return f"{name} in {basename(code.co_filename)}, line {code.co_firstlineno}" if code else name
 
 
 def is_async(function: Any) -> bool:

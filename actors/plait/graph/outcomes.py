@@ -31,7 +31,7 @@ NOT_DONE: Final = NotDone.NOT_DONE
 def describe_error(error: BaseException) -> str:
     try:
         message = str(error)
-    except Exception:
+    except BaseException:
         message = ""
     name = type(error).__name__
     return clean_text(f"{name}: {message}" if message else name)

@@ -1,13 +1,14 @@
 """A checked graph, ready to run: it gives the core its rules, and the workers their nodes."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from plait.core.errors import InvalidValue
 from plait.core.messages import View
 from plait.core.names import queue_name, short_digest
 from plait.core.patches import Patch
-from plait.core.rules import Go, Misfit, Policy, RoutingFailed, Split
+from plait.core.rules import Flaw, Go, Misfit, Policy, RoutingFailed, Split
 from plait.core.shape import fingerprint
 from plait.core.values import MAX_VALUE
 from plait.graph.checks import check
@@ -16,6 +17,7 @@ from plait.graph.edges import Limit, Route
 from plait.graph.layout import Declared, Layout, shown
 from plait.graph.nodes import NodeSpec, Routing, WorkSpec
 from plait.graph.outcomes import describe_error
+from plait.graph.watch import announce, caught
 
 
 class Program:
@@ -29,6 +31,7 @@ class Program:
             declared.max_steps,
         )
         self.max_value = MAX_VALUE
+        self._validators = f"a validator or default of {self.schema.type.__name__}"
         self.local = self.schema.local
         self.shape = shape_of(layout)
         self.fingerprint = fingerprint(self.shape)
@@ -48,18 +51,23 @@ class Program:
 
     def load(self, view: View) -> tuple[Any, Any]:
         """The state and the item, typed, as a user's function gets them."""
+        announce(self._validators)
         try:
             item = None if view.item is None else self.schema.load_item(view.item, view.item_like)
             return self.schema.load(view.state), item
-        except InvalidValue as error:
-            raise Misfit(f"its state does not fit the schema: {error}") from None
+        except BaseException as error:
+            raise _misfit(error) from None
 
-    def evaluate(self, function: Routing, view: View, what: str) -> Any:
+    def evaluate(
+        self, function: Routing, view: View, what: str, then: Callable[[Any], Any] = lambda x: x
+    ) -> Any:
+        """`then` converts the result, which may run more of the user's code."""
         arguments = self.load(view)
+        announce(f"{what} ({function.__name__})")
         try:
-            return function(*arguments)
-        except (Exception, SystemExit) as error:
-            raise RoutingFailed(f"{what} raised {describe_error(error)}") from None
+            return then(function(*arguments))
+        except BaseException as error:
+            raise RoutingFailed(f"{what} raised {describe_error(error)}", caught(error)) from None
 
     def route(self, node: str, via: str, view: View) -> Go | Split:
         if via != "next":
@@ -87,40 +95,44 @@ class Program:
     def lanes(self, node: str, view: View) -> list[list[Any]]:
         lanes = []
         for scope, limit in self._limits.get(node, ()):
-            key = limit.key and self.evaluate(limit.key, view, f"the key of a limit on {node!r}")
+            what = f"the key of a limit on {node!r}"
+            key = limit.key and self.evaluate(limit.key, view, what, str)
             lane = "#" + short_digest(scope, str(key))
             lanes.append([lane, limit.concurrency, limit.rate, limit.period])
         return lanes
 
     def defaults(self, state: dict[str, Any]) -> Patch:
+        announce(self._validators)
         try:
             return self.schema.missing(state)
-        except InvalidValue as error:
-            raise Misfit(f"its state does not fit the schema: {error}") from None
+        except BaseException as error:
+            raise _misfit(error) from None
 
-    def flaw(self, state: dict[str, Any], patch: Patch | None = None) -> str | None:
+    def flaw(self, state: dict[str, Any], patch: Patch | None = None) -> Flaw | None:
+        announce(self._validators)
         try:
             if patch is None:
                 self.schema.check(state)
             else:
                 self.schema.check_patch(state, patch)
-        except InvalidValue as error:
-            return str(error)
+        except BaseException as error:
+            return _flaw(error)
         return None
 
     def _holds(self, node: str, route: Route, view: View) -> bool:
         when = route.edge.when
         assert when
         what = f"the condition from {shown(node)} to {shown(route.to[0])}"
-        return bool(self.evaluate(lambda *arguments: bool(when(*arguments)), view, what))
+        return bool(self.evaluate(when, view, what, bool))
 
     def _split(self, node: str, route: Route, join: str, view: View) -> Split:
         edge, items, like = route.edge, None, None
         if over := edge.over:
             items, like = self.evaluate(
-                lambda *arguments: self.schema.dump_items(over(*arguments), self.max_value),
+                over,
                 view,
                 f"over= of the map at {shown(node)}",
+                lambda found: self.schema.dump_items(found, self.max_value),
             )
         return Split(route.to, join, edge.first, edge.concurrency, items, like)
 
@@ -144,3 +156,13 @@ class Program:
                     chosen = name in nodes if nodes else limit.pool in (None, spec.pool)
                     if chosen and isinstance(spec, WorkSpec):
                         self._limits.setdefault(name, []).append((f"{scope}{seen[scope]}", part))
+
+
+def _flaw(error: BaseException) -> Flaw:
+    why = str(error) if isinstance(error, InvalidValue) else f"it raised {describe_error(error)}"
+    return Flaw(why, caught(error))
+
+
+def _misfit(error: BaseException) -> Misfit:
+    why, traceback = _flaw(error)
+    return Misfit(f"its state does not fit the schema: {why}", traceback)

@@ -14,6 +14,7 @@ from plait.graph.context import Context
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
 from plait.graph.program import Program
+from plait.graph.tracebacks import format_traceback, user_error
 from plait.roles.consumer import Vacate
 from plait.roles.streams import Stream, streamed
 from plait.roles.threads import Returned, Threads
@@ -25,6 +26,11 @@ class Outcome(NamedTuple):
     error: str | None = None
     after: float | None = None
     lingers: bool = False
+    traceback: str | None = None
+    cause: BaseException | None = None
+
+    def caused_by(self, error: BaseException) -> "Outcome":
+        return self._replace(traceback=format_traceback(error), cause=user_error(error))
 
 
 async def call(body: Body, state: Any, turn: "Turn", threads: Threads) -> Returned:
@@ -75,8 +81,8 @@ def read_outcome(
         return Outcome("success")
     try:
         return Outcome("success", program.schema.patch(value, view.state, program.max_value))
-    except Exception as invalid:  # the schema's own validators may raise anything
-        return Outcome("invalid", error=describe_error(invalid))
+    except BaseException as invalid:  # the schema's own validators may raise anything
+        return Outcome("invalid", error=describe_error(invalid)).caused_by(invalid)
 
 
 class Turn:
@@ -104,7 +110,8 @@ class Turn:
     def read(self, returned: Returned) -> Outcome:
         if self._interrupted and returned[1] is not None:
             return Outcome("interrupted")
-        return read_outcome(self.program, self.node, self.view, returned, check=self.check)
+        outcome = read_outcome(self.program, self.node, self.view, returned, check=self.check)
+        return outcome if returned[1] is None else outcome.caused_by(returned[1])
 
     def append(self, outcome: Outcome) -> Append:
         data = {"turn": self.claim.data["turn"], "result": outcome.result}
@@ -115,6 +122,7 @@ class Turn:
         if outcome.after is not None:
             data["after"] = outcome.after
         parts = {"patch": outcome.patch, "error": outcome.error, "facts": self.ctx._facts}
+        parts["traceback"] = outcome.traceback
         payload = {name: part for name, part in parts.items() if part}
         if outcome.result != "success":
             payload |= streamed(self.stream.text)

@@ -18,6 +18,7 @@ from plait.graph.program import Program
 from plait.roles.consumer import Consumer
 from plait.roles.inbox import Inbox
 from plait.roles.meter import Meter, ending
+from plait.roles.routing import run_routing
 from plait.roles.sealer import Sealer
 from plait.wire import Wire
 from plait.wire.history import LATEST
@@ -125,10 +126,13 @@ class Router:
         if error := logged.exception():
             self._complain(run, error)
         elif (event := logged.result()[0].event) and event.type == "stall":
-            reason = event.payload["reason"]
-            logger().warning("this code does not fit a run", run=run, reason=reason)
-        elif event and end and self._meter:
-            self._meter.count_end(self._program.name, end)
+            logger().warning("this code does not fit a run", run=run, **event.payload)
+        elif event:
+            if end and self._meter:
+                self._meter.count_end(self._program.name, end)
+            if b"tracebacks" in event.payload_bytes and "tracebacks" in (payload := event.payload):
+                error, traceback = payload["errors"]["run"], payload["tracebacks"]["run"]
+                logger().warning("routing failed", run=run, error=error, traceback=traceback)
 
     def _checkpoint(self, fold: Fold) -> None:
         if self._wire.history.needs_checkpoint(fold):
@@ -139,7 +143,9 @@ class Router:
         if (fold.run.graph, fold.run.version) != (program.name, program.version):
             return None
         try:
-            decision = decide(fold, program, self._wire.log.now())
+            decision = run_routing(
+                self._wire, fold.run.id, lambda: decide(fold, program, self._wire.log.now())
+            )
         except Exception as error:
             self._complain(fold.run.id, error)
             return None

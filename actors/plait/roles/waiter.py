@@ -5,20 +5,25 @@ None of that has an effect outside the log, so it needs no claims.
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import wraps
 from typing import Any
 
 from plait.core.appends import Append
 from plait.core.decide import stall
 from plait.core.durations import seconds
 from plait.core.errors import InvalidValue
+from plait.core.fold import Fold
 from plait.core.messages import Command, View
 from plait.core.names import UNDO, check_name, step_ref
 from plait.core.rules import Misfit, RoutingFailed
+from plait.diagnostics import logger
 from plait.graph.nodes import ChildSpec, WaitSpec
 from plait.graph.outcomes import describe_error
 from plait.graph.plain import plain_data
 from plait.graph.program import Program
 from plait.graph.starts import start_append
+from plait.graph.watch import announce, caught
+from plait.roles.routing import run_routing
 from plait.wire import Wire
 
 
@@ -33,40 +38,54 @@ class Waiter:
         elif view := command.view or await self._wire.history.view(command):
             needs = {"turn": command.turn, "read": view.seq, "version": program.version}
             try:
-                append = await self._next(program, command, view)
+                child = await self._child(command)
+                append = run_routing(
+                    self._wire, command.run, lambda: self._next(program, command, view, child)
+                )
             except Misfit as misfit:
-                append = stall(command.run, command.step, str(misfit))
+                append = stall(command.run, command.step, misfit)
             except (RoutingFailed, InvalidValue) as error:
-                append = _outcome(command, "fail", {"error": str(error)})
+                failure = {"error": str(error)}
+                if isinstance(error, RoutingFailed) and error.traceback:
+                    failure["traceback"] = error.traceback
+                    logger().warning("routing failed", run=command.run, **failure)
+                append = _outcome(command, "fail", failure)
             append.needs = {**append.needs, **needs}
             await log.append(append)
 
-    async def _next(self, program: Program, command: Command, view: View) -> Append:
+    async def _child(self, command: Command) -> Fold | None:
+        """The child run, if it is there to be collected."""
+        if command.task != "collect":
+            return None
+        return await self._wire.history.fold(_child_id(command))
+
+    def _next(self, program: Program, command: Command, view: View, ended: Fold | None) -> Append:
         node = program.node(command.node)
         if isinstance(node, WaitSpec):
             return _question(program, node, command, view)
         if not isinstance(node, ChildSpec):
             raise Misfit(f"the node {node.name!r} is no longer a wait or a child")
-        child = step_ref(command.run, command.step.removesuffix(UNDO))
-        if command.task == "collect":
-            return await self._collect(program, node, command, view, child)
+        child = _child_id(command)
+        if ended is not None:
+            return self._collect(program, node, command, view, ended)
         if node.duty == "undo":
             return Append(child, "cancel", data={"undo": True})
         input = node.input and program.evaluate(node.input, view, "input=")
         graph = self._programs[node.graph.name, node.graph.version]
+        announce(f"a validator or default of the child {node.name!r}")
         try:
             return start_append(child, graph, input, self._wire.log.random(12), program.max_value)
-        except Exception as error:  # the schema's own validators may raise anything
-            raise RoutingFailed(f"the child's input: {describe_error(error)}") from None
+        except BaseException as error:  # the schema's own validators may raise anything
+            why = f"the child's input: {describe_error(error)}"
+            raise RoutingFailed(why, caught(error)) from None
 
-    async def _collect(
-        self, program: Program, node: ChildSpec, command: Command, view: View, child: str
+    def _collect(
+        self, program: Program, node: ChildSpec, command: Command, view: View, fold: Fold
     ) -> Append:
-        fold = await self._wire.history.fold(child)
         if fold.run.end != "completed":
             how = "could not be undone" if fold.run.undo_failed else f"is {fold.run.status}"
             why = f": {fold.error}" if fold.error else ""
-            raise RoutingFailed(f"its child run {child} {how}{why}")
+            raise RoutingFailed(f"its child run {fold.run.id} {how}{why}", fold.traceback)
         if (output := node.output) is None:
             return _outcome(command, "success", {})
         # The child may be of an older version, whose state today's schema has to fit.
@@ -74,11 +93,16 @@ class Waiter:
         graph = graph or self._programs[node.graph.name, node.graph.version]
         _, item = program.load(view)
         patch = graph.evaluate(
-            lambda state, _: program.schema.patch(output(state, item), view.state, graph.max_value),
+            wraps(output)(lambda state, _: output(state, item)),
             View(fold.run.seq, fold.state),
             "output=",
+            lambda update: program.schema.patch(update, view.state, graph.max_value),
         )
         return _outcome(command, "success", {"patch": patch})
+
+
+def _child_id(command: Command) -> str:
+    return step_ref(command.run, command.step.removesuffix(UNDO))
 
 
 def _question(program: Program, node: WaitSpec, command: Command, view: View) -> Append:

@@ -7,6 +7,7 @@ from typing import Final
 from plait.core.appends import Append
 from plait.core.decide import stall
 from plait.core.rows import StepRow
+from plait.core.rules import Misfit
 from plait.diagnostics import logger
 from plait.graph.program import Program
 from plait.log import chunks, sweeps
@@ -114,8 +115,8 @@ class Warden:
         if step.node in program.nodes:
             self._wire.post.send(program.policy(step.node).queue, step.command(run, LATEST))
         elif step.phase == "ready":
-            reason = f"it is at the node {step.node!r}, which this code does not have"
-            await self._wire.log.append(stall(run, step.id, reason, turn=step.turn, read=1 << 62))
+            why = Misfit(f"it is at the node {step.node!r}, which this code does not have")
+            await self._wire.log.append(stall(run, step.id, why, turn=step.turn, read=1 << 62))
 
 
 def _losses(holder: sweeps.Holder, before: float, run: str, step: StepRow) -> list[Append]:

@@ -19,6 +19,7 @@ from plait.roles.consumer import Vacate
 from plait.roles.interrupts import Interrupts
 from plait.roles.lease import Lease
 from plait.roles.router import Router
+from plait.roles.routing import run_routing
 from plait.roles.streams import Stream, Streams
 from plait.roles.threads import Returned, Threads
 from plait.roles.tracing import Tracing
@@ -71,10 +72,10 @@ class Worker:
             node = program.node(command.node)
             if not isinstance(node, WorkSpec):
                 raise Misfit(f"the node {node.name!r} no longer has a body")
-            state, item = program.load(view)
+            state, item = run_routing(self._wire, command.run, lambda: program.load(view))
         except Misfit as misfit:
             if follows is None:  # otherwise the command is yet to come, and finds the same
-                await self._wire.log.append(stall(command.run, command.step, str(misfit), **needs))
+                await self._wire.log.append(stall(command.run, command.step, misfit, **needs))
             return
         effect = {"effect": node.effect}
         intent = Append(command.run, "claim", command.step, effect, None, needs, follows)
@@ -161,6 +162,7 @@ class Worker:
     async def _finish(self, turn: Turn, outcome: Outcome) -> None:
         await turn.stream.close()
         append = turn.append(outcome)
+        self._keep_cause(turn, outcome)
         logged = self._wire.log.append_all([append])
         turn.vacate()  # so that the next step's claim shares this commit
         if router := self._routers.get(turn.program.queue):
@@ -168,10 +170,17 @@ class Worker:
         await logged
         self._report(turn, outcome)
 
+    def _keep_cause(self, turn: Turn, outcome: Outcome) -> None:
+        if outcome.traceback and outcome.cause is not None:
+            self._wire.causes.note(turn.ctx.run_id, outcome.traceback, outcome.cause)
+
     def _report(self, turn: Turn, outcome: Outcome) -> None:
         turn.outcome = outcome
+        self._keep_cause(turn, outcome)
         ctx, node = turn.ctx, turn.node.name
         bound = {"run": ctx.run_id, "step": ctx.step, "attempt": ctx.attempt, "node": node}
+        if outcome.traceback:
+            bound["traceback"] = outcome.traceback
         if outcome.error is None:
             self._log.info("attempt ended", result=outcome.result, **bound)
         else:

@@ -8,6 +8,7 @@ from plait.broker import Broker, make_broker
 from plait.core.errors import Unavailable
 from plait.log import make_database
 from plait.log.log import Log
+from plait.wire.causes import Causes
 from plait.wire.history import History
 from plait.wire.keys import SigningKey
 from plait.wire.post import Post
@@ -22,6 +23,7 @@ class Wire:
         self.signer = SigningKey(settings.signing_key) if settings.signing_key else None
         if settings.encryption_key:
             log.cipher.load(settings.encryption_key)
+        self.causes = Causes()
         self.history = History(log)
         self.post = Post(broker, self.history, log.cipher)
         self.watcher = Watcher(log)
