@@ -54,8 +54,8 @@ class Probes:
         """Only what a restart would mend. A server that is away is no reason."""
         if time.monotonic() - self._ticked > STUCK_AFTER:
             return "the event loop is stuck"
-        crew = self._runtime._crew
-        return "an actor has died" if crew and crew.broken else None
+        wire = self._runtime._session.opened
+        return wire.health.death if wire else None
 
     def _why_unready(self) -> str | None:
         if self._stop.is_set():
@@ -65,6 +65,8 @@ class Probes:
         try:
             wire = self._runtime._session.wire
             self._ask(wire.log.read_time())
+            if problem := wire.health.problem:
+                return problem
             if self._ask(count_dead_letters(wire)) is None:
                 return "the broker does not answer"
         except (PlaitError, TimeoutError):

@@ -49,7 +49,9 @@ async def serve(
         async with AsyncExitStack() as stack:
             if not await enter_when_up(stack, client, stop, wait=wait_for_servers):
                 return
-            tokens, link = Tokens(client._session.wire.log.database), None
+            wire = client._session.wire
+            wire.health.on_death(halt)
+            tokens, link = Tokens(wire.log.database), None
             if not await tokens.all():
                 with suppress(Conflict):  # another replica came first
                     link = f"{url}/signin#{await tokens.create('admin', SCOPES)}"
@@ -59,3 +61,4 @@ async def serve(
                 say(f"Sign in as admin. This link is shown once: {link}")
             say(f"Serving on {url}", err=True)
             await server.serve([socket])
+            wire.health.require_alive()

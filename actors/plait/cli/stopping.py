@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from plait.cli.terminal import say
+from plait.wire.health import Health
 
 
 @contextmanager
@@ -42,3 +43,10 @@ async def until_stopped(work: Coroutine[Any, Any, None], stop: asyncio.Event) ->
             await task
     if stop.is_set():
         say(("Stopping once the steps under way have finished. Nothing is lost.", "warn"), err=True)
+
+
+async def serve_until_stopped(health: Health, stop: asyncio.Event) -> None:
+    """Raises if an actor dies first, so that the process drains and ends with an error."""
+    health.on_death(stop.set)
+    await stop.wait()
+    health.require_alive()

@@ -111,12 +111,8 @@ class Crew:
         if routed:
             self._routing.append(self._scheduler)
             self._routing.append(Warden(wire, list(routed.values()), self._sweeper))
-
-    @property
-    def broken(self) -> bool:
-        """Whether a task has ended that should last as long as the crew."""
-        actors = (self._wire, self._sweeper, *self._routing, *self._consumers)
-        return any(actor.tasks.broken for actor in actors)
+        for actor in (self._sweeper, *self._routing, *self._consumers):
+            actor.tasks.answer_to(wire.health, f"the {type(actor).__name__.lower()}")
 
     async def start(self) -> None:
         await self._scheduler.load()

@@ -25,8 +25,10 @@ probes = APIRouter()
 
 
 @probes.get("/healthz")
-async def healthz() -> dict[str, str]:
+async def healthz(client: Connected) -> dict[str, str]:
     """The process is alive."""
+    if wire := client._session.opened:
+        wire.health.require_alive()
     return {"status": "ok"}
 
 
@@ -34,9 +36,12 @@ async def healthz() -> dict[str, str]:
 async def readyz(client: Connected) -> dict[str, str]:
     """The log answers."""
     try:
-        await asyncio.wait_for(client._session.wire.log.read_time(), 3)
+        wire = client._session.wire
+        await asyncio.wait_for(wire.log.read_time(), 3)
     except (Unavailable, TimeoutError):  # the cause names servers, and this route is open
         raise Unavailable("The log does not answer.") from None
+    if reason := wire.health.problem:
+        raise Unavailable(f"Not ready: {reason}.")
     return {"status": "ok"}
 
 

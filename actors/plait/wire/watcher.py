@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from plait.core.changes import News
+from plait.core.errors import Unavailable
 from plait.core.rows import RunRow
 from plait.log.log import Log
+from plait.wire.health import Health
 from plait.wire.history import unknown_run
 from plait.wire.tasks import wait_for
 
@@ -21,16 +23,18 @@ class _Watch(NamedTuple):
 
 
 class Watcher:
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, log: Log, health: Health) -> None:
+        self._log, self._health = log, health
         self._watches: dict[str, list[_Watch]] = {}
         self._new: set[str] = set()
         self._heard: set[str] = set()  # since the last poll, so that this one can pass them over
         self._added = asyncio.Event()
         self._pause = _QUICKEST
         self._due = 0.0
+        health.on_death(self._give_up)
 
     async def until(self, run: str, condition: Callable[[RunRow], object]) -> RunRow:
+        self._health.require_alive()
         watch = _Watch(condition, asyncio.get_running_loop().create_future())
         self._watches.setdefault(run, []).append(watch)
         self._new.add(run)
@@ -71,6 +75,12 @@ class Watcher:
     def close(self, error: Exception) -> None:
         for run in self._watches:
             self._fail(run, error)
+
+    def _give_up(self) -> None:
+        try:
+            self._health.require_alive()
+        except Unavailable as error:
+            self.close(error)
 
     def _offer(self, run: RunRow) -> None:
         for condition, met in self._watches.get(run.id, ()):

@@ -9,6 +9,7 @@ from plait.core.errors import Unavailable
 from plait.log import make_database
 from plait.log.log import Log
 from plait.wire.causes import Causes
+from plait.wire.health import Health
 from plait.wire.history import History
 from plait.wire.keys import SigningKey
 from plait.wire.post import Post
@@ -18,7 +19,10 @@ from plait.wire.watcher import Watcher
 
 
 class Wire:
-    def __init__(self, settings: Settings, log: Log, broker: Broker) -> None:
+    def __init__(
+        self, settings: Settings, log: Log, broker: Broker, health: Health | None = None
+    ) -> None:
+        self.health = health or Health()
         self.settings, self.log, self.broker = settings, log, broker
         self.signer = SigningKey(settings.signing_key) if settings.signing_key else None
         if settings.encryption_key:
@@ -26,9 +30,10 @@ class Wire:
         self.causes = Causes()
         self.history = History(log)
         self.post = Post(broker, self.history, log.cipher)
-        self.watcher = Watcher(log)
+        self.watcher = Watcher(log, self.health)
         log.listeners += [self.history.on_commit, self.post.on_commit, self.watcher.on_commit]
         self.tasks = Tasks()
+        self.tasks.answer_to(self.health, "the log's writer or watcher")
 
     @classmethod
     def of(cls, settings: Settings) -> "Wire":

@@ -1,0 +1,94 @@
+"""A process that cannot do its work says so, and nobody waits on it for ever."""
+
+import asyncio
+
+import pytest
+
+from plait.cli.stopping import serve_until_stopped
+from plait.core.errors import Unavailable
+from plait.log import sweeps
+from plait.wire import tasks
+from plait.wire.health import Health
+from tests.services.test_monitoring import embedded, probed
+from tests.support.graphs import PATIENCE, serve, single
+from tests.support.waiting import until
+
+
+class Fatal(BaseException):
+    """No loop survives it."""
+
+
+def raising(error):
+    async def broken(*_):
+        raise error
+
+    return broken
+
+
+async def answers(get, path, status):
+    async def met():
+        code, body = await get(path)
+        return code == status and body
+
+    return await until(met)
+
+
+@embedded
+async def test_readiness_follows_what_is_reported(backend):
+    async with probed(runtime := serve(backend, single(lambda: None)[0])) as get:
+        health = runtime._session.wire.health
+        health.report("one", "no thread can start")
+        health.report("two", "the log refuses writes")
+        assert await get("/readyz") == (503, "no thread can start; the log refuses writes")
+        assert await get("/healthz") == (200, "ok")
+        health.clear("one")
+        assert await get("/readyz") == (503, "the log refuses writes")
+        health.clear("two")
+        assert await get("/readyz") == (200, "ok")
+
+
+@embedded
+async def test_a_loop_that_keeps_failing_is_not_ready_until_it_works(backend, monkeypatch):
+    async with probed(serve(backend, single(lambda: None)[0])) as get:
+        with monkeypatch.context() as patched:
+            patched.setattr(sweeps, "survey", raising(KeyError("a secret")))
+            assert await answers(get, "/readyz", 503) == "the sweeper keeps failing with KeyError"
+        await answers(get, "/readyz", 200)
+
+
+async def test_a_loop_that_goes_back_to_waiting_has_recovered(monkeypatch):
+    monkeypatch.setattr(tasks, "_FAILURES", 2)
+    monkeypatch.setattr(tasks, "_RECOVERED_AFTER", 0.01)
+    health, owner, mended = Health(), tasks.Tasks(), False
+
+    async def turn():
+        if not mended:
+            raise KeyError
+        await asyncio.Event().wait()
+
+    owner.answer_to(health, "it")
+    owner.keep(tasks.forever(turn))
+    await until(lambda: health.problem)
+    mended = True
+    await until(lambda: not health.problem)
+    await owner.cancel()
+    assert health.death is None
+
+
+@embedded
+async def test_whoever_waits_on_a_runtime_hears_that_an_actor_has_died(backend, monkeypatch):
+    graph, _ = single(lambda: None)
+
+    async def follow(run):
+        return [event async for event in run.follow()]
+
+    async with serve(backend, graph, roles=["router"]) as runtime:
+        run, health = await runtime.start(graph), runtime._session.wire.health
+        waits = [run.result(), run.settled(), follow(run)]
+        waiting = [
+            *map(asyncio.create_task, [*waits, serve_until_stopped(health, asyncio.Event())])
+        ]
+        monkeypatch.setattr(sweeps, "survey", raising(Fatal()))
+        for each in (*waiting, run.result()):
+            with pytest.raises(Unavailable, match="an actor has died"):
+                await asyncio.wait_for(each, PATIENCE)
