@@ -11,6 +11,7 @@ from plait.audit.importing import read_parcel
 from plait.audit.source import LogSource
 from plait.core.values import unpack
 from plait.log import transfer
+from plait.wire.restore import clear_marks, mark_restored
 from schemas import verify as independent
 from schemas.vectors.make import TEST_KEY
 from tests.schemas.contract import EVENT, EXPORT, MESSAGE, VECTORS, defined, flaws
@@ -20,7 +21,7 @@ from tests.support.waiting import until
 
 SEEDS = range(60)
 # The simulator never writes these, or too seldom to count on.
-RARE = {"edit", "retry", "migration", "stall", "seal", "erasure", "handover", "arrival"}
+RARE = {"edit", "retry", "migration", "stall", "seal", "erasure", "handover", "arrival", "restore"}
 WHO = {"by": "finance", "reason": "asked"}
 
 
@@ -99,6 +100,8 @@ async def test_fresh_exports_with_the_rare_events_fit_and_verify_independently(t
         await until(stalled)
     async with Client(log=here) as source, Runtime(newer, log=there, signing_key=key) as runtime:
         await source.run("r").migrate(newer, rename={"approve": "sign"}, state=dict, **WHO)
+        await mark_restored(source._session.wire, WHO)
+        await clear_marks(source._session.wire.log, None, WHO)
         old, new = source._session.wire.log, runtime._session.wire.log
         await transfer.hand_over(old, "r", await transfer.log_id(new), WHO)
         await transfer.take_in(new, await read_parcel(LogSource(old, "r")), WHO, force=False)

@@ -33,6 +33,7 @@ class _Stored:
     steps: dict[str, list[Any]]
     children: dict[str, RunRow]
     last_event: int
+    marked: bool
 
 
 async def all_runs(log: Log) -> AsyncIterator[str]:
@@ -90,12 +91,12 @@ def _read_index(run: str) -> Transaction[_Stored]:
     rows: Records = yield Query("run_columns", [run])
     steps = yield Query("step_columns", [run])
     [[last_event]] = yield Query("last_event", [run])
+    [[marked]] = yield Query("is_restored", [run])
     own = {split_ref(ref)[1]: rest for ref, *rest in steps if split_ref(ref)[0] == run}
     found = yield Query("read_runs", [[step_ref(run, id.removesuffix(UNDO)) for id in own]])
     children = [read_row(RunRow, data) for (data,) in found]
-    return _Stored(
-        rows[0] if rows else (), own, {each.id: each for each in children}, last_event or 0
-    )
+    by_id = {each.id: each for each in children}
+    return _Stored(rows[0] if rows else (), own, by_id, last_event or 0, bool(marked))
 
 
 def _same(one: Fold, other: Fold) -> bool:
@@ -110,6 +111,8 @@ def _index_faults(fold: Fold, stored: _Stored) -> Iterator[str]:
     *columns, wake, data = stored.run
     if read_row(RunRow, data) != run or columns != [run.graph, run.version, run.status, run.queue]:
         yield "its row differs from the one that its events give"
+    if stored.marked != run.marked:
+        yield "the index of marked runs differs from its events"
     if run.wake is not None and wake is None:
         yield "it needs a router, and no sweeper would find it"
     if stored.steps.keys() != fold.steps.keys():

@@ -15,6 +15,7 @@ from plait.audit.wording import (
 )
 from plait.core.events import Data, Event
 from plait.core.names import END, outer_id
+from plait.core.restores import restore_cause
 from plait.core.seals import is_seal, key_id
 from plait.core.shape import Shape
 
@@ -130,6 +131,12 @@ class Narrator:
                 how = "taken back into" if "taken_back" in data else "imported into"
                 forced = ", forced without a handover" * ("forced" in data)
                 yield Line(f"{how} the log {data['log']}{by}{forced}", "warn" if forced else "wait")
+            case "restore" if "clear" in data:
+                yield Line(f"the mark of the restore was cleared{by}", "wait")
+            case "restore":
+                keys = ", under other keys" * (data["mark"] == "diverged")
+                text = f"marked after a restore{by}: what follows may have happened before{keys}"
+                yield Line(text, "warn")
             case "seal" if is_seal(event):
                 key = key_id(bytes.fromhex(data["key"]))
                 yield Line(f"sealed as {data['status'].replace('_', ' ')} with key {key}", "quiet")
@@ -138,6 +145,8 @@ class Narrator:
 
     def _outcome(self, event: Event, payload: Data) -> Line:
         data = event.data
+        if cause := restore_cause(data):
+            return Line(f"{_turn(event)} was not started: {cause}", "warn")
         text, tone = _RESULTS[data["result"]]
         if "check" in data and data["result"] == "success":
             text = "found that it had happened"

@@ -24,6 +24,8 @@ class _Step:
     check_began: float = 0.0
     asked: bool = False
     deadline: float | None = None
+    unaccounted: bool = False  # it may have run in the time that a restore lost
+    diverged: bool = False  # and then under another key
 
 
 class Promises:
@@ -31,7 +33,7 @@ class Promises:
         self._steps: dict[str, _Step] = {}
         self._closed: set[str] = set()
         self._decisions = self._control = 0
-        self._ended = self._paused = self._undone = False
+        self._ended = self._paused = self._undone = self._marked = False
         self._mail: dict[str, int] = {}
 
     def broken_by(self, event: Event) -> Iterator[str]:
@@ -51,6 +53,7 @@ class Promises:
                 yield "a step that was not in doubt was resolved"
             case "resolution" if step:
                 step.effects.clear()
+                step.unaccounted = step.diverged = False
                 if event.data["happened"]:
                     self._close(event.step)
             case _:
@@ -70,8 +73,12 @@ class Promises:
             case "migration":
                 rename = event.data["rename"]
                 self._mail = {rename.get(name, name): n for name, n in self._mail.items()}
+            case "restore":
+                self._marked = "clear" not in event.data
+                for step in self._steps.values():
+                    step.unaccounted, step.diverged = self._marked, step.diverged and self._marked
             case "fork":
-                self._ended = self._paused = False
+                self._ended = self._paused = self._marked = False
                 self._steps = {id: _Step(s.duty, s.turn + 1) for id, s in self._steps.items()}
 
     def _decision(self, event: Event) -> Iterator[str]:
@@ -90,7 +97,9 @@ class Promises:
             case "step":
                 if move["step"] in self._steps or move["step"] in self._closed:
                     yield f"step {move['step']} was scheduled twice"
-                self._steps[move["step"]] = _Step(move.get("duty", "node"))
+                self._steps[move["step"]] = _Step(
+                    move.get("duty", "node"), unaccounted=self._marked
+                )
             case "again" if step:
                 step.turn, step.asked = step.turn + 1, False
                 if "not_done" in move:
@@ -122,6 +131,8 @@ class Promises:
         if "once" in step.effects.values():
             yield f"the tool of step {event.step} was repeated on a guess"
         if event.data["effect"] != "none":
+            if step.unaccounted or step.diverged:
+                yield f"the tool of step {event.step} may have been repeated after a restore"
             step.effects[event.attempt or 0] = event.data["effect"]
 
     def _outcome(self, event: Event, step: _Step | None) -> Iterator[str]:
@@ -137,8 +148,13 @@ class Promises:
                 step.checked = step.check_began
         elif result not in _MAY_HAVE_ACTED:
             step.effects.pop(event.attempt or 0, None)
+        elif "restored" in event.data:
+            step.effects[event.attempt or 0] = event.data["effect"]
+            step.last_alive, step.unaccounted = event.time, False
+            step.diverged = "diverged" in event.data
         elif event.attempt in step.effects:
             step.last_alive = event.time
+            step.unaccounted &= "late" in event.data
 
     def _wait(self, event: Event, step: _Step | None) -> Iterator[str]:
         if step is None or step.asked == (event.type == "question"):

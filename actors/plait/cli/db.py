@@ -4,11 +4,13 @@ from typing import Annotated
 
 import typer
 
-from plait.cli.options import Json, Where, command
+from plait.cli.options import By, Json, Reason, Where, command, who
 from plait.cli.terminal import say, say_json
-from plait.core.errors import InvalidSetting
+from plait.client.session import attributed
+from plait.core.errors import InvalidSetting, InvalidValue
 from plait.log import make_database
 from plait.log.upgrade import migrations
+from plait.wire.restore import clear_marks, mark_restored
 
 db = typer.Typer(help="Look after the log's database.", no_args_is_help=True)
 
@@ -46,3 +48,44 @@ async def upgrade(
         say_json(
             {"namespace": settings.namespace, "schema": len(migrations()), "granted": grant or []}
         )
+
+
+@db.command()
+@command
+async def restored(
+    where: Where,
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN…]", help="With --clear: these runs.")
+    ] = None,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Take the mark off runs and their children.")
+    ] = False,
+    all: Annotated[bool, typer.Option("--all", help="With --clear: every run and tick.")] = False,
+    by: By = None,
+    reason: Reason = None,
+    json: Json = False,
+) -> None:
+    """After a restore, and before workers start: mark the runs, so that no tool is repeated."""
+    if clear and bool(runs) == all:
+        raise InvalidValue("Give --clear either the ids of runs, or --all.")
+    if not clear and (runs or all):
+        raise InvalidValue(
+            "Runs and --all go with --clear. To mark all that can still move, give neither."
+        )
+    payload = attributed(who(by), reason)
+    async with where.client() as client:
+        wire = client._session.wire
+        if clear:
+            count = await clear_marks(wire.log, None if all else runs, payload)
+        else:
+            count = await mark_restored(wire, payload)
+    if json:
+        return say_json({"cleared" if clear else "marked": count})
+    if clear:
+        return say(f"Marks cleared: {count}. Steps that are in doubt stay so.")
+    say(f"Runs marked: {count}. Their children, and the ticks due until now, will be marked too.")
+    if wire.broker.shared:
+        say("The queues are cleared.")
+    elif not wire.log.database.local:
+        say(("No queue was cleared. If you use RabbitMQ, repeat this with PLAIT_BROKER.", "warn"))
+    say("Runs that started after the backup are unknown to the log.")

@@ -41,6 +41,11 @@ async def status(where: Where, json: Json = False) -> None:
                 f"Start `plait worker APP --role {queue.role}` with the code of {queue.graph!r} "
                 f"version {queue.version!r}.",
             )
+    if found.marked:
+        say(
+            (f"Runs marked after a restore: {found.marked}. ", "warn"),
+            "Once they are past the lost time, use `plait db restored --clear`.",
+        )
     if found.dead_letters is None:
         say(("The broker does not answer, so dead letters are unknown.", "bad"))
     elif found.dead_letters:

@@ -48,6 +48,8 @@ async def retry(session: Session, run: str, by: str | None, reason: str | None) 
 async def _can_settle(session: Session, run: str, step: StepRow) -> bool:
     row = await session.row(run)
     node = (await session.wire.log.shapes.current(row.graph, row.version))["nodes"].get(step.node)
+    if step.mark == "diverged":  # only finding that it happened would settle it
+        return node is not None and "reconcile" in node and step.result != "not_done"
     return node is not None and (
         "reconcile" in node or node["effect"] == step.effect == "idempotent"
     )

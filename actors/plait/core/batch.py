@@ -9,13 +9,14 @@ from typing import Final
 from plait.core.appends import Append, Place, Receipt, Refused
 from plait.core.events import Data, Event, EventType, chain_event
 from plait.core.guards import GUARDS, can_resume, can_retry, check_admits, due_step, require
-from plait.core.names import SEPARATOR, UNDO, split_ref, step_ref
-from plait.core.rows import LaneRow, RunRow, StepRow
+from plait.core.names import SEPARATOR, UNDO, derived_nonce, split_ref, step_ref
+from plait.core.restores import presumed_lost
+from plait.core.rows import LaneRow, Mark, RunRow, StepRow
 from plait.core.transitions import Rows
 
 STALL_RECHECK: Final = 5.0  # seconds until code that did not fit a run is offered it again
 # Their writers append one to each run of a family, so no parent needs to be told.
-_EACH_FOR_ITSELF: Final = ("seal", "erasure", "handover", "arrival")
+_EACH_FOR_ITSELF: Final = ("seal", "erasure", "handover", "arrival", "restore")
 
 
 class Batch:
@@ -61,14 +62,21 @@ class Batch:
         if (mark := append.needs.get("mark")) in self.marks:
             raise Refused("duplicate")
         type, data = append.type, GUARDS[append.type](rows, append, self.now)
+        inherited: Mark | None = append.needs.get("restored")  # a tick's, from its schedule
         if type in ("start", "cancel") and "turn" in append.needs:  # asked by a parent's step
             parent, step_id = split_ref(append.run)
             step_id += UNDO if type == "cancel" else ""
             require(parent in self.runs, "unknown_run")
-            due_step(self.runs[parent], step_id, append.needs, self.now)
+            inherited = due_step(self.runs[parent], step_id, append.needs, self.now).mark
+            if type == "start":
+                data = {**data, "nonce": derived_nonce(self.runs[parent].run.nonce, step_id)}
+            else:
+                self._inherit(rows, inherited, append)
         elif type == "claim" and "check" not in data:
             step = rows.steps[append.step or ""]
-            if step.yields_to in rows.run.mail and not step.unsure:
+            if step.unaccounted and data["effect"] != "none":
+                type, data = "outcome", presumed_lost(step, data["effect"])
+            elif step.yields_to in rows.run.mail and not step.unsure:
                 type, data = "outcome", {"turn": step.turn, "result": "yielded"}
             else:
                 self._enter_lanes(append.run, step)
@@ -82,7 +90,15 @@ class Batch:
             self.marks.add(mark)
             self.new_marks.append(mark)
         self.runs[append.run] = rows
-        return self._log(rows, append, type, append.step, data, append.payload_bytes)
+        event = self._log(rows, append, type, append.step, data, append.payload_bytes)
+        if type == "start":
+            self._inherit(rows, inherited, append)
+        return event
+
+    def _inherit(self, rows: Rows, mark: Mark | None, cause: Append) -> None:
+        """Mark a run that begins, or begins to undo, as it may already have in the lost time."""
+        if mark and not rows.run.mark:
+            self._log(rows, cause, "restore", None, {"mark": mark})
 
     def _log(
         self,
@@ -102,7 +118,7 @@ class Batch:
         event = chain_event(
             run.id, seq, type, now, cause.actor, node, step_id, attempt, data, payload, run.head
         )
-        rows.apply(event)
+        self._apply(rows, event)
         self.events.append((event, cause.token))
         self.changed_runs[run.id], self._last[run.id] = run, (cause.token, seq)
         touched = list(rows.touched.values())
@@ -118,6 +134,12 @@ class Batch:
             self._deliver_mail(rows, event, cause)
         return event
 
+    def _apply(self, rows: Rows, event: Event) -> None:
+        marked = rows.run.marked
+        rows.apply(event)
+        if rows.run.marked != marked:
+            self.restored[event.run] = not marked
+
     def _copy(self, rows: Rows, history: list[Event]) -> None:
         """A fork's log explains it whole, so it begins with the same events in its own chain."""
         for old in history:
@@ -131,7 +153,7 @@ class Batch:
         """Add an event that was guarded when it was first logged."""
         if event.type == "fork":
             self.copies.append((event.run, rows.run.nonce))
-        rows.apply(event)
+        self._apply(rows, event)
         self.events.append((event, 0))
 
     def _pass_down(self, parent: Rows, step: StepRow, type: EventType, cause: Append) -> None:
@@ -145,6 +167,7 @@ class Batch:
             self._log(child, cause, "retry", None, {}, payload)
         elif step.abandoned:
             if not run.undo and (undo or run.end in (None, "failed")):
+                self._inherit(child, step.mark if undo else None, cause)
                 self._log(child, cause, "cancel", None, {"undo": True} if undo else {}, payload)
         elif run.end is None and step.held and not run.paused:
             self._log(child, cause, "pause", None, {}, payload)

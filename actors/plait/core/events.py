@@ -36,6 +36,7 @@ EventType = Literal[
     "erasure",
     "handover",
     "arrival",
+    "restore",
 ]
 _TYPES: Final = frozenset(get_args(EventType))
 _ENVELOPES: Final = frozenset(

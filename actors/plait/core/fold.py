@@ -8,6 +8,7 @@ from plait.core.events import Data, Event, check_link
 from plait.core.messages import View
 from plait.core.names import ROOT, UNDO, nested_id, outer_id
 from plait.core.patches import Patch
+from plait.core.restores import restore_cause
 from plait.core.rows import RunRow, StepRow
 from plait.core.strands import Fork, State, Strand, joined_patch
 from plait.core.transitions import Rows
@@ -110,6 +111,8 @@ class Fold:
                     self._change_root([each for each in defaults if each[1] not in self.state])
                 for move in event.data["moves"]:
                     self._move(move, payload)
+            case "outcome" if cause := restore_cause(event.data):
+                self.errors[event.step or ""] = cause
             case "outcome" if not event.data.get("late"):
                 self._note_error(event.step or "", payload, "check" in event.data)
             case "question":

@@ -6,6 +6,7 @@ from typing import Final
 from plait.core.appends import Append, Refusal, Refused
 from plait.core.events import Data, EventType
 from plait.core.names import split_ref
+from plait.core.restores import stronger
 from plait.core.rows import ENDS, RunRow, StepRow
 from plait.core.seals import seal_data
 from plait.core.transitions import Rows
@@ -197,6 +198,15 @@ def _arrival(rows: Rows, append: Append, now: float) -> Data:
     return append.data
 
 
+def _restore(rows: Rows, append: Append, now: float) -> Data:
+    run = rows.run
+    if "clear" in append.data:
+        require(run.mark, "duplicate")
+    elif stronger(run.mark, append.data["mark"]) == run.mark:
+        require(not all(step.unaccounted for step in rows.steps.values()), "duplicate")
+    return append.data
+
+
 def has_ended(family: Sequence[RunRow]) -> bool:
     """Whether a run, given first, has ended, with nothing under way or in doubt below it."""
     busy = (run.unrouted or run.tally.keys() & {"running", "in_doubt"} for run in family)
@@ -245,4 +255,5 @@ GUARDS: Final[dict[EventType, Callable[[Rows, Append, float], Data]]] = {
     "erasure": _erasure,
     "handover": _handover,
     "arrival": _arrival,
+    "restore": _restore,
 }

@@ -87,6 +87,11 @@ def step_key(nonce: str, step: str) -> str:
     return str(uuid.UUID(bytes=digest[:16], version=4))
 
 
+def derived_nonce(origin: str, name: str) -> str:
+    """For a child or a tick, which has to get the same keys if a restore makes it start again."""
+    return short_digest("nonce", origin, name)
+
+
 def short_digest(*parts: str) -> str:
     text = "\0".join(parts).encode(errors="backslashreplace")
     return hashlib.sha256(text).hexdigest()[:24]

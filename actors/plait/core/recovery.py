@@ -22,6 +22,7 @@ def recover(run: RunRow, step: StepRow, policy: Policy) -> Again | Literal["doub
         return _after_check(run, step, policy, step.unsure_since + policy.grace, may_repeat)
     # Both the code that made the call and today's must say that a repeat is harmless.
     harmless = step.effect == policy.effect == "idempotent" and step.result != "invalid"
+    harmless = harmless and step.mark != "diverged"  # the first call may have had another key
     if harmless and may_repeat and (run.end is None or step.duty == "undo"):
         return _again(run, step, policy)
     return "doubt" if policy.grace is None else {"at": step.ended, "check": True}
@@ -31,6 +32,8 @@ def _after_check(
     run: RunRow, step: StepRow, policy: Policy, trusted_from: float, may_repeat: bool
 ) -> Again | Literal["doubt", "give_up"]:
     if step.result == "not_done":
+        if step.mark == "diverged":
+            return "doubt"  # it may have happened under another key
         if step.lingering:
             return "doubt"  # its thread is alive, so the grace has not begun
         if step.began < trusted_from:

@@ -20,6 +20,9 @@ End = Literal["completed", "failed", "cancelled"]
 Kind = Literal["model", "tool", "wait", "retrieve", "compute", "child"]
 Effect = Literal["none", "idempotent", "once"]
 Duty = Literal["node", "undo", "hook"]
+# After a restore, whose keys are still those of the lost time: the run's and its future children's,
+# only its own, or nobody's.
+Mark = Literal["keyed", "own_keys", "diverged"]
 
 #           +----------------- decision ----------------+
 #           v                                           |
@@ -64,6 +67,12 @@ class RunRow:
     sealed: int = 0
     erased: bool = False
     away: bool = False  # it has been handed over to another log
+    mark: Mark | None = None
+
+    @property
+    def marked(self) -> bool:
+        """Whether it counts among this log's marked runs."""
+        return self.mark is not None and not self.away
 
     @property
     def queue(self) -> str:
@@ -155,6 +164,8 @@ class StepRow:
     allow: list[str] | None = None
     child: str | None = None  # the child run's last report
     lanes: list[list[Any]] = field(default_factory=list)  # [key, concurrency, rate, period]
+    mark: Mark | None = None  # its run's, when it was scheduled or the log was restored
+    unaccounted: bool = False  # no attempt in `unsure` stands for the lost time yet
 
     @property
     def implies(self) -> Status | None:

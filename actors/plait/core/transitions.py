@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from plait.core.events import Data, Event, EventType, too_new
+from plait.core.restores import diverge, remarked, step_mark, stronger
 from plait.core.rows import ENDS, RunRow, StepRow, copy_row
 
 # How a turn can end, other than in "success".
@@ -117,6 +118,8 @@ def _move(rows: Rows, move: Data, event: Event) -> None:
             step.duty, step.lanes = move.get("duty", "node"), move.get("lanes", [])
             step.undoable, step.tell = "undoable" in move, "tell" in move
             step.yields_to = move.get("yields_to")
+            if run.mark:
+                step.mark, step.unaccounted = step_mark(step, run.mark), True
             rows.put(step)
         case "again":
             step = rows.steps[move["of"]]
@@ -133,7 +136,11 @@ def _move(rows: Rows, move: Data, event: Event) -> None:
             rows.put(step)
         case "divert" | "close":
             rows.close(rows.steps[move["of"]])
+            if move["do"] == "divert":
+                diverge(run)
         case "join":
+            if "abandon" in move:  # a race, which another strand may have won
+                diverge(run)
             for loser in move.get("abandon", ()):
                 if loser in rows.steps:
                     rows.abandon(rows.steps[loser])
@@ -183,7 +190,9 @@ def _outcome(rows: Rows, event: Event) -> None:
     if data.get("late"):
         return _late_failure(rows, step, event)
     _end_turn(step, event, result)
-    if result in LOSSES:
+    if "restored" in data:  # it stands for a claim too, and is no fault of the step's
+        step.effect, step.tried, step.began = data["effect"], step.attempt, event.time
+    elif result in LOSSES:
         step.losses += 1
     elif result not in ANSWERS:
         step.check_failures += step.check
@@ -192,6 +201,7 @@ def _outcome(rows: Rows, event: Event) -> None:
         step.unsure = []
     elif result in UNKNOWN_RESULTS and step.effect != "none" and not step.check:
         step.unsure, step.unsure_since = [*step.unsure, step.attempt], event.time
+        step.unaccounted = False
         if data.get("lingers"):
             step.lingering = [*step.lingering, [step.turn, event.actor, step.attempt]]
     rows.put(step)
@@ -219,8 +229,10 @@ def _end_turn(step: StepRow, event: Event, result: str) -> None:
 
 
 def _succeed(rows: Rows, event: Event) -> None:
-    rows.close(_step_of(rows, event))
+    rows.close(step := _step_of(rows, event))
     rows.run.input = event.seq
+    if rows.run.mark and not (step.kind == "compute" or step.sleeps or step.duty == "hook"):
+        diverge(rows.run)
 
 
 def _question(rows: Rows, event: Event) -> None:
@@ -273,6 +285,7 @@ def _resolution(rows: Rows, event: Event) -> None:
         return _succeed(rows, event)
     step = _step_of(rows, event)
     step.unsure, step.lingering = [], []
+    step.mark, step.unaccounted = None, False
     _start_afresh(rows, step, event)
 
 
@@ -319,12 +332,14 @@ def _retry(rows: Rows, event: Event) -> None:
 
 def _edit(rows: Rows, event: Event) -> None:
     rows.run.control = rows.run.edited = event.seq
+    diverge(rows.run)
 
 
 def _migration(rows: Rows, event: Event) -> None:
     run, data = rows.run, event.data
     run.version, run.shape, run.stall = data["version"], data["shape"], None
     run.control = run.edited = event.seq
+    diverge(run)
 
     def renamed(node: str) -> str:
         return str(data["rename"].get(node, node))
@@ -343,7 +358,7 @@ def _fork(rows: Rows, event: Event) -> None:
     """The events before it are another run's. From here on it has its own keys and attempts."""
     run = rows.run
     run.nonce, run.created, run.deadline = event.data["nonce"], event.time, None
-    run.end = run.stall = run.start_at = None
+    run.end = run.stall = run.start_at = run.mark = None
     run.paused = run.unwinding = run.away = False
     run.control = run.edited = run.input = event.seq
     for old in list(rows.steps.values()):
@@ -366,7 +381,7 @@ def _erasure(rows: Rows, event: Event) -> None:
     run.erased, run.end, run.paused = True, run.end or "cancelled", False
     run.unwinding = run.undo_failed = False
     run.read = run.control = run.edited = event.seq
-    run.stall = run.start_at = None
+    run.stall = run.start_at = run.mark = None
     for step in list(rows.steps.values()):
         rows.close(step)
 
@@ -374,6 +389,15 @@ def _erasure(rows: Rows, event: Event) -> None:
 def _handover_or_arrival(rows: Rows, event: Event) -> None:
     rows.run.away, rows.run.control = event.type == "handover", event.seq
     rows.review()
+
+
+def _restore(rows: Rows, event: Event) -> None:
+    """It changes nothing that is due, so it voids no decision."""
+    run, mark = rows.run, None if "clear" in event.data else event.data["mark"]
+    for step in rows.steps.values():
+        step.mark, step.unaccounted = mark and remarked(run, step, mark), mark is not None
+        rows.touched[step.id] = step
+    run.mark = mark and stronger(run.mark, mark)
 
 
 def _stall(rows: Rows, event: Event) -> None:
@@ -404,4 +428,5 @@ _TRANSITIONS: Final[dict[EventType, Callable[[Rows, Event], None]]] = {
     "erasure": _erasure,
     "handover": _handover_or_arrival,
     "arrival": _handover_or_arrival,
+    "restore": _restore,
 }

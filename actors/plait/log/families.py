@@ -64,5 +64,6 @@ def delete(families: Mapping[str, Family]) -> Transaction[None]:
     runs = [run.id for family in families.values() for run in family]
     yield from drop_copies(runs)
     yield Each("delete_steps_under", [(root,) for root in families])
+    yield Each("delete_restored", [(run.id,) for f in families.values() for run in f if run.marked])
     for name in ("delete_events", "delete_forks", "delete_runs"):
         yield Query(name, [runs])

@@ -1,8 +1,25 @@
 """How far each schedule has got."""
 
+from plait.core.names import derived_nonce
+from plait.core.rows import Mark
 from plait.graph.schedules import Schedule
 from plait.log.database import execute
 from plait.log.log import Log
+
+
+async def save_salt(log: Log) -> None:
+    """Once for each log, so that the ticks of two logs never share a key."""
+    await execute(log.database, "salt_ticks", log.random(16).hex())
+
+
+async def origin(log: Log, schedule: Schedule, tick: float) -> tuple[bytes, Mark | None]:
+    """The nonce of a tick's run, and its mark if it may have run before a restore."""
+    [[salt, marked_until, diverged_until]] = await log.database.fetch("read_ticks")
+    nonce = bytes.fromhex(derived_nonce(salt, schedule.run_id(tick)))
+    return (
+        nonce,
+        "diverged" if tick <= diverged_until else "keyed" if tick <= marked_until else None,
+    )
 
 
 async def save(log: Log, schedule: Schedule) -> None:

@@ -156,6 +156,7 @@ def _insert(log: Log, parcel: Parcel) -> Transaction[None]:
     yield Each("insert_labels", labels)
     yield Each("insert_marks", sorted(marks))
     yield Each("insert_forks", batch.copies)
+    yield Each("insert_restored", [(run,) for run, marked in batch.restored.items() if marked])
 
     # Only a forced import has claims. They hold their places until the warden finds them lost.
     held = [lane[0] for s in batch.changed_steps.values() if s.occupies_lanes for lane in s.lanes]

@@ -32,6 +32,7 @@ class Scheduler:
         self.tasks = Tasks()
 
     async def load(self) -> None:
+        await schedules.save_salt(self._log)
         for _, schedule in self._schedules:
             await schedules.save(self._log, schedule)
 
@@ -52,7 +53,7 @@ class Scheduler:
             return await asyncio.sleep(_RECHECK)
         for tick in ticks:
             if not await self._overlaps(schedule, tick):
-                await self._log.append(self._start(program, schedule, tick))
+                await self._log.append(await self._start(program, schedule, tick))
             elif schedule.missed == "all":
                 return await asyncio.sleep(_RECHECK)
             else:
@@ -67,14 +68,16 @@ class Scheduler:
         run, status = last
         return status not in ENDS and run != schedule.run_id(tick)
 
-    def _start(self, program: Program, schedule: Schedule, tick: float) -> Append:
+    async def _start(self, program: Program, schedule: Schedule, tick: float) -> Append:
         run, input = schedule.run_id(tick), schedule.input
+        nonce, mark = await schedules.origin(self._log, schedule, tick)
         try:
             input = input(schedule.local(tick)) if callable(input) else input
-            start = start_append(run, program, input, self._log.random(12), program.max_value)
+            start = start_append(run, program, input, nonce, program.max_value)
         except (Exception, SystemExit) as error:
             raise InvalidValue(
                 f"Run {run!r} cannot start. Mend its schedule's input=: {describe_error(error)}"
             ) from None
         start.payload = {**(start.payload or {}), "labels": {LABEL: schedule.name}}
+        start.needs = {**start.needs, "restored": mark}
         return start

@@ -8,7 +8,7 @@ from typing import Final
 from plait.core.errors import Unavailable
 from plait.core.names import DEFAULT_POOL, queue_name
 from plait.core.values import unpack
-from plait.log import sweeps
+from plait.log import restores, sweeps
 from plait.log.log import Log
 from plait.wire.wire import Wire
 
@@ -52,6 +52,7 @@ class Status:
     queues: list[QueueStatus]
     versions: list[VersionStatus]
     dead_letters: int | None  # None while the broker is away
+    marked: int  # runs that have the mark of a restore
 
 
 async def read_status(wire: Wire) -> Status:
@@ -86,7 +87,14 @@ async def read_status(wire: Wire) -> Status:
         for key, time in loaded.items()
     ]
     workers = [WorkerStatus(id, names, by_worker[id]) for id, names in live]
-    return Status(now, workers, queues, versions, await count_dead_letters(wire))
+    marked = await restores.count_marked(log)
+    return Status(now, workers, queues, versions, await count_dead_letters(wire), marked)
+
+
+async def known_queues(log: Log) -> list[str]:
+    """Every queue that a stored shape names."""
+    known, _ = await _queues(log, [key for key, *_ in await log.database.fetch("list_shapes")])
+    return list(known)
 
 
 async def count_dead_letters(wire: Wire) -> int | None:

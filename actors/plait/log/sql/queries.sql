@@ -57,6 +57,33 @@ INSERT INTO plait.restored VALUES ($1) ON CONFLICT (run) DO NOTHING
 -- name: delete_restored
 DELETE FROM plait.restored WHERE run = $1
 
+-- name: count_restored
+SELECT count(*) FROM plait.restored
+
+-- name: list_restored
+SELECT data FROM plait.restored AS restored JOIN plait.runs AS runs ON runs.id = restored.run
+WHERE restored.run > $1 ORDER BY restored.run LIMIT $2
+
+-- name: is_restored
+SELECT count(*) FROM plait.restored WHERE run = $1
+
+-- name: list_uncompleted
+SELECT data FROM plait.runs WHERE id > $1 AND status <> 'completed' ORDER BY id LIMIT $2
+
+-- name: salt_ticks
+UPDATE plait.ticks SET salt = $1, derived = true WHERE salt IS NULL
+
+-- name: read_ticks
+SELECT salt, marked_until, diverged_until FROM plait.ticks
+
+-- name: mark_ticks
+UPDATE plait.ticks
+SET marked_until = clock(), diverged_until = CASE WHEN derived THEN diverged_until ELSE clock() END
+RETURNING derived
+
+-- name: clear_ticks
+UPDATE plait.ticks SET marked_until = 0, diverged_until = 0
+
 -- name: write
 SELECT plait.write(
     $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,
