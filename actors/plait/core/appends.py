@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple
 
 from plait.core.events import Data, Event, EventType
-from plait.core.names import UNDO, split_ref, step_ref
+from plait.core.names import step_ref
 from plait.core.transitions import Rows
 
 Refusal = Literal[
@@ -66,18 +66,13 @@ class Append:
         return self.type in _WHOLE_RUN
 
     def step_refs(self) -> Iterator[str]:
-        """The steps that it reads, with those through which its run reports to its ancestors."""
+        """The steps of its own run that it reads."""
         if self.step is not None:
             yield step_ref(self.run, self.step)
         if self.type == "decision":
             for move in self.data["moves"]:
                 if "of" in move:
                     yield step_ref(self.run, move["of"])
-        run = self.run
-        while parent := split_ref(run)[0]:
-            yield run
-            yield run + UNDO
-            run = parent
 
 
 class Receipt(NamedTuple):

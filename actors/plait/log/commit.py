@@ -1,18 +1,21 @@
 """The locking commit: lock, load, let the core decide, write."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from plait.core.appends import Append, Receipt
 from plait.core.batch import Batch
 from plait.core.changes import News, Writes, changes
 from plait.core.events import Event, read_event
-from plait.core.names import UNDO, root_of, split_ref
+from plait.core.names import SEPARATOR, UNDO, root_of, split_ref
 from plait.core.rows import LaneRow, RunRow, StepRow, pack_row, read_row
 from plait.core.transitions import Rows
 from plait.log.cipher import Cipher
 from plait.log.database import Each, Query, Records, Transaction
 from plait.log.keyring import admit
+
+# How many ancestors are loaded at first. A child's news goes to its parent, and seldom further.
+_REACH: Final = 2
 
 
 class Commit(NamedTuple):
@@ -23,16 +26,14 @@ class Commit(NamedTuple):
 
 def commit(appends: Sequence[Append], repeated: bool, cipher: Cipher) -> Transaction[Commit]:
     """`repeated` says that an earlier try of these appends may have landed."""
-    batch = yield from load(appends, cipher)
-    landed = (yield from _find_landed(appends, cipher)) if repeated else {}
-    receipts, labels = [], []
-    for append in appends:
-        if event := landed.get((append.run, append.token)):
-            receipts.append(Receipt(event, None, batch.runs.get(append.run)))
-            continue
-        receipts.append(receipt := batch.append(append))
-        if receipt.event and append.type in ("start", "fork") and append.payload:
-            labels += [(append.run, *label) for label in append.payload.get("labels", {}).items()]
+    reach = _REACH
+    while True:
+        batch = yield from load(appends, cipher, reach)
+        landed = (yield from _find_landed(appends, cipher)) if repeated else {}
+        receipts, labels = _decide(batch, appends, landed)
+        if batch.changed_runs.keys().isdisjoint(_lineage(appends, reach).cut_off):
+            break
+        reach *= 8  # news got as far as was loaded, and may have further to go
 
     writes, news = changes(batch)
     if batch.changed_runs or batch.changed_steps:
@@ -52,19 +53,38 @@ def commit(appends: Sequence[Append], repeated: bool, cipher: Cipher) -> Transac
     return Commit(receipts, news, batch.now)
 
 
+def _decide(
+    batch: Batch, appends: Sequence[Append], landed: dict[tuple[str, int], Event]
+) -> tuple[list[Receipt], list[tuple[str, ...]]]:
+    """The receipts, and the labels of the runs that were started."""
+    receipts, labels = [], []
+    for append in appends:
+        if event := landed.get((append.run, append.token)):
+            receipts.append(Receipt(event, None, batch.runs.get(append.run)))
+            continue
+        receipts.append(receipt := batch.append(append))
+        if receipt.event and append.type in ("start", "fork") and append.payload:
+            labels += [(append.run, *label) for label in append.payload.get("labels", {}).items()]
+    return receipts, labels
+
+
 def encrypted(writes: Writes, cipher: Cipher) -> Writes:
     if cipher.writing:
         writes.insert_events = [(*e[:-1], cipher.encrypt(e[-1])) for e in writes.insert_events]
     return writes
 
 
-def load(appends: Sequence[Append], cipher: Cipher) -> Transaction[Batch]:
+def load(appends: Sequence[Append], cipher: Cipher, reach: int = _REACH) -> Transaction[Batch]:
+    """The rows that these appends bear on, with `reach` ancestors of each run."""
     named = {append.run for append in appends}
     named |= {append.data["run"] for append in appends if append.type == "fork"}
     roots = {root_of(run) for run in named}
     locked = yield Query("lock_runs", [sorted(roots)])
 
     refs = {ref for append in appends for ref in append.step_refs()}
+    for child in _lineage(appends, reach).reporting:
+        refs |= {child, child + UNDO}
+        named.add(split_ref(child)[0])
     found = yield Query("read_steps_and_time", [sorted(refs)])
     now, keys_needed = next((time, ids) for ref, _, time, ids in found if ref is None)
     yield from admit(cipher, keys_needed)
@@ -77,7 +97,7 @@ def load(appends: Sequence[Append], cipher: Cipher) -> Transaction[Batch]:
             step = steps[ref] = read_row(StepRow, data)
             if step.child:
                 named.add(ref.removesuffix(UNDO))
-    if descendants := _with_ancestors(named) - roots:
+    if descendants := named - roots:
         _add_runs(batch, (yield Query("read_runs", [sorted(descendants)])))
     for ref in sorted(steps):
         if (run := split_ref(ref)[0]) in batch.runs:
@@ -99,13 +119,19 @@ def _add_runs(batch: Batch, records: Records) -> None:
             batch.runs[run.id] = Rows(run)
 
 
-def _with_ancestors(runs: set[str]) -> set[str]:
-    found = set()
-    for run in runs:
-        while run and run not in found:
-            found.add(run)
-            run = split_ref(run)[0]
-    return found
+class _Lineage(NamedTuple):
+    reporting: set[str]  # children that are loaded with their parent, and with its steps for them
+    cut_off: set[str]  # children that are loaded without
+
+
+def _lineage(appends: Sequence[Append], reach: int) -> _Lineage:
+    reporting: set[str] = set()
+    level = {append.run for append in appends if SEPARATOR in append.run}
+    while level and reach:
+        reporting |= level
+        parents = {split_ref(run)[0] for run in level}
+        level, reach = {run for run in parents if SEPARATOR in run} - reporting, reach - 1
+    return _Lineage(reporting, level)
 
 
 def _find_landed(
