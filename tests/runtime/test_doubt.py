@@ -57,7 +57,9 @@ async def test_not_done_counts_only_after_the_grace(backend):
 
 
 @pytest.mark.parametrize(
-    "answer", [lambda: None, lambda: 1 / 0, lambda: {"txet": 1}], ids=["none", "raises", "invalid"]
+    "answer",
+    [lambda: None, lambda: 1 / 0, declined, lambda: {"txet": 1}],
+    ids=["none", "raises", "fail", "invalid"],
 )
 async def test_a_reconcile_that_cannot_tell_asks_a_person_and_retry_asks_it_again(backend, answer):
     graph, pay = single((bank := Bank()).pay)
@@ -71,6 +73,18 @@ async def test_a_reconcile_that_cannot_tell_asks_a_person_and_retry_asks_it_agai
         await run.retry()
         assert (await run.result(30)).text == "found"
     assert len(bank.keys) == 1
+
+
+async def test_a_retry_from_reconcile_is_an_error_of_the_check_with_its_delay(backend):
+    def busy():
+        raise Retry("busy", after="10ms")
+
+    graph, pay = single((bank := Bank()).pay, attempts=2, backoff="1h")
+    pay.reconcile(busy)
+    async with serve(backend, graph) as runtime:
+        run, snapshot = await settle(runtime, graph)
+        assert await results(run) == ["error"] * 3
+    assert snapshot.status == "in_doubt" and len(bank.keys) == 1
 
 
 async def test_a_person_says_that_it_happened(backend):

@@ -17,6 +17,7 @@ from plait.core.values import brief, clean_text
 from plait.graph.context import Context
 from plait.graph.outcomes import Fail, Retry, describe_error
 from plait.graph.plain import plain_data
+from plait.graph.relays import Callee
 
 T = TypeVar("T")
 
@@ -100,7 +101,7 @@ class Reply(Generic[T]):
         return self.message.get("tool_calls", [])
 
 
-class Model(ABC):
+class Model(Callee, ABC):
     def __init__(
         self,
         name: str,

@@ -13,7 +13,7 @@ from plait.core.errors import InvalidValue
 from plait.core.values import clean_text
 from plait.graph.context import Context
 from plait.graph.functions import is_async
-from plait.graph.outcomes import NOT_DONE, Fail
+from plait.graph.outcomes import NOT_DONE, Fail, Retry
 
 MAX_RESULT: Final = 200_000  # characters
 DONE: Final = "inbox"  # the node at which the strands join
@@ -73,7 +73,9 @@ def tool_body(tool: Tool, function: Callable[..., Any], *, reconciles: bool = Fa
         except InvalidValue as error:  # a deploy has changed the tool since the call was checked
             if reconciles:
                 return None
-            raise Fail(f"its arguments no longer fit: {error}") from None
+            why = f"its arguments no longer fit: {error}"
+            # `Fail` would also speak for an earlier attempt, which may have acted.
+            raise (Fail(why) if ctx.attempt == 1 else Retry(why, after=0)) from None
         return call_with(function, arguments, ctx)
 
     def end(state: Conversation, value: Any) -> Any:

@@ -9,7 +9,7 @@ from plait.agents.langchain import langchain_core
 from plait.agents.tools import Arguments, Policy, Tool
 from plait.core.errors import InvalidGraph
 from plait.graph.context import Context
-from plait.graph.outcomes import Fail
+from plait.graph.relays import fail_as_read_only
 
 
 def langchain_tool(tool: Any, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Tool:
@@ -33,9 +33,9 @@ def langchain_tool(tool: Any, /, *, name: str | None = None, **policy: Unpack[Po
 
     def content(answer: Any) -> Any:
         if getattr(answer, "status", None) == "error":  # the tool has handled its own exception
-            raise (Fail if policy.get("read_only") else langchain_core("tools").ToolException)(
-                answer.text
-            )
+            if policy.get("read_only"):
+                fail_as_read_only(answer.text)
+            raise langchain_core("tools").ToolException(answer.text)
         return getattr(answer, "content", answer)
 
     def blocking(ctx: Context, **arguments: Any) -> Any:

@@ -21,6 +21,7 @@ from plait.extras import require
 from plait.graph.context import Context
 from plait.graph.nodes import duration
 from plait.graph.outcomes import Fail
+from plait.graph.relays import Callee, fail_as_read_only
 
 _KEY: Final = "plait/idempotency-key"
 
@@ -29,7 +30,7 @@ class McpToolError(PlaitError):
     """A server answered a call with `is_error`. That does not say whether it had its effect."""
 
 
-class McpTools:
+class McpTools(Callee):
     """`server` is a URL, or a command as a list. Iterating lists its tools, once, and blocks.
 
     `defaults` hold for every tool, and `policy` overrides them by tool. `only`, `policy` and `call`
@@ -96,8 +97,10 @@ class McpTools:
         if not result.is_error:
             return _text(result)
         # A tool may fail after its effect, so only one that has none has definitely failed.
-        kind = Fail if policy.get("read_only") else McpToolError
-        raise kind(clean_text(f"{name} reported: {self._server.redact(_text(result))}"))
+        said = clean_text(f"{name} reported: {self._server.redact(_text(result))}")
+        if policy.get("read_only"):
+            fail_as_read_only(said)
+        raise McpToolError(said)
 
     def _policy_of(self, name: str) -> Policy:
         return {"timeout": "5m", **self._defaults, **self._policy.get(name, Policy())}

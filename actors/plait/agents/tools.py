@@ -18,6 +18,7 @@ from plait.core.errors import InvalidGraph, InvalidValue
 from plait.graph.context import Context
 from plait.graph.functions import is_async
 from plait.graph.nodes import duration
+from plait.graph.relays import call_as_callee
 from plait.graph.retriever import Retriever
 
 Arguments = dict[str, Any]
@@ -100,7 +101,7 @@ class Tool:
                 self._check_takes_arguments(function, option)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        return call_as_callee(self.function, *args, **kwargs)
 
     @property
     def spec(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from plait.core.errors import InvalidGraph, InvalidValue
 from plait.core.names import DEFAULT_POOL, check_name
 from plait.core.rows import Duty, Effect, Kind
 from plait.graph.functions import is_async, with_two_arguments
+from plait.graph.relays import call_as_callee
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -109,7 +110,8 @@ class Node(Generic[P, R]):
         self.name, self._spec = spec.name, spec
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.__wrapped__(*args, **kwargs)
+        value: R = call_as_callee(self.__wrapped__, *args, **kwargs)
+        return value
 
     def __repr__(self) -> str:
         return f"<{self._spec.kind} node {self.name!r}>"

@@ -14,6 +14,7 @@ from plait.graph.context import Context
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
 from plait.graph.program import Program
+from plait.graph.relays import why_unsure
 from plait.graph.tracebacks import format_traceback, user_error
 from plait.roles.consumer import Vacate
 from plait.roles.streams import Stream, streamed
@@ -66,13 +67,16 @@ def read_outcome(
     program: Program, node: WorkSpec, view: View, returned: Returned, *, check: bool
 ) -> Outcome:
     value, error = returned
-    if isinstance(error, Retry):
-        return Outcome("retry", error=describe_error(error), after=error.after)
     if error is not None:
-        definite = isinstance(error, Fail) or node.kind == "compute"
-        # The exceptions of `fails_on` are the tool's. From `reconcile` they settle nothing.
-        definite |= not check and isinstance(error, node.fails_on)
-        return Outcome("fail" if definite else "error", error=describe_error(error))
+        said, after = describe_error(error), error.after if isinstance(error, Retry) else None
+        if check:  # whatever `reconcile` raises says nothing about the tool
+            return Outcome("error", error=said, after=after)
+        if node.effect != "none" and (why := why_unsure(error, node.fails_on)):
+            return Outcome("error", error=f"{said.rstrip('.')}. {why}", after=after)
+        if isinstance(error, Retry):
+            return Outcome("retry", error=said, after=after)
+        definite = isinstance(error, (Fail, *node.fails_on)) or node.kind == "compute"
+        return Outcome("fail" if definite else "error", error=said)
     if check and value is None:
         return Outcome("unknown")
     if check and value is NOT_DONE:
