@@ -15,6 +15,7 @@ from plait.audit.blame import blame as find_writes
 from plait.audit.compare import compare
 from plait.audit.replay import Replay
 from plait.audit.source import LogSource, Source
+from plait.audit.withholding import is_sensitive, withhold_comparison, withhold_difference
 from plait.audit.wording import WIDTH
 from plait.cli.apps import load_app
 from plait.cli.findings import say_blame, say_comparison, say_verdicts
@@ -95,6 +96,9 @@ async def diff(
     """Compare the status, path and state of two runs, or of two points in one."""
     one, other = await _snapshot(where, a), await _snapshot(where, b)
     found = compare(one, other)
+    if found.state and not full and await _sensitive(where, _point(a)[0], _point(b)[0]):
+        found = withhold_comparison(one, other, found)
+        _say_withheld()
     if not json:
         return say_comparison(one, other, found, None if full else WIDTH)
     sides = {
@@ -136,6 +140,12 @@ async def _against(
         else:
             async with _watched(where, run) as source:
                 verdicts = await judge(source, programs)
+    withheld = False
+    for verdict in verdicts if width else ():
+        if verdict.difference and await _sensitive(where, run or verdict.run):
+            verdict.difference, withheld = withhold_difference(verdict.difference), True
+    if withheld:
+        _say_withheld()
     if json:
         say_json([asdict(verdict) for verdict in verdicts])
     else:
@@ -162,13 +172,31 @@ async def _judge_all(
     return list(verdicts.values())
 
 
-async def _snapshot(where: Where, point: str) -> Snapshot:
+async def _sensitive(where: Where, *names: str) -> bool:
+    for name in set(names):
+        # A child may hold its parent's values.
+        async with open_source(where, name if os.path.isfile(name) else root_of(name)) as source:
+            if await is_sensitive(source):
+                return True
+    return False
+
+
+def _say_withheld() -> None:
+    say(("Values are withheld, as a field is sensitive. --full shows them.", "warn"), err=True)
+
+
+def _point(point: str) -> tuple[str, int | None]:
     name, _, seq = point.rpartition("@")
     numbered = seq.isdecimal() and len(seq) < 20
     if not name or not (numbered or seq == "end") or os.path.isfile(point):
-        name, numbered = point, False
+        return point, None
+    return name, int(seq) if numbered else None
+
+
+async def _snapshot(where: Where, point: str) -> Snapshot:
+    name, at = _point(point)
     async with _watched(where, name) as source:
-        return await Replay(source, at=int(seq) if numbered else None).snapshot()
+        return await Replay(source, at=at).snapshot()
 
 
 @asynccontextmanager

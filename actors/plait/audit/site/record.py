@@ -44,6 +44,7 @@ class Crashtest(BaseModel):
     warnings: list[str]
     trials: list[Trial]
     withheld: bool = False
+    sensitive: bool | None = None  # whether its graph has such a field; an older report cannot say
 
     @property
     def kills(self) -> int:

@@ -69,8 +69,10 @@ def publishing(
 
 def _finish(record: Record, stage: Path, folder: Path) -> None:
     private = {run.graph for run in record.runs.values() if run.withheld}
+    public = {run.graph for run in record.runs.values()} - private
     for test in record.crashtests.values():
-        if test.graph in private:
+        may_quote = test.graph not in public if test.sensitive is None else test.sensitive
+        if may_quote or test.graph in private:
             test.withhold()
     write_front(stage, record, time.time())
     # The record goes first, so that a folder that is left half done is known as a site.

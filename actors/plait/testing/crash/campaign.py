@@ -57,7 +57,7 @@ def crashtest(
         return end
 
     clean = clean_run()
-    baseline = Baseline(clean, clean_run(), ignore, probed=effects is not None)
+    baseline = Baseline(clean, clean_run(), ignore, effects is not None, plan.sensitive)
     if baseline.unsteady:
         raise InvalidSetting(
             f"Two runs without a crash differ, so a crash cannot be judged. In the second, "
@@ -66,7 +66,7 @@ def crashtest(
         )
     boundaries, warnings = _named(clean.boundaries), list(_warnings(plan, clean))
     facts = (clean.status, clean.calls, clean.effects, baseline.varying, warnings, len(boundaries))
-    report, tell = Report(graph.name, *facts, []), progress or (lambda _: None)
+    report, tell = Report(graph.name, *facts, [], plan.sensitive), progress or (lambda _: None)
     tell(report)
     for boundary in boundaries:
         report.trials.append(baseline.judge(boundary, _try(plan, boundary, limit, fork)))
@@ -85,7 +85,7 @@ def _try(plan: Plan, kill: Boundary | None, limit: float, fork: bool) -> Ending:
         calls, end = dict(Counter(journal.read("call"))), journal.last("end")
         if end is None:
             late = f"it had not settled after {limit:g} s. If it is only slow, raise --timeout."
-            why = journal.last("error") or (_died(output) if in_time else late)
+            why = journal.last("error") or (_died(output, plan.sensitive) if in_time else late)
             return Ending(why, killed, calls=calls)
         before, after = journal.last("before"), end.pop("after")
         acted = Counter(map(tuple, journal.read("acted")))
@@ -100,8 +100,9 @@ def _try(plan: Plan, kill: Boundary | None, limit: float, fork: bool) -> Ending:
         )
 
 
-def _died(output: Path) -> str:
-    lines = output.read_text("utf-8", "replace").splitlines() if output.exists() else []
+def _died(output: Path, sensitive: bool) -> str:
+    quoted = output.exists() and not sensitive
+    lines = output.read_text("utf-8", "replace").splitlines() if quoted else []
     return "its process ended by itself." + (f" Last output: {lines[-1]:.200}" if lines else "")
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -47,9 +47,12 @@ def differences(a: Any, b: Any, place: str = "") -> Iterator[tuple[str, Any, Any
 class Baseline:
     """Two clean runs. What differs between them is no crash's doing."""
 
-    def __init__(self, clean: Ending, again: Ending, ignore: Collection[str], probed: bool) -> None:
-        self.clean, self._ignore, self._probed = clean, ignore, probed
-        self.varying = [place for place, _, _ in self._changes(again)]
+    def __init__(
+        self, clean: Ending, again: Ending, ignore: Collection[str], probed: bool, sensitive: bool
+    ) -> None:
+        self.clean, self._ignore, self._probed, self._sensitive = clean, ignore, probed, sensitive
+        self._varying = [place for place, _, _ in self._changes(again)]
+        self.varying = _fields(self._varying) if sensitive else self._varying
         self.unsteady = [*self._course(again), *self._effects(again, partial=False)]
 
     def judge(self, boundary: Boundary, end: Ending) -> Trial:
@@ -75,12 +78,13 @@ class Baseline:
         if partial:
             return
         yield from self._course(end)
-        changes = [
-            f"the state differs: {place} is {got!r:.60}, not {expected!r:.60}"
+        changes = {
+            place: f"{place} is {got!r:.60}, not {expected!r:.60}"
             for place, expected, got in self._changes(end)
-            if place not in self.varying or type(expected) is not type(got)
-        ]
-        yield from changes[:_SHOWN]
+            if place not in self._varying or type(expected) is not type(got)
+        }
+        said = _fields(changes) if self._sensitive else list(changes.values())
+        yield from (f"the state differs: {each}" for each in said[:_SHOWN])
 
     def _effects(self, end: Ending, *, partial: bool) -> Iterator[str]:
         for name in self.clean.effects | end.effects:
@@ -88,6 +92,7 @@ class Baseline:
             if math.isclose(expected, got, abs_tol=1e-6):
                 continue
             amounts = f"{name!r} changed by {got:g}, and in the clean run by {expected:g}"
+            amounts = repr(name) if self._sensitive else amounts
             # What only a doubt causes, such as paging someone, is no repeat.
             if abs(got) > abs(expected) and (expected or not partial):
                 yield f"an effect was repeated: {amounts}"
@@ -108,6 +113,11 @@ class Baseline:
         for change in differences(self.clean.state, end.state):
             if not any(f"{change[0]}.".startswith(f"{each}.") for each in self._ignore):
                 yield change
+
+
+def _fields(places: Iterable[str]) -> list[str]:
+    """The rest of a place may be a dictionary's key, which is a value too."""
+    return list(dict.fromkeys(place.partition(".")[0] for place in places))
 
 
 def describe(end: Ending) -> str:

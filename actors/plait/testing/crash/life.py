@@ -2,13 +2,14 @@
 
 import asyncio
 import os
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
 from plait import diagnostics
 from plait.client import Run
-from plait.core.errors import NotWaiting, PlaitError
+from plait.core.errors import InvalidSetting, NotWaiting, PlaitError
 from plait.core.rows import StepRow
 from plait.core.snapshot import Wait
 from plait.graph.outcomes import describe_error
@@ -32,14 +33,25 @@ def live(plan: Plan, folder: Path, kill: Boundary | None) -> None:
             rig = await Rig(plan.graph, await plan.make_deps(), folder, kill).__aenter__()
             run = await rig.start(plan.graph, plan.input, id=folder.name)
             await _drive(rig, run, plan, journal)
-            journal.write("end", await _ending(rig, run) | {"after": await plan.probe()})
+            end = await _ending(rig, run, plan.sensitive)
+            journal.write("end", end | {"after": await plan.probe()})
         except Exception as error:
-            why = str(error) if isinstance(error, PlaitError) else describe_error(error)
-            journal.write("error", why)
+            journal.write("error", _why(error, plan.sensitive))
         kill_tree(os.getpid())  # the log is thrown away, so nothing needs closing
 
     diagnostics.configure()
     asyncio.run(main())
+
+
+def _why(error: Exception, sensitive: bool) -> str:
+    if sensitive and not isinstance(error, InvalidSetting):
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        return (
+            f"{type(error).__name__} in {frame.name} ({Path(frame.filename).name}:{frame.lineno}). "
+            "Its text is withheld, as the graph has a sensitive field. `plait run` and "
+            "`plait signal` say what is wrong with an input or an answer."
+        )
+    return str(error) if isinstance(error, PlaitError) else describe_error(error)
 
 
 async def _drive(rig: Rig, run: Run[Any], plan: Plan, journal: Journal) -> None:
@@ -101,7 +113,7 @@ async def _send(
         journal.write("sent", index)
 
 
-async def _ending(rig: Rig, run: Run[Any]) -> dict[str, Any]:
+async def _ending(rig: Rig, run: Run[Any], sensitive: bool) -> dict[str, Any]:
     snapshot = await run.snapshot()
     path, recovery = list(snapshot.path), await _recovery(rig, run.id)
     for child in await rig.log.descendants(run.id):
@@ -109,7 +121,7 @@ async def _ending(rig: Rig, run: Run[Any]) -> dict[str, Any]:
         recovery += await _recovery(rig, child.id)
     return {
         "status": snapshot.status,
-        "error": snapshot.error or snapshot.stalled,
+        "error": None if sensitive else snapshot.error or snapshot.stalled,
         "state": snapshot.state,
         "path": path,
         "waits": sorted(wait.name for wait in snapshot.waits),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.core.errors import InvalidSetting
+from plait.core.shape import has_sensitive
 from plait.graph.apps import load_app
 from plait.graph.graph import Graph, programs_of
 from plait.graph.nodes import WorkSpec
@@ -26,6 +27,10 @@ class Plan:
     @property
     def graph(self) -> Graph[Any]:
         return load_app(self.app).main if isinstance(self.app, str) else self.app
+
+    @property
+    def sensitive(self) -> bool:
+        return has_sensitive(programs_of([self.graph])[0].shape)
 
     def check(self) -> None:
         programs = programs_of([self.graph])

@@ -47,6 +47,7 @@ class Report:
     warnings: list[str]
     boundaries: int
     trials: list[Trial]
+    sensitive: bool = False  # the graph has such a field, so the report quotes no value or error
 
     @property
     def failures(self) -> list[Trial]:
@@ -61,7 +62,11 @@ class Report:
         return sorted({tool for trial in self.trials for tool in trial.needs_person})
 
     def as_json(self) -> dict[str, Any]:
-        return {"ok": self.ok, "needs_person": self.needs_person, **asdict(self)}
+        report = {"ok": self.ok, "needs_person": self.needs_person, **asdict(self)}
+        if self.sensitive:  # a probe may give a balance
+            for each in report, *report["trials"]:
+                each["effects"] = {}
+        return report
 
     def check(self) -> None:
         """Raise AssertionError, with every failure spelt out, unless it passed."""
@@ -86,6 +91,8 @@ class Report:
             )
         if self.varying:
             lines.append(f"Varies between clean runs, so only its type counts: {self._varying}.")
+        if self.sensitive and not self.ok:
+            lines.append("Values and errors are withheld, as the graph has a sensitive field.")
         return "\n".join(lines + self.warnings)
 
     @property
