@@ -14,7 +14,28 @@ from plait.core.events import Event
 from plait.core.rows import ENDS
 from plait.core.rules import Misfit
 from plait.core.snapshot import live_children
+from plait.graph.watch import watched
 from plait.wire.follower import Chunk, Follower
+
+
+class Stalled(Conflict):
+    """This code does not fit the run. If it raised, `traceback` and `__cause__` say where."""
+
+    def __init__(self, run: str, reason: str, traceback: str | None) -> None:
+        super().__init__(
+            f"This code does not fit run {run!r}: {reason}. The run is whole, and goes on with "
+            "code that fits."
+        )
+        self.traceback = traceback
+
+
+class _Catch:
+    error: BaseException | None = None
+
+    def entering(self, code: str) -> None: ...
+
+    def raised(self, error: BaseException, traceback: str) -> None:
+        self.error = error
 
 
 async def show_live(
@@ -49,7 +70,9 @@ async def _events(
                 continue
             yield item
             if item.type == "stall" and item.actor == wire.log.actor:
-                raise _misfit(run.id, item.payload["reason"])
+                traceback = item.payload.get("traceback")
+                cause = wire.causes.of(run.id, traceback)
+                raise Stalled(run.id, item.payload["reason"], traceback) from cause
         if status in ENDS or (status != "running" and not to_the_end):
             return
         row = await follower.wait(row)
@@ -58,16 +81,10 @@ async def _events(
 async def _require_fit(client: Client, run: str) -> None:
     fold = await client._session.wire.history.fold(run)
     if (program := client._session.program(fold.run)) and not fold.run.end:
+        catch = _Catch()
         try:
-            check_fit(fold, program)
+            watched(catch, lambda: check_fit(fold, program))
         except Misfit as misfit:
-            raise _misfit(run, str(misfit)) from None
+            raise Stalled(run, str(misfit), misfit.traceback) from catch.error
         for child in list(live_children(fold)):
             await _require_fit(client, child)
-
-
-def _misfit(run: str, reason: str) -> Conflict:
-    return Conflict(
-        f"This code does not fit run {run!r}: {reason}. The run is whole, and goes on with code "
-        "that fits."
-    )

@@ -12,12 +12,13 @@ from plait.cli.live import show_live
 from plait.cli.options import App, Json, RunId, Where, command
 from plait.cli.terminal import say, say_json
 from plait.cli.trace import narrate, say_by_step, say_next, say_snapshot
+from plait.cli.tracebacks import Tracebacks, say_tracebacks
 from plait.client import Client
 from plait.core.events import Event
 from plait.core.snapshot import Snapshot, as_json
 from plait.graph.graph import programs_of
 
-Full = Annotated[bool, typer.Option("--full", help="Do not shorten long values.")]
+Full = Annotated[bool, typer.Option("--full", help="Shorten and leave out nothing.")]
 Follow = Annotated[bool, typer.Option("--follow", help="Stay to the end, and show tokens live.")]
 
 
@@ -33,13 +34,22 @@ async def show(
         snapshot = await client.run(run).snapshot()
         if json:
             return say_json(as_json(snapshot))
-        if not follow:
-            events = _up_to(client, snapshot)
+        tracebacks = Tracebacks()
+        events = tracebacks.among(_up_to(client, snapshot))
+        if follow:
+            async for _ in events:
+                pass
+        else:
             lines = [line async for line in narrate(client, events, width, run=run)]
             say((f" seq  UTC, from {time_text(lines[0].time)[:10]}", "quiet"))
             say_by_step(lines)
         say()
         say_snapshot(snapshot, width)
+        tracebacks.add_children(snapshot)
+        if full:
+            say_tracebacks(tracebacks.found)
+        elif tracebacks.found:
+            say(("  traceback: ", "quiet"), "add --full to see it")
         await say_next(client, where, snapshot)
 
 

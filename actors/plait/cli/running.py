@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import sys
-from contextlib import AsyncExitStack, redirect_stdout, suppress
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager, redirect_stdout, suppress
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ import typer
 from plait import diagnostics
 from plait.cli.apps import load_app
 from plait.cli.json_input import read_json
-from plait.cli.live import show_live
+from plait.cli.live import Stalled, show_live
 from plait.cli.options import (
     App,
     By,
@@ -27,8 +28,9 @@ from plait.cli.options import (
     who,
 )
 from plait.cli.stopping import stop_signal, until_stopped
-from plait.cli.terminal import say, say_json
+from plait.cli.terminal import complain, say, say_json
 from plait.cli.trace import say_next, say_snapshot
+from plait.cli.tracebacks import cause_of, post_mortem, say_tracebacks, standing
 from plait.client import Run
 from plait.core.errors import Conflict, InvalidSetting, UnknownRun
 from plait.core.names import check_run_id
@@ -70,6 +72,9 @@ async def run(
     concurrency: Concurrency = CONCURRENCY,
     lease: Lease = None,
     signing_key: SigningKey = None,
+    pdb: Annotated[
+        bool, typer.Option("--pdb", help="Debug at the exception that stops the run.")
+    ] = False,
     json: Json = False,
 ) -> int:
     """Run a graph here until it ends or needs someone. With a known --id, carry on."""
@@ -84,8 +89,14 @@ async def run(
         programs_of([loaded.main])[0].schema.first(given, max_value)
     settings = {**where.arguments, "lease": lease, "signing_key": signing_key}
     runtime = Runtime(*loaded.graphs, **settings, concurrency=concurrency, deps=loaded.deps)
-    with stop_signal() as stop, redirect_stdout(sys.stderr if json else sys.stdout):
+    with (
+        _explaining_a_stall(pdb=pdb, err=json),
+        diagnostics.without_tracebacks(),
+        stop_signal() as stop,
+        redirect_stdout(sys.stderr if json else sys.stdout),
+    ):
         async with runtime:
+            causes = runtime._session.wire.causes
             seen = await _known(runtime, loaded, id)
             if id is not None and seen and input is None:
                 handle = runtime.run(id)
@@ -106,10 +117,25 @@ async def run(
         else:
             say(err=True)
             say_snapshot(snapshot)
+            say_tracebacks(standing(snapshot))
         await say_next(client, where, snapshot, app, err=json)
+    if pdb and (snapshot.error or snapshot.stalled or snapshot.doubts):
+        post_mortem(cause_of(snapshot, causes), err=json)
     if snapshot.status == "running" and stop.is_set():
         return INTERRUPTED
     return EXIT_CODES.get(snapshot.status, 0)
+
+
+@contextmanager
+def _explaining_a_stall(*, pdb: bool, err: bool) -> Iterator[None]:
+    try:
+        yield
+    except Stalled as stall:
+        complain(str(stall))
+        say_tracebacks({stall.traceback: ["the stall"]} if stall.traceback else {}, err=err)
+        if pdb:
+            post_mortem(stall.__cause__, err=err)
+        raise typer.Exit(2) from None
 
 
 async def _sealed(runtime: Runtime, id: str) -> None:

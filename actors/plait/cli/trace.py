@@ -92,12 +92,14 @@ async def say_next(
         question = "" if wait.question is None else f": {value_text(wait.question, 400)}"
         options = ["--step", wait.step] + (["--role", wait.allow[0]] if wait.allow else [])
         answer = value_text(await _example(client, run, wait), None)
-        offer(
-            f"{wait.name} waits{until}{question}", "signal", run, wait.name, answer, options=options
-        )
+        problem = f" (the last answer was sent back: {wait.problem})" if wait.problem else ""
+        why = f"{wait.name} waits{until}{question}{problem}"
+        offer(why, "signal", run, wait.name, answer, options=options)
     for doubt in snapshot.doubts[:10]:
+        given = doubt.item if doubt.arguments is None else doubt.arguments
+        call = doubt.name if given is None else f"{doubt.name} for {value_text(given, 400)}"
         why = (
-            f"{doubt.name} is in doubt ({doubt.cause}). Find out whether the call with the key "
+            f"{call} is in doubt ({doubt.cause}). Find out whether the call with the key "
             f"{doubt.key} happened, and type one of these; --patch JSON gives its result."
         )
         offer(why, "resolve", run, doubt.id, options=["--happened"])

@@ -48,6 +48,7 @@ async def _linked(request: Request, client: Client, text: str) -> tuple[Question
 @router.get("/answer/{text}")
 async def show_link(request: Request, client: Connected, text: str) -> Response:
     question, token = await _linked(request, client, text)
+    question = await questions.for_outsider(client, question)
     return render(request, "link", question=question, barred=question.barred(token))
 
 
@@ -74,6 +75,7 @@ async def problems(request: Request, client: Connected, _: Visitor, page: str = 
         doubts=doubts,
         failed=failed,
         errors=errors,
+        tracebacks={run: each.traceback for run, each in folds.items() if isinstance(each, Fold)},
         page=page,
         more=paging.write_cursor(more),
         more_failed=len(failed) == paging.SIZE,

@@ -1,14 +1,15 @@
 """An open question with its form, and the answering of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from plait.client import Client
 from plait.client.inbox import answer_schema
 from plait.client.signals import takes_signals
 from plait.core.errors import NotAllowed, NotWaiting
-from plait.core.names import check_name, split_ref, step_ref
+from plait.core.names import check_name, root_of, split_ref, step_ref
+from plait.core.shape import has_sensitive
 from plait.core.snapshot import Wait, wait_of
 from plait.web.access import by
 from plait.web.console.forms import Form, form_for
@@ -54,6 +55,15 @@ async def still_open(client: Client, run: str, step: str) -> Question:
     if question := await find(client, run, step):
         return question
     raise NotWaiting("This question is closed: it was answered, timed out, or was withdrawn.")
+
+
+async def for_outsider(client: Client, question: Question) -> Question:
+    """A validator's message may quote any field, and a link's holder may not read the run."""
+    if question.wait.problem:
+        top = await client._session.row(root_of(question.run))
+        if has_sensitive(await client._session.wire.log.shapes.read(top.shape)):
+            return replace(question, wait=replace(question.wait, problem="it did not fit."))
+    return question
 
 
 async def answer(client: Client, question: Question, token: Token, sent: Mapping[str, str]) -> str:
