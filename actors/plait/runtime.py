@@ -29,7 +29,8 @@ class Runtime(Client):
     """Runs these graphs, and their children, for as long as its `async with` block lasts.
 
     `roles` and `pools` narrow what it consumes; `concurrency` is the steps at once for each queue.
-    On leaving the block, steps under way get `drain` to finish.
+    On leaving the block, steps under way get `drain` to finish. With `fence`, the whole process
+    ends if it is frozen past its lease, as `plait worker` does.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Runtime(Client):
         max_value: int | None = None,
         signing_key: str | PathLike[str] | None = None,
         encryption_key: str | PathLike[str] | None = None,
+        fence: bool = False,
     ) -> None:
         super().__init__(log=log, broker=broker, namespace=namespace, max_value=max_value)
         self._session.settings = Settings.read(
@@ -56,6 +58,7 @@ class Runtime(Client):
             raise InvalidSetting(f"concurrency must be 1 or more; got {concurrency!r:.40}.")
         self._duties = Duties.of(self._session.know(graphs), roles, pools)
         self._concurrency, self._deps, self._drain = concurrency, deps, seconds(drain, "drain")
+        self._fence = fence
         self._crew: Crew | None = None
         self._meter: Meter | None = None  # set by whoever serves the metrics
 
@@ -69,7 +72,14 @@ class Runtime(Client):
                 await wire.log.shapes.save(program.shape)
             pulse = self._make_pulse(lambda: threads.busy)
             crew = Crew(
-                wire, self._duties, pulse, threads, self._concurrency, self._deps, self._meter
+                wire,
+                self._duties,
+                pulse,
+                threads,
+                self._concurrency,
+                self._deps,
+                self._meter,
+                self._fence,
             )
             await crew.start()
         except BaseException:

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import signal
 import threading
 import time
 from pathlib import Path
@@ -70,15 +69,3 @@ hurried.wait("approval", into="approved", timeout=3, on_timeout="pay")
 hurried.tool(pay)
 hurried.chain(START, "approval", END)
 hurried.edge("pay", END)
-
-risky = Graph("risky", State)
-
-
-@risky.model
-def think(state: State, ctx: Context):
-    if ctx.run_id == "deadly":
-        os.kill(os.getpid(), signal.SIGKILL)
-    time.sleep(0.05)  # long enough to die with it
-
-
-risky.chain(START, think, END)

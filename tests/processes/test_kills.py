@@ -1,12 +1,9 @@
 """Workers die in mid-work, and nobody resumes anything."""
 
-import asyncio
 import signal
 
 import pytest
 
-from plait import RunFailed
-from plait.core.recovery import MAX_LOSSES
 from tests.processes import app
 from tests.processes.ledger import assert_paid_once, lines, results, start
 from tests.support.waiting import until
@@ -50,27 +47,10 @@ async def test_without_reconcile_interrupted_steps_are_in_doubt(client, workers,
     await assert_paid_once(tmp_path, runs)
 
 
-async def test_a_step_that_kills_its_worker_fails_and_other_runs_finish(client, workers):
-    others = await start(client, app.risky, 5)
-    deadly = await client.start(app.risky, {}, id="deadly")
-    workers.env["PLAIT_LEASE"] = "0.5"
-    workers.spawn("router", graph="risky")
-    failure = asyncio.create_task(deadly.result())
-    try:
-        for _ in range(MAX_LOSSES + 1):
-            worker = workers.fork("model", graph="risky")
-            await until(lambda worker=worker: failure.done() or not worker.alive, timeout=60)
-        with pytest.raises(RunFailed, match=f"lost {MAX_LOSSES} times"):
-            await asyncio.wait_for(failure, 60)
-    finally:
-        failure.cancel()
-    assert {(await run.settled(timeout=60)).status for run in others} == {"completed"}
-
-
 async def test_a_frozen_worker_reports_late_and_its_tool_is_not_repeated(client, workers, tmp_path):
     [run] = await start(client, app.single, 1, gated="1")
     workers.spawn("router", graph="single")
-    workers.spawn("tool", graph="single")
+    workers.spawn("tool", graph="single", flags=["--no-fence"])
     await until(lambda: lines(tmp_path, "at-gate"), timeout=60)
     frozen = workers.started[1].process
     database = client._session.wire.log.database

@@ -8,8 +8,7 @@ from plait.core.diff import diff
 from plait.core.messages import Command
 from plait.core.patches import apply
 from plait.graph.graph import programs_of
-from plait.roles.threads import Threads
-from plait.roles.worker import Worker
+from plait.roles.consumer import Job
 from plait.wire.history import LATEST
 from tests.support.graphs import State, logged, note, serve, settle
 from tests.support.waiting import until
@@ -131,10 +130,8 @@ async def test_the_old_code_cannot_take_a_step_of_a_run_that_has_moved(backend):
         await until(lambda: logged(run, "decision"))
         await run.migrate(new)
     async with serve(backend, old, roles=["tool"]) as stale:
-        wire = stale._session.wire
-        worker = Worker(wire, stale._crew.lease, Threads(), None, {})
         command = Command(run.id, LATEST, "1", 1, "pay", "run")
-        await worker.handle(programs_of([old])[0], command, lambda: None, None)
+        await stale._crew._worker.handle(programs_of([old])[0], Job(command, lambda: None))
     async with serve(backend, new) as runtime:
         await runtime.run(run.id).result()
     assert paid == ["2"]

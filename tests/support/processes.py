@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -69,11 +69,18 @@ class Workers:
         if self._forker:
             self._forker.communicate()
 
-    def spawn(self, *roles: str, graph: str = "", concurrency: int = 8, **env: str) -> Worker:
+    def spawn(
+        self,
+        *roles: str,
+        graph: str = "",
+        concurrency: int = 8,
+        flags: Sequence[str] = (),
+        **env: str,
+    ) -> Worker:
         arguments, output = self._prepare(roles, graph, concurrency)
         with output.open("ab") as file:
             process = psutil.Popen(
-                [sys.executable, "-m", "plait", *arguments],
+                [sys.executable, "-m", "plait", *arguments, *flags],
                 cwd=self.folder,
                 env=os.environ | self.env | env,
                 stdin=subprocess.DEVNULL,

@@ -27,7 +27,7 @@ from plait.cli.options import (
     pairs,
     who,
 )
-from plait.cli.stopping import stop_signal, until_stopped
+from plait.cli.stopping import serve_until_stopped, stop_signal, until_stopped
 from plait.cli.terminal import complain, say, say_json
 from plait.cli.trace import say_next, say_snapshot
 from plait.cli.tracebacks import cause_of, post_mortem, say_tracebacks, standing
@@ -232,6 +232,9 @@ async def worker(
         ),
     ] = None,
     wait_for_servers: WaitForServers = True,
+    fence: Annotated[
+        bool, typer.Option(help="End this process if it is frozen for longer than its lease.")
+    ] = True,
     uvloop: Annotated[bool, typer.Option(help="Use this faster event loop.")] = True,
     quiet: Annotated[bool, typer.Option("--quiet", help="Log only what goes wrong.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Log JSON at a terminal too.")] = False,
@@ -252,6 +255,7 @@ async def worker(
         lease=lease,
         signing_key=signing_key,
         drain=drain,
+        fence=fence,
         deps=next(iter(deps.values()), None),
     )
     log = diagnostics.logger()
@@ -266,6 +270,6 @@ async def worker(
                 log.info("ready", worker=actor, queues=queues)
                 if not queues:
                     log.warning("these graphs have no node for these roles and pools")
-                await stop.wait()
+                await serve_until_stopped(runtime._session.wire.health, stop)
                 log.info("draining")
     log.info("stopped")

@@ -11,7 +11,7 @@ from plait.core.appends import Append
 from plait.core.fold import LOST, Fold
 from plait.core.messages import View
 from plait.core.names import END, ROOT, START, UNDO, nested_id, outer_id, short_digest
-from plait.core.recovery import MAX_LOSSES, recover
+from plait.core.recovery import MAX_DEATHS, MAX_LOSSES, recover
 from plait.core.rows import RunRow, StepRow
 from plait.core.rules import Go, Misfit, RoutingFailed, Rules, Split
 from plait.core.strands import Fork, Strand, first_clash
@@ -254,6 +254,13 @@ class _Decision:
     def _cause(self, step: StepRow) -> str:
         if step.result == "expired":
             return "nobody answered before its deadline"
+        if max(step.deaths, step.check_deaths) >= MAX_DEATHS:
+            return (
+                f"{'it' if step.deaths >= MAX_DEATHS else 'its reconcile function'} kills or "
+                f"freezes its process. Its worker died {MAX_DEATHS} times in a row, the last two "
+                "with no other step under way. Look for a crash, a lack of memory, or one long "
+                "call that holds the GIL."
+            )
         if step.losses >= MAX_LOSSES:
             return f"its worker was lost {step.losses} times. Does the step kill its process?"
         return self.fold.errors.get(step.id, LOST)

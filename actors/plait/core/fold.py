@@ -45,6 +45,9 @@ class Fold:
         self.stalled: str | None = None
         self.stall_traceback: str | None = None
         self.incomplete = False  # a payload is missing, so its state is not the run's
+        # Since when it has had input that no decision has read; 0 if routing it may have killed a
+        # process at any time. A checkpoint leaves this out.
+        self.unread_since = 0.0
         # What steps saw whose strands have moved on. A checkpoint leaves this out.
         self.kept: dict[str, tuple[State, Any, str | None]] = {}
 
@@ -66,6 +69,10 @@ class Fold:
     def apply(self, event: Event) -> None:
         check_link(event, self.run.seq, self.run.head)
         step = self.steps.get(event.step or "")
+        if event.type in ("stall", "retry") or (step and step.deaths):
+            self.unread_since = 0.0
+        elif event.type == "decision" or not self.run.unrouted:
+            self.unread_since = event.time
         self.rows.apply(event)
         self.incomplete |= event.erased
         payload = _BLANK if event.erased else event.payload

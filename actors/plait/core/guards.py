@@ -151,7 +151,7 @@ def can_retry(rows: Rows) -> bool:
 
 
 def _retry(rows: Rows, append: Append, now: float) -> Data:
-    require(can_retry(rows), "wrong_status")
+    require(can_retry(rows) or rows.run.stall, "wrong_status")
     return append.data
 
 

@@ -33,7 +33,7 @@ class Command(NamedTuple):
     turn: int
     node: str
     task: Task
-    losses: int = 0
+    deaths: int = 0  # of processes, in a row, while this task of the step was under way
     view: View | None = None
 
 
@@ -72,9 +72,9 @@ def read_batch(body: bytes) -> list[Message]:
 def _read_message(item: Any) -> Message:
     kinds = tuple(map(type, item[1:8])) if type(item) is list else ()
     if kinds == (str, int, str, int, str, str, int) and len(item) == 9 and item[0] == "command":
-        _, run, seq, step, turn, node, task, losses, view = item
-        if task in _TASKS and (run + step).isprintable() and _counts(seq, turn, losses):
-            return Command(run, seq, step, turn, node, task, losses, _read_view(view))
+        _, run, seq, step, turn, node, task, deaths, view = item
+        if task in _TASKS and (run + step).isprintable() and _counts(seq, turn, deaths):
+            return Command(run, seq, step, turn, node, task, deaths, _read_view(view))
     elif kinds == (str, int) and item[0] == "nudge":
         if item[1].isprintable() and _counts(item[2]):
             return Nudge(item[1], item[2])

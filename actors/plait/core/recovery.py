@@ -5,9 +5,10 @@ from typing import Any, Final, Literal
 from plait.core.names import short_digest
 from plait.core.rows import RunRow, StepRow
 from plait.core.rules import Policy
-from plait.core.transitions import LOSSES
+from plait.core.transitions import ALONE_AFTER, LOSSES
 
 MAX_LOSSES: Final = 20
+MAX_DEATHS: Final = ALONE_AFTER + 2
 MAX_BACKOFF: Final = 600.0
 
 Again = dict[str, Any]
@@ -15,6 +16,7 @@ Again = dict[str, Any]
 
 def recover(run: RunRow, step: StepRow, policy: Policy) -> Again | Literal["doubt", "give_up"]:
     may_repeat = not step.abandoned and step.failures < policy.attempts and step.losses < MAX_LOSSES
+    may_repeat &= step.deaths < MAX_DEATHS
     if not step.unsure:
         definite = step.result in ("fail", "invalid", "expired", "yielded")
         return _again(run, step, policy) if may_repeat and not definite else "give_up"
@@ -42,7 +44,8 @@ def _after_check(
             {"at": step.ended, "not_done": True, "grace": policy.grace} if may_repeat else "give_up"
         )
     no_answer = step.result in ("error", "timeout", "retry", *LOSSES)
-    if no_answer and step.check_failures < policy.attempts and step.losses < MAX_LOSSES:
+    survives = step.losses < MAX_LOSSES and step.check_deaths < MAX_DEATHS
+    if no_answer and step.check_failures < policy.attempts and survives:
         return {**_again(run, step, policy), "check": True}
     return "doubt"
 

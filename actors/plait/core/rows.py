@@ -166,6 +166,9 @@ class StepRow:
     lanes: list[list[Any]] = field(default_factory=list)  # [key, concurrency, rate, period]
     mark: Mark | None = None  # its run's, when it was scheduled or the log was restored
     unaccounted: bool = False  # no attempt in `unsure` stands for the lost time yet
+    deaths: int = 0  # of processes, in a row, while an attempt was under way
+    check_deaths: int = 0
+    survived: float = 0.0  # for how long, at most, it had run at the last of them
 
     @property
     def implies(self) -> Status | None:
@@ -203,7 +206,8 @@ class StepRow:
         task: Task = "check" if self.check else "collect" if self.child else "run"
         if self.phase == "waiting":
             task = "expire"
-        return Command(run, seq, self.id, self.turn, self.node, task, self.losses)
+        deaths = self.check_deaths if self.check else self.deaths
+        return Command(run, seq, self.id, self.turn, self.node, task, deaths)
 
 
 @dataclass(slots=True)

@@ -13,6 +13,8 @@ DEFINITE_RESULTS: Final = ("fail", "retry", "unstarted")  # it has not
 LOSSES: Final = ("lost", "unstarted")
 ANSWERS: Final = ("not_done", "unknown", "yielded", "interrupted")  # nothing went wrong
 
+ALONE_AFTER: Final = 3  # deaths of its process, from which on a step runs with no other beside it
+
 
 class Rows:
     """A run's row and its open steps: all of them, or those that an append needs."""
@@ -190,6 +192,7 @@ def _outcome(rows: Rows, event: Event) -> None:
     if data.get("late"):
         return _late_failure(rows, step, event)
     _end_turn(step, event, result)
+    _count_death(step, event)
     if "restored" in data:  # it stands for a claim too, and is no fault of the step's
         step.effect, step.tried, step.began = data["effect"], step.attempt, event.time
     elif result in LOSSES:
@@ -205,6 +208,19 @@ def _outcome(rows: Rows, event: Event) -> None:
         if data.get("lingers"):
             step.lingering = [*step.lingering, [step.turn, event.actor, step.attempt]]
     rows.put(step)
+
+
+def _count_death(step: StepRow, event: Event) -> None:
+    """A turn that ends by itself clears the step of suspicion."""
+    deaths = step.check_deaths if step.check else step.deaths
+    if "died" in event.data:
+        deaths, step.survived = deaths + 1, event.time - step.began
+    elif event.data["result"] not in LOSSES:
+        deaths = 0
+    if step.check:
+        step.check_deaths = deaths
+    else:
+        step.deaths = deaths
 
 
 def _late_failure(rows: Rows, step: StepRow, event: Event) -> None:
@@ -293,6 +309,8 @@ def _start_afresh(rows: Rows, step: StepRow, event: Event) -> None:
     step.tell |= step.phase == "doubt"  # a person has acted, so another doubt is news
     _end_turn(step, event, "reopened")
     step.failures = step.check_failures = step.losses = 0
+    step.deaths = min(step.deaths, ALONE_AFTER)  # it has two more tries, and stays apart
+    step.check_deaths = min(step.check_deaths, ALONE_AFTER)
     step.check = False
     rows.put(step)
 

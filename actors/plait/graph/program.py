@@ -31,7 +31,7 @@ class Program:
             declared.max_steps,
         )
         self.max_value = MAX_VALUE
-        self._validators = f"a validator or default of {self.schema.type.__name__}"
+        self.validators = f"a validator or default of {self.schema.type.__name__}"
         self.local = self.schema.local
         self.shape = shape_of(layout)
         self.fingerprint = fingerprint(self.shape)
@@ -51,7 +51,7 @@ class Program:
 
     def load(self, view: View) -> tuple[Any, Any]:
         """The state and the item, typed, as a user's function gets them."""
-        announce(self._validators)
+        announce(self.validators)
         try:
             item = None if view.item is None else self.schema.load_item(view.item, view.item_like)
             return self.schema.load(view.state), item
@@ -102,14 +102,14 @@ class Program:
         return lanes
 
     def defaults(self, state: dict[str, Any]) -> Patch:
-        announce(self._validators)
+        announce(self.validators)
         try:
             return self.schema.missing(state)
         except BaseException as error:
             raise _misfit(error) from None
 
     def flaw(self, state: dict[str, Any], patch: Patch | None = None) -> Flaw | None:
-        announce(self._validators)
+        announce(self.validators)
         try:
             if patch is None:
                 self.schema.check(state)

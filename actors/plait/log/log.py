@@ -13,6 +13,7 @@ from plait.core.errors import UnreadableLog
 from plait.core.events import Event, pack_payload, read_event
 from plait.core.names import split_ref
 from plait.core.rows import RunRow, StepRow, read_row
+from plait.diagnostics import logger
 from plait.log.cipher import Cipher, MissingKey
 from plait.log.commit import Commit, commit
 from plait.log.database import Database, Each, Records, Session, Transaction
@@ -89,7 +90,10 @@ class Log:
     def committed(self, commit: Commit) -> None:
         self.note_time(commit.time)
         for listener in self.listeners:
-            listener(commit.news)
+            try:
+                listener(commit.news)
+            except Exception:  # the commit stands, and what was not heard of it is in the log
+                logger().exception("a listener failed")
 
     async def tails(self, after: Mapping[str, int], limit: int | None = None) -> Records:
         """Up to a page of each run's events, undecoded: (run, seq, envelope, payload)."""

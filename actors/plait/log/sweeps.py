@@ -75,3 +75,4 @@ async def tidy(log: Log) -> None:
     await chunks.forget(log)
     await execute(log.database, "forget_idle_lanes")
     await execute(log.database, "forget_old_workers")
+    await execute(log.database, "forget_old_trials")

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Final, NamedTuple
 
 from plait.core.appends import Append, Receipt
-from plait.core.errors import InvalidSetting, Unavailable
+from plait.core.errors import InvalidSetting, Unavailable, UnreadableLog
 from plait.diagnostics import logger
 from plait.log.cipher import Cipher
 from plait.log.commit import Commit, commit
@@ -23,6 +23,7 @@ _ONE_STEP: Final = 3  # requests; once those of a lone run are in, nobody is wor
 class _Request(NamedTuple):
     appends: Sequence[Append]
     receipts: asyncio.Future[list[Receipt]]
+    repeated: bool
 
 
 class Writer:
@@ -39,10 +40,20 @@ class Writer:
         self._wanted = asyncio.Event()
         self._last: asyncio.Future[list[Receipt]] | None = None
         self.outage: Exception | None = None
+        self._refusal: Exception | None = None  # of the last commit
 
-    def submit(self, appends: Sequence[Append]) -> asyncio.Future[list[Receipt]]:
-        """These go into one transaction, in order. Cancelling withdraws them if there is time."""
-        request = _Request(appends, asyncio.get_running_loop().create_future())
+    def problem(self) -> str | None:
+        error = self.outage or self._refusal
+        return f"the log takes no writes ({type(error).__name__})" if error else None
+
+    def submit(
+        self, appends: Sequence[Append], *, repeated: bool = False
+    ) -> asyncio.Future[list[Receipt]]:
+        """These go into one transaction, in order. Cancelling withdraws them if there is time.
+
+        `repeated` says that they were submitted before, and may have landed then.
+        """
+        request = _Request(appends, asyncio.get_running_loop().create_future(), repeated)
         self._queue.append(request)
         self._last = request.receipts
         self._wanted.set()
@@ -60,7 +71,7 @@ class Writer:
                 await self._wanted.wait()
                 self._wanted.clear()
                 while requests := await self._gather():
-                    await self._commit(requests)
+                    await self._commit(requests, any(each.repeated for each in requests))
         finally:
             closed = Unavailable("The log was closed, so this may or may not be recorded.")
             for request in (*requests, *self._queue):
@@ -87,7 +98,7 @@ class Writer:
                     size += len(append.payload_bytes)
         return requests
 
-    async def _commit(self, requests: list[_Request], repeated: bool = False) -> None:
+    async def _commit(self, requests: list[_Request], repeated: bool) -> None:
         appends = [append for request in requests for append in request.appends]
         pause = 0.02
         while True:
@@ -106,6 +117,8 @@ class Writer:
         if self.outage is not None:
             logger().info("the log is back")
             self.outage = None
+        if done.news.events:
+            self._refusal = None
         self._committed(done)
         first = 0
         for request in requests:
@@ -127,4 +140,6 @@ class Writer:
             await self._commit(requests[:half], repeated=True)
             await self._commit(requests[half:], repeated=True)
         elif not requests[0].receipts.done():
+            if not isinstance(error, UnreadableLog):  # which is one run's trouble
+                self._refusal = error
             requests[0].receipts.set_exception(error)

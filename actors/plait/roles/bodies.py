@@ -16,7 +16,10 @@ from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
 from plait.graph.program import Program
 from plait.graph.relays import why_unsure
 from plait.graph.tracebacks import format_traceback, user_error
-from plait.roles.consumer import Vacate
+from plait.graph.watch import announce
+from plait.roles.consumer import Job
+from plait.roles.exits import IN_A_BODY
+from plait.roles.quarantine import Permit
 from plait.roles.streams import Stream, streamed
 from plait.roles.threads import Returned, Threads
 
@@ -39,7 +42,7 @@ async def call(body: Body, state: Any, turn: "Turn", threads: Threads) -> Return
     ctx = turn.ctx
     if body.is_async:
         return await _in_a_task(lambda: body.call(state, ctx), turn)
-    value, error = await threads.run(lambda: body.call(state, ctx))
+    value, error = await threads.run(turn.permit, lambda: body.call(state, ctx))
     return await _in_a_task(lambda: value, turn) if inspect.isawaitable(value) else (value, error)
 
 
@@ -47,9 +50,10 @@ async def _in_a_task(begin: Callable[[], Awaitable[Any]], turn: "Turn") -> Retur
     """A body that cancels the task it runs in must not cancel the logging of its outcome."""
 
     async def caught() -> Returned:
+        IN_A_BODY.set(True)
         try:
             return await begin(), None
-        except (KeyboardInterrupt, GeneratorExit, asyncio.CancelledError):
+        except asyncio.CancelledError:
             raise
         except BaseException as raised:
             return None, raised
@@ -83,6 +87,7 @@ def read_outcome(
         return Outcome("not_done")
     if node.duty == "hook":
         return Outcome("success")
+    announce(program.validators)
     try:
         return Outcome("success", program.schema.patch(value, view.state, program.max_value))
     except BaseException as invalid:  # the schema's own validators may raise anything
@@ -98,12 +103,13 @@ class Turn:
         claim: Event,
         ctx: Context,
         stream: Stream,
-        vacate: Vacate,
+        job: Job,
+        permit: Permit,
         rows: Rows | None,
     ) -> None:
         self.program, self.node, self.view, self.claim, self.ctx = program, node, view, claim, ctx
         self.check = "check" in claim.data
-        self.stream, self.vacate, self._rows = stream, vacate, rows
+        self.stream, self.job, self.permit, self._rows = stream, job, permit, rows
         self.task: asyncio.Task[Returned] | None = None  # in which an async body runs
         self.outcome: Outcome | None = None  # once it is logged
         self._interrupted = False

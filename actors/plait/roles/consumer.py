@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
-from typing import Final
+from typing import Final, NamedTuple
 
 from plait.core.appends import Place
 from plait.core.messages import Command, Message
@@ -15,9 +15,15 @@ from plait.wire.tasks import Tasks, forever, wait_for
 
 PATIENCE: Final = 0.1  # how long a full worker keeps commands that another could start
 
-Vacate = Callable[[], None]
-"""Gives up a step's place before its handler has returned."""
-Handle = Callable[[Command, Vacate, Place | None], Awaitable[None]]
+
+class Job(NamedTuple):
+    command: Command
+    vacate: Callable[[], None]  # gives up its place before its handler has returned
+    follows: Place | None = None  # its decision, if that has yet to be committed
+    resent: bool = False  # another process may have died of it
+
+
+Handle = Callable[[Job], Awaitable[None]]
 _Key = tuple[str, str, int, str, Place | None]
 
 
@@ -75,30 +81,31 @@ class Consumer:
                 if not await wait_for(self._room, left):
                     return
             command = commands.popleft()
-            if not command.seq and not wanted.get(command.run, 1):
+            resent = not command.seq
+            if resent and not wanted.get(command.run, 1):
                 fold = folds[command.run]
                 command = (
                     command if isinstance(fold, Exception) else command._replace(seq=fold.run.seq)
                 )
-            self._start(command, None)
+            self._start(command, None, resent)
 
-    def _start(self, command: Command, follows: Place | None) -> None:
+    def _start(self, command: Command, follows: Place | None, resent: bool = False) -> None:
         key = (command.run, command.step, command.turn, command.task, follows)
         if key not in self._busy:
             self._busy.add(key)
             self._placed.add(key)
-            self.steps.spawn(self._step(command, key), self._context.copy())
+            self.steps.spawn(self._step(command, key, resent), self._context.copy())
             if len(self._placed) >= self._concurrency:
                 self._room.clear()
 
-    async def _step(self, command: Command, key: _Key) -> None:
+    async def _step(self, command: Command, key: _Key, resent: bool) -> None:
         def vacate() -> None:
             if key in self._placed:
                 self._placed.remove(key)
                 self._room.set()
 
         try:
-            await self._handle(command, vacate, key[-1])
+            await self._handle(Job(command, vacate, key[-1], resent))
         finally:
             self._busy.remove(key)
             vacate()

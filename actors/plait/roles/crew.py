@@ -13,10 +13,14 @@ from plait.graph.program import Program
 from plait.roles import ROLES
 from plait.roles.collector import patient_collector
 from plait.roles.consumer import Consumer
+from plait.roles.exits import contained_exits
+from plait.roles.fence import fenced
 from plait.roles.inbox import Inbox
 from plait.roles.lease import Lease
 from plait.roles.meter import Meter
+from plait.roles.quarantine import Quarantine
 from plait.roles.router import Router
+from plait.roles.routing import RoutingCode
 from plait.roles.scheduler import Scheduler
 from plait.roles.sweeper import Sweeper
 from plait.roles.threads import Threads
@@ -82,22 +86,26 @@ class Crew:
         concurrency: int,
         deps: Any,
         meter: Meter | None = None,
+        fence: bool = False,
     ) -> None:
+        self._fence = fence
         self._wire, self._pulse, self._threads, self.lease = wire, pulse, threads, pulse.lease
         if meter:
             wire.log.listeners.append(meter.on_commit)
         routed = {q: program for q, (program, role) in duties.queues.items() if role == "router"}
         self._sweeper = Sweeper(wire, duties.queues, routed)
+        quarantine = Quarantine()
+        code = self._code = RoutingCode(wire, quarantine)
         routers: dict[str, Router] = {}
         workers: dict[str, Consumer] = {}
-        self._worker = Worker(wire, pulse.lease, threads, deps, routers)
-        waiter = Waiter(wire, {(each.name, each.version): each for each in duties.programs})
+        self._worker = Worker(wire, pulse.lease, threads, deps, routers, quarantine, code)
+        waiter = Waiter(wire, {(each.name, each.version): each for each in duties.programs}, code)
         self._consumers: list[Consumer] = []
         for queue, (program, role) in duties.queues.items():
             inbox = Inbox(wire, queue, self._sweeper.on_marker)
             self._sweeper.inboxes[queue] = inbox
             if role == "router":
-                routers[queue] = Router(wire, program, inbox, meter, workers)
+                routers[queue] = Router(wire, program, inbox, meter, workers, code)
             elif role == "wait":
                 handle = partial(waiter.handle, program)
                 self._consumers.append(Consumer(wire, inbox, handle, _WAITS_AT_ONCE))
@@ -111,13 +119,18 @@ class Crew:
         if routed:
             self._routing.append(self._scheduler)
             self._routing.append(Warden(wire, list(routed.values()), self._sweeper))
-        for actor in (self._sweeper, *self._routing, *self._consumers):
+        for actor in (self._sweeper, self._worker, *self._routing, *self._consumers):
             actor.tasks.answer_to(wire.health, f"the {type(actor).__name__.lower()}")
+        wire.health.consult(lambda: "no thread can be started" if threads.lacking else None)
 
     async def start(self) -> None:
         await self._scheduler.load()
         await self._pulse.start()
         self._tuning.enter_context(patient_collector())
+        self._tuning.enter_context(contained_exits())
+        if self._fence:
+            self._tuning.enter_context(fenced(self.lease, self._code))
+        self._worker.start()
         self._sweeper.start()
         for actor in self._routing:
             actor.start()
@@ -141,6 +154,7 @@ class Crew:
             await asyncio.gather(*(tasks.cancel(timeout=1.0) for tasks in steps))
             await self._worker.stop()
             await asyncio.gather(*(actor.stop() for actor in self._routing))
+            await self._code.stop()
             await self._sweeper.stop()
             await self._pulse.stop()
             self._threads.close()

@@ -6,10 +6,11 @@ from typing import Final
 
 from plait.broker import Delivery
 from plait.core.errors import PlaitError, UnreadableLog
-from plait.core.messages import Marker, Message, read_batch
+from plait.core.messages import Command, Marker, Message, Nudge, read_batch
 from plait.diagnostics import logger
 from plait.log.cipher import MissingKey
 from plait.wire import Wire
+from plait.wire.history import LATEST
 
 OnMarker = Callable[[str, Marker], None]
 _RECHECK: Final = 1.0
@@ -33,7 +34,8 @@ class Inbox:
                 self.waiting = False
             self.deliveries += 1
             try:
-                return delivery, read_batch(self._log.cipher.decrypt(delivery.body))
+                messages = read_batch(self._log.cipher.decrypt(delivery.body))
+                return delivery, list(map(_resent, messages)) if delivery.redelivered else messages
             except MissingKey:
                 await delivery.ack()  # its work is in the log, and the sweeper sends it again
                 await self._stand_aside()
@@ -59,3 +61,10 @@ class Inbox:
         for message in messages:
             if isinstance(message, Marker):
                 self.on_marker(self.queue, message)
+
+
+def _resent(message: Message) -> Message:
+    """As the sweeper would send it."""
+    if isinstance(message, Command):
+        return message._replace(seq=LATEST, view=None)
+    return Nudge(message.run, LATEST) if isinstance(message, Nudge) else message

@@ -29,8 +29,11 @@ class Lease:
         since, until = self._span
         return since <= moment and self.clock() < until
 
+    def left(self) -> float:
+        return self._span[1] - self.clock()
+
     def lasts(self, seconds: float) -> bool:
-        return self.clock() + seconds < self._span[1]
+        return seconds < self.left()
 
     async def valid(self) -> float:
         """Wait until it holds, and return that moment."""

@@ -7,18 +7,20 @@ from typing import Final
 
 from plait.broker import Delivery
 from plait.core.appends import Append, Receipt
-from plait.core.decide import decide, stop_sealing
+from plait.core.decide import decide, stall, stop_sealing
 from plait.core.errors import Unavailable, UnknownRun, UnreadableLog
 from plait.core.fold import Fold
 from plait.core.foresight import foresee, next_command
 from plait.core.messages import Message, Nudge
 from plait.core.rows import RunRow
+from plait.core.rules import Misfit
 from plait.diagnostics import logger
+from plait.graph.outcomes import describe_error
 from plait.graph.program import Program
 from plait.roles.consumer import Consumer
 from plait.roles.inbox import Inbox
 from plait.roles.meter import Meter, ending
-from plait.roles.routing import run_routing
+from plait.roles.routing import RoutingCode, Withheld, trial_ref
 from plait.roles.sealer import Sealer
 from plait.wire import Wire
 from plait.wire.history import LATEST
@@ -36,9 +38,12 @@ class Router:
         inbox: Inbox,
         meter: Meter | None,
         workers: Mapping[str, Consumer],
+        routing: RoutingCode,
     ) -> None:
         """`workers` are those of this process, by queue."""
-        self._meter, self._workers = meter, workers
+        self._meter, self._workers, self._routing = meter, workers, routing
+        self._started = wire.log.now()
+        self._on_trial: set[str] = set()
         self._sealer = Sealer(wire.log, wire.signer) if wire.signer else None
         self._wire, self._program, self._inbox = wire, program, inbox
         self._deliveries = asyncio.Queue[tuple[Delivery, list[Message]]](_READ_AHEAD)
@@ -53,11 +58,18 @@ class Router:
         await self.tasks.cancel()
         await self._inbox.subscription.close()
 
-    def route_ahead(self, outcome: Append, claimed: int) -> None:
-        """Add to an outcome that has just been submitted the decision that it leads to."""
+    def route_ahead(self, outcome: Append, claimed: int, *, static_only: bool) -> None:
+        """Add to an outcome that has just been submitted the decision that it leads to.
+
+        With `static_only`, it does so only if that takes none of the user's code.
+        """
         fold = self._wire.history.use(outcome.run, claimed)
         if fold and (ahead := foresee(fold, outcome)):
-            decision = self._decide(ahead)
+            try:
+                decide = partial(self._decide, ahead)
+                decision = self._routing.run(outcome.run, decide, 0 if static_only else None)
+            except Withheld:
+                return
             if decision and decision.type == "decision":
                 decision.follows = (outcome.token, ahead.run.seq)
                 self._submit(ahead, decision)
@@ -88,11 +100,21 @@ class Router:
         """Returns the runs that have moved on since they were read."""
         history = self._wire.history
         decided: list[tuple[Fold, Append]] = []
-        unsealed = []
-        for run, fold in (await history.folds(wanted)).items():
-            if isinstance(fold, Exception):
-                self._complain(run, fold)
-            elif decision := self._decide(fold):
+        unsealed, folds = [], []
+        for run, found in (await history.folds(wanted)).items():
+            if isinstance(found, Exception):
+                self._complain(run, found)
+            elif run not in self._on_trial:
+                folds.append(found)
+        # Another process may have died of these.
+        again = [f for f in folds if wanted[f.run.id] == LATEST or f.unread_since < self._started]
+        made = await asyncio.gather(*map(self._decide_carefully, again)) if again else []
+        careful = dict(zip(again, made, strict=True))
+        for fold in folds:
+            decide = partial(self._decide, fold)
+            if decision := (
+                careful[fold] if fold in careful else self._routing.run(fold.run.id, decide)
+            ):
                 decision.basis = fold.rows
                 decided.append((fold, decision))
                 self._checkpoint(fold)
@@ -110,6 +132,27 @@ class Router:
                     history.forget(run)
                 stale.append(run)
         return stale
+
+    async def _decide_carefully(self, fold: Fold) -> Append | None:
+        run, decide = fold.run, partial(self._decide, fold)
+        ref = trial_ref(run.id, run.decisions, run.control)
+        try:
+            return await self._routing.under_a_note(run.id, ref, decide)
+        except Withheld:
+            self._on_trial.add(run.id)
+            self.tasks.spawn(self._route_alone(fold, ref))  # other runs do not wait for it
+            return None
+
+    async def _route_alone(self, fold: Fold, ref: str) -> None:
+        run, decisions = fold.run.id, fold.run.decisions
+        try:
+            decision = await self._routing.alone(run, ref, partial(self._decide, fold))
+        except Misfit as lethal:
+            decision = stall(run, None, lethal, decisions=decisions)
+        finally:
+            self._on_trial.remove(run)
+        if decision:
+            self._submit(fold, decision)
 
     def _submit(self, fold: Fold, decision: Append) -> asyncio.Future[list[Receipt]]:
         """A worker of this process gets the next step at once, so its claim shares the commit."""
@@ -143,12 +186,13 @@ class Router:
         if (fold.run.graph, fold.run.version) != (program.name, program.version):
             return None
         try:
-            decision = run_routing(
-                self._wire, fold.run.id, lambda: decide(fold, program, self._wire.log.now())
-            )
+            decision = decide(fold, program, self._wire.log.now())
+        except Withheld:
+            raise
         except Exception as error:
             self._complain(fold.run.id, error)
-            return None
+            why = Misfit(f"routing it raised {describe_error(error)}")
+            return stall(fold.run.id, None, why, decisions=fold.run.decisions)
         if decision and decision.type == "decision" and self._sealer:
             decision.data = {**decision.data, "seals": True}
         elif not self._sealer and fold.run.sealing and (decision or fold.run.unsealed):

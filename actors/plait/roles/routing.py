@@ -1,23 +1,133 @@
-"""Running the user's routing code: edges, `ask`, `over`, keys, validators and defaults."""
+"""Running the user's routing code: edges, `ask`, `over`, keys, validators and defaults.
 
+It has no claim, so the log would not show that it had killed its process. Work that comes a second
+time is therefore tried under a note, which is removed afterwards. If the note is found again, the
+work runs alone, and the note names each function before it runs. After two deaths like that, it is
+not run again.
+"""
+
+import asyncio
+import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Final, NamedTuple, TypeVar
 
+from plait.core.appends import Append
+from plait.core.names import short_digest
+from plait.core.rules import Misfit
+from plait.core.transitions import ALONE_AFTER
+from plait.diagnostics import logger
 from plait.graph.watch import watched
+from plait.log.trials import Note, Trials
+from plait.roles.consumer import Job
+from plait.roles.quarantine import Permit, Quarantine
 from plait.wire import Wire
+from plait.wire.tasks import Tasks
 
 T = TypeVar("T")
 
+_TRIES: Final = 2
+_SETTLE: Final = 0.25  # for a note of a process that is alive to go
+_NAMED: Final = 50  # changes of function that a trial notes; each costs it a commit and a rerun
 
-class _Watch:
-    def __init__(self, wire: Wire, run: str) -> None:
-        self._wire, self._run = wire, run
 
-    def entering(self, code: str) -> None: ...
+class Call(NamedTuple):
+    run: str
+    code: str
+    since: float
+
+
+class Withheld(Exception):
+    """The work got to a function of the user's that it was not allowed to run."""
+
+
+def trial_ref(run: str, *place: object) -> str:
+    """`place` ends in the run's last order from a person, so that a retry begins anew."""
+    return short_digest(run, *map(str, place))
+
+
+class RoutingCode:
+    def __init__(self, wire: Wire, quarantine: Quarantine) -> None:
+        self._wire, self._quarantine, self._trials = wire, quarantine, Trials(wire.log)
+        self.under_way: Call | None = None  # read from another thread
+        self._allowed: int | None = None
+        self._run = ""
+        self._tasks = Tasks()
+
+    async def stop(self) -> None:
+        await self._tasks.wait(1.0)
+        await self._tasks.cancel()
+
+    def run(self, run: str, work: Callable[[], T], allowed: int | None = None) -> T:
+        """Raises `Withheld` if it would go into more than `allowed` of the user's functions."""
+        self._run, self._allowed = run, allowed
+        try:
+            return watched(self, work)
+        finally:
+            self.under_way = None
+
+    def entering(self, code: str) -> None:
+        if self._allowed is not None and not (self.under_way and self.under_way.code == code):
+            if not self._allowed:
+                raise Withheld(code)
+            self._allowed -= 1
+        self.under_way = Call(self._run, code, time.monotonic())
 
     def raised(self, error: BaseException, traceback: str) -> None:
         self._wire.causes.note(self._run, traceback, error)
 
+    async def for_step(self, job: Job, work: Callable[[], T]) -> T:
+        run, seq, step, turn, *_ = job.command
+        if not job.resent:
+            return self.run(run, work)
+        control = (await self._wire.history.fold(run, seq)).run.control
+        return await self.carefully(run, trial_ref(run, step, turn, control), work)
 
-def run_routing(wire: Wire, run: str, work: Callable[[], T]) -> T:
-    return watched(_Watch(wire, run), work)
+    async def stall(self, stall: Append) -> None:
+        if (await self._wire.log.append(stall)).event:
+            logger().warning("this code does not fit a run", run=stall.run, **stall.payload or {})
+
+    async def carefully(self, run: str, ref: str, work: Callable[[], T]) -> T:
+        """`ref` names the work across processes. Raises `Misfit` if it is known to kill them."""
+        try:
+            return await self.under_a_note(run, ref, work)
+        except Withheld:
+            return await self.alone(run, ref, work)
+
+    async def under_a_note(self, run: str, ref: str, work: Callable[[], T]) -> T:
+        """Raises `Withheld` if an earlier note is there, so that the work has to run `alone`."""
+        try:
+            return self.run(run, work, allowed=0)
+        except Withheld:
+            if await self._trials.open(ref):
+                raise
+        try:
+            return self.run(run, work)
+        finally:
+            self._tasks.spawn(self._trials.close(ref))
+
+    async def alone(self, run: str, ref: str, work: Callable[[], T]) -> T:
+        await asyncio.sleep(_SETTLE)
+        note = await self._trials.open(ref)
+        if note and note.tries >= _TRIES:
+            raise Misfit(
+                f"{note.code} kills or blocks its process, so it is not run again. Mend it, and "
+                f"then retry the run {run!r}; or cancel it"
+            )
+        permit = Permit(ALONE_AFTER if note else 0, acts=False)
+        try:
+            await self._quarantine.enter(permit)
+            return await self._step_through(run, ref, work, note or Note())
+        finally:
+            self._quarantine.leave(permit)
+            self._tasks.spawn(self._trials.close(ref))
+
+    async def _step_through(self, run: str, ref: str, work: Callable[[], T], note: Note) -> T:
+        if note.tries:
+            logger().warning("a process ended in this routing code", run=run, code=note.code)
+        for allowed in range(_NAMED):
+            try:
+                return self.run(run, work, allowed)
+            except Withheld as withheld:
+                code = str(withheld) + " or a function after it" * (allowed == _NAMED - 1)
+            await self._trials.write(ref, Note(note.tries + 1, code))
+        return self.run(run, work)

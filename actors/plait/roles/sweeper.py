@@ -67,7 +67,7 @@ class Sweeper:
         """Let the steps that have waited longest for a limit try again."""
         log = self._wire.log
         for run, step in await sweeps.send_steps(log, lane, sent=False, before=_EVER, limit=room):
-            self._wire.post.send(step.queue, step.command(run, LATEST))
+            self._wire.post.send(step.queue, step.command(run, step.changed))
 
     def _on_commit(self, news: News) -> None:
         for lane in dict.fromkeys(news.freed_lanes):

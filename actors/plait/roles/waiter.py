@@ -23,27 +23,30 @@ from plait.graph.plain import plain_data
 from plait.graph.program import Program
 from plait.graph.starts import start_append
 from plait.graph.watch import announce, caught
-from plait.roles.routing import run_routing
+from plait.roles.consumer import Job
+from plait.roles.routing import RoutingCode
 from plait.wire import Wire
 
 
 class Waiter:
-    def __init__(self, wire: Wire, programs: Mapping[tuple[str, str], Program]) -> None:
-        self._wire, self._programs = wire, programs
+    def __init__(
+        self, wire: Wire, programs: Mapping[tuple[str, str], Program], routing: RoutingCode
+    ) -> None:
+        self._wire, self._programs, self._routing = wire, programs, routing
 
-    async def handle(self, program: Program, command: Command, *_: object) -> None:
-        log = self._wire.log
+    async def handle(self, program: Program, job: Job) -> None:
+        log, command = self._wire.log, job.command
         if command.task == "expire":
             await log.append(Append(command.run, "timeout", command.step))
         elif view := command.view or await self._wire.history.view(command):
             needs = {"turn": command.turn, "read": view.seq, "version": program.version}
             try:
                 child = await self._child(command)
-                append = run_routing(
-                    self._wire, command.run, lambda: self._next(program, command, view, child)
+                append = await self._routing.for_step(
+                    job, lambda: self._next(program, command, view, child)
                 )
             except Misfit as misfit:
-                append = stall(command.run, command.step, misfit)
+                return await self._routing.stall(stall(command.run, command.step, misfit, **needs))
             except (RoutingFailed, InvalidValue) as error:
                 failure = {"error": str(error)}
                 if isinstance(error, RoutingFailed) and error.traceback:

@@ -12,6 +12,7 @@ from plait.diagnostics import logger
 from plait.graph.program import Program
 from plait.log import chunks, sweeps
 from plait.log.shortcut import MAX_LAG
+from plait.roles.claims import losses
 from plait.roles.lease import is_dead, machine
 from plait.roles.streams import streamed
 from plait.roles.sweeper import PAGE, Sweeper
@@ -56,14 +57,16 @@ class Warden:
                 held = await sweeps.held_by(log, holder.id)
                 # Unless it is dead, it may be back, with a claim whose time errs early.
                 before = holder.now - (0 if self._is_dead(holder) else MAX_LAG)
-                if lost := [each for step in held for each in _losses(holder, before, *step)]:
+                if lost := [each for step in held for each in losses(holder.id, *step, before)]:
                     logger().warning("a worker is gone", worker=holder.id, claims=len(lost))
-                    await asyncio.gather(*map(self._log_loss, lost))
+                    await asyncio.gather(*(self._log_loss(holder, loss) for loss in lost))
         self._looked = log.now()
         await asyncio.sleep(interval)
 
-    async def _log_loss(self, loss: Append) -> None:
+    async def _log_loss(self, holder: sweeps.Holder, loss: Append) -> None:
         log = self._wire.log
+        if holder.lease is not None:  # one that stops in good order gives up its lease
+            loss.data = {**loss.data, "died": True}
         loss.payload = streamed(
             await chunks.text(log, loss.run, loss.step or "", loss.data["turn"])
         )
@@ -117,21 +120,3 @@ class Warden:
         elif step.phase == "ready":
             why = Misfit(f"it is at the node {step.node!r}, which this code does not have")
             await self._wire.log.append(stall(run, step.id, why, turn=step.turn, read=1 << 62))
-
-
-def _losses(holder: sweeps.Holder, before: float, run: str, step: StepRow) -> list[Append]:
-    """A claim made after its holder was found gone shows that the holder is back."""
-    turns: list[tuple[int, int, dict[str, bool]]]
-    turns = [(turn, attempt, {}) for turn, worker, attempt in step.lingering if worker == holder.id]
-    if step.holder == holder.id and step.began <= before:
-        turns.append((step.turn, step.attempt, {"check": True} if step.check else {}))
-    return [
-        Append(
-            run,
-            "outcome",
-            step.id,
-            {"turn": turn, "result": "lost", "worker": holder.id, **check},
-            needs={"node": step.node, "attempt": attempt},
-        )
-        for turn, attempt, check in turns
-    ]

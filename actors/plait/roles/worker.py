@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Final
 
-from plait.core.appends import Append, Place
+from plait.core.appends import Append
 from plait.core.decide import stall
 from plait.core.durations import describe
 from plait.core.messages import Command, View
@@ -15,55 +16,57 @@ from plait.graph.context import Context
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.program import Program
 from plait.roles.bodies import Outcome, Turn, call
-from plait.roles.consumer import Vacate
+from plait.roles.claims import Claims
+from plait.roles.consumer import Job
 from plait.roles.interrupts import Interrupts
 from plait.roles.lease import Lease
+from plait.roles.quarantine import Permit, Quarantine
 from plait.roles.router import Router
-from plait.roles.routing import run_routing
+from plait.roles.routing import RoutingCode
 from plait.roles.streams import Stream, Streams
 from plait.roles.threads import Returned, Threads
 from plait.roles.tracing import Tracing
 from plait.roles.transactions import Transactions
 from plait.wire import Wire
-from plait.wire.tasks import Tasks
+from plait.wire.tasks import Tasks, forever
 
-# A step that has lost this many workers may be what kills them. Such steps run one at a time, so
-# that the guilty one does not use up the losses of the others.
-SUSPECT_LOSSES: Final = 5
 _UNWIND: Final = 0.1  # the time that a cancelled body has to end in, before it counts as lingering
 
 
 class Worker:
     def __init__(
-        self, wire: Wire, lease: Lease, threads: Threads, deps: Any, routers: Mapping[str, Router]
+        self,
+        wire: Wire,
+        lease: Lease,
+        threads: Threads,
+        deps: Any,
+        routers: Mapping[str, Router],
+        quarantine: Quarantine,
+        routing: RoutingCode,
     ) -> None:
         """`routers` are those of this process, by queue."""
-        self._routers = routers
+        self._routers, self._quarantine, self._routing = routers, quarantine, routing
         self._wire, self._lease, self._threads, self._deps = wire, lease, threads, deps
-        self._suspect = asyncio.Lock()
+        self._claims = Claims(wire)
         self._log = logger().bind()
+        self.tasks = Tasks()
         self.timed = Tasks()  # bodies that have a timeout, and those that have outlived it
         self._transactions = Transactions(wire.log, lease, threads, self.timed)
         self._streams, self._interrupts = Streams(wire.log), Interrupts(wire.log)
         self._tracing = Tracing.if_on(wire.settings.namespace)
         self.draining = False
 
+    def start(self) -> None:
+        self.tasks.keep(forever(self._claims.give_up_idle))
+
     async def stop(self) -> None:
         """Once no body is left."""
+        await self.tasks.cancel()
         await self._interrupts.stop()
         await self._streams.stop()
 
-    async def handle(
-        self, program: Program, command: Command, vacate: Vacate, follows: Place | None
-    ) -> None:
-        if command.losses < SUSPECT_LOSSES:
-            return await self._take(program, command, vacate, follows)
-        async with self._suspect:
-            await self._take(program, command, vacate, follows)
-
-    async def _take(
-        self, program: Program, command: Command, vacate: Vacate, follows: Place | None
-    ) -> None:
+    async def handle(self, program: Program, job: Job) -> None:
+        command = job.command
         view = command.view or await self._wire.history.view(command)
         if view is None:
             return
@@ -72,26 +75,36 @@ class Worker:
             node = program.node(command.node)
             if not isinstance(node, WorkSpec):
                 raise Misfit(f"the node {node.name!r} no longer has a body")
-            state, item = run_routing(self._wire, command.run, lambda: program.load(view))
+            loaded = await self._routing.for_step(job, partial(program.load, view))
         except Misfit as misfit:
-            if follows is None:  # otherwise the command is yet to come, and finds the same
-                await self._wire.log.append(stall(command.run, command.step, misfit, **needs))
+            if job.follows is None:  # otherwise the command is yet to come, and finds the same
+                await self._routing.stall(stall(command.run, command.step, misfit, **needs))
             return
         effect = {"effect": node.effect}
-        intent = Append(command.run, "claim", command.step, effect, None, needs, follows)
-        # It is claimed only once there is room for its transaction.
-        async with self._transactions.places if node.transactional else nullcontext():
-            await self._claim(program, node, intent, view, state, item, vacate)
+        intent = Append(command.run, "claim", command.step, effect, None, needs, job.follows)
+        body = node.reconcile if command.task == "check" else node.body
+        permit = Permit(command.deaths, acts=node.effect != "none" and command.task != "check")
+        self._claims.hold(turn := _turn_id(command))
+        try:  # it is claimed only once nothing can keep it from starting
+            await self._quarantine.enter(permit)
+            async with self._transactions.places if node.transactional else nullcontext():
+                if body and not body.is_async:
+                    await self._threads.reserve(permit)
+                await self._claim(program, node, job, intent, view, loaded, permit)
+        finally:
+            self._claims.release(turn)
+            self._threads.release(permit)
+            self._quarantine.leave(permit)
 
     async def _claim(
         self,
         program: Program,
         node: WorkSpec,
+        job: Job,
         intent: Append,
         view: View,
-        state: Any,
-        item: Any,
-        vacate: Vacate,
+        loaded: tuple[Any, Any],
+        permit: Permit,
     ) -> None:
         asked = await self._lease.valid()
         if self.draining:
@@ -99,6 +112,9 @@ class Worker:
         [(claim, _, rows)] = await self._wire.log.append_all([intent])
         if claim is None or claim.type != "claim":
             return
+        if permit.deaths and rows and (step := rows.steps.get(job.command.step)):
+            self._quarantine.probation(permit, step.survived)
+        state, item = loaded
         ctx = Context(
             run_id=claim.run,
             step=claim.step or "",
@@ -114,7 +130,7 @@ class Worker:
         live = not (node.transactional and self._wire.log.database.local)
         stream = Stream(self._streams, claim, live=live)
         ctx._emit = stream.emit
-        turn = Turn(program, node, view, claim, ctx, stream, vacate, rows)
+        turn = Turn(program, node, view, claim, ctx, stream, job, permit, rows)
         with self._tracing.attempt(turn) if self._tracing else nullcontext():
             await self._attempt(turn, state, asked)
 
@@ -122,16 +138,17 @@ class Worker:
         node = turn.node
         body = node.reconcile if turn.check else node.body
         if not self._lease.held_since(asked):
-            outcome = Outcome("unstarted", error="its worker's lease lapsed before it could start")
-        elif body is None:
-            outcome = Outcome("unknown")
+            why = "its worker's lease lapsed before it could start"
+            return await self._finish(turn, Outcome("unstarted", error=why))
+        self._claims.begin(_turn_id(turn.job.command))
+        if body is None:
+            await self._finish(turn, Outcome("unknown"))
         elif node.transactional:
-            return self._report(turn, await self._transactions.attempt(turn, state))
+            self._report(turn, await self._transactions.attempt(turn, state))
         elif node.timeout is None:
-            outcome = turn.read(await self._call(turn, body, state))
+            await self._finish(turn, self._read(turn, await self._call(turn, body, state)))
         else:
-            return await self._run_timed(turn, body, state, node.timeout)
-        await self._finish(turn, outcome)
+            await self._run_timed(turn, body, state, node.timeout)
 
     async def _call(self, turn: Turn, body: Body, state: Any) -> Returned:
         if body.is_async and turn.node.effect == "none" and not turn.check:
@@ -141,6 +158,9 @@ class Worker:
         finally:
             self._interrupts.forget(turn)
 
+    def _read(self, turn: Turn, returned: Returned) -> Outcome:
+        return self._routing.run(turn.ctx.run_id, partial(turn.read, returned))
+
     async def _run_timed(self, turn: Turn, body: Body, state: Any, timeout: float) -> None:
         running = self.timed.spawn(self._call(turn, body, state))
         await asyncio.wait([running], timeout=timeout)
@@ -148,26 +168,33 @@ class Worker:
             running.cancel()
             await asyncio.wait([running], timeout=_UNWIND)
         if running.done() and not running.cancelled():
-            return await self._finish(turn, turn.read(running.result()))
+            return await self._finish(turn, self._read(turn, running.result()))
         error, lingers = f"it timed out after {describe(timeout)}", not running.done()
         await self._finish(turn, Outcome("timeout", error=error, lingers=lingers))
         if lingers:
-            self.timed.spawn(self._finish_late(turn, running, error))
+            self._claims.hold(held := _turn_id(turn.job.command))
+            late = self.timed.spawn(self._finish_late(turn, running, error))
+            late.add_done_callback(lambda _: self._claims.release(held))
 
     async def _finish_late(self, turn: Turn, running: asyncio.Task[Returned], why: str) -> None:
         await asyncio.wait([running])
-        late = Outcome("timeout", error=why) if running.cancelled() else turn.read(running.result())
-        await self._finish(turn, late)
+        timeout = Outcome("timeout", error=why)
+        await self._finish(
+            turn, timeout if running.cancelled() else self._read(turn, running.result())
+        )
 
     async def _finish(self, turn: Turn, outcome: Outcome) -> None:
         await turn.stream.close()
         append = turn.append(outcome)
         self._keep_cause(turn, outcome)
-        logged = self._wire.log.append_all([append])
-        turn.vacate()  # so that the next step's claim shares this commit
+        submitted = self._wire.log.append_all([append])
+        turn.job.vacate()  # so that the next step's claim shares this commit
         if router := self._routers.get(turn.program.queue):
-            router.route_ahead(append, turn.claim.seq)
-        await logged
+            # An edge that killed the process now would lose this outcome. That would leave a tool
+            # in doubt, or count against a suspect.
+            at_stake = turn.node.effect == "once" or turn.job.command.deaths > 0
+            router.route_ahead(append, turn.claim.seq, static_only=at_stake)
+        await self._claims.see_logged(append, submitted)
         self._report(turn, outcome)
 
     def _keep_cause(self, turn: Turn, outcome: Outcome) -> None:
@@ -185,3 +212,7 @@ class Worker:
             self._log.info("attempt ended", result=outcome.result, **bound)
         else:
             self._log.warning("attempt ended", result=outcome.result, error=outcome.error, **bound)
+
+
+def _turn_id(command: Command) -> tuple[str, str, int]:
+    return command.run, command.step, command.turn

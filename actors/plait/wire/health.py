@@ -13,6 +13,7 @@ class Health:
 
     def __init__(self) -> None:
         self._problems: dict[str, str] = {}
+        self._checks: list[Callable[[], str | None]] = []
         self._mourners: list[Callable[[], object]] = []
         self.death: str | None = None  # what only a restart mends
 
@@ -23,9 +24,14 @@ class Health:
     def clear(self, part: str) -> None:
         self._problems.pop(part, None)
 
+    def consult(self, check: Callable[[], str | None]) -> None:
+        """For a part that keeps its own account: `check` gives its reason, if it has one."""
+        self._checks.append(check)
+
     @property
     def problem(self) -> str | None:
-        return self.death or "; ".join(sorted(set(self._problems.copy().values()))) or None
+        reasons = {*self._problems.copy().values(), *(check() for check in self._checks)}
+        return self.death or "; ".join(sorted(filter(None, reasons))) or None
 
     def die(self, reason: str) -> None:
         """Call it on the event loop."""

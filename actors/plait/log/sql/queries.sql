@@ -406,3 +406,19 @@ SELECT holder, queue, count(*) FROM plait.steps WHERE holder = ANY($1) GROUP BY 
 
 -- name: count_doubts
 SELECT queue, count(*) FROM plait.steps WHERE attention = 'doubt' GROUP BY queue
+
+-- name: read_trials
+UPDATE plait.trials SET seen = clock() WHERE ref = ANY($1) RETURNING ref, tries, code
+
+-- name: open_trial
+INSERT INTO plait.trials VALUES ($1, 0, '', clock()) ON CONFLICT (ref) DO NOTHING
+
+-- name: write_trial
+INSERT INTO plait.trials VALUES ($1, $2, $3, clock())
+ON CONFLICT (ref) DO UPDATE SET tries = excluded.tries, code = excluded.code
+
+-- name: delete_trials
+DELETE FROM plait.trials WHERE ref = ANY($1)
+
+-- name: forget_old_trials
+DELETE FROM plait.trials WHERE seen < clock() - 86400

@@ -16,5 +16,6 @@ INSERT INTO plait.ticks SELECT NULL, NOT EXISTS (SELECT 1 FROM plait.shapes), 0,
 CREATE TABLE plait.trials (
     ref text COLLATE "C" PRIMARY KEY,
     tries bigint NOT NULL,
-    code text NOT NULL
+    code text NOT NULL,
+    seen double precision NOT NULL
 );
