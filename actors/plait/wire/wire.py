@@ -23,6 +23,7 @@ class Wire:
         self, settings: Settings, log: Log, broker: Broker, health: Health | None = None
     ) -> None:
         self.health = health or Health()
+        self.health.consult(log.writer.problem)
         self.settings, self.log, self.broker = settings, log, broker
         self.signer = SigningKey(settings.signing_key) if settings.signing_key else None
         if settings.encryption_key:
