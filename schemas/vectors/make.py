@@ -47,9 +47,7 @@ def graphs():
 
 class Recording:
     def __init__(self, first_key, key, amount=40):
-        self.batch = Batch(1_800_000_000.0)
-        named = {program.name: program for program in programs_of(graphs())}
-        self.programs = {RUN: named["refund"], CHILD: named["payout"]}
+        self.begin()
         turn = {"turn": 1, "read": 0}
         success = {"turn": 1, "result": "success"}
 
@@ -69,6 +67,11 @@ class Recording:
         self.log("waiter", Append(RUN, "outcome", "2", {**success, "turn": 2}, None, collect))
         self.decide(RUN)
         self.seal(RUN, key)
+
+    def begin(self):
+        self.batch = Batch(1_800_000_000.0)
+        named = {program.name: program for program in programs_of(graphs())}
+        self.programs = {RUN: named["refund"], CHILD: named["payout"]}
 
     def log(self, actor, append):
         self.batch.now += 0.25
@@ -98,6 +101,36 @@ class Recording:
 
     def lines(self, run):
         return [shape_line(self.programs[run].shape), *map(event_line, self.events(run))]
+
+
+class Restored(Recording):
+    """The run is marked while it waits, so its child's tool is in doubt until a person speaks."""
+
+    def __init__(self):
+        self.begin()
+        turn, ops = {"turn": 1, "read": 0}, {"by": "ops"}
+        self.start(RUN, 40)
+        self.log("waiter", Append(RUN, "question", "1", {}, {"question": "Refund 40 €?"}, turn))
+        self.log("client", Append(RUN, "restore", None, {"mark": "keyed"}, ops))
+        answer = {"patch": [["replace", "approved", True]], "by": "finance"}
+        self.log("client", Append(RUN, "answer", "1", {}, answer, {"node": "approve"}))
+        self.decide(RUN)
+        start = start_append(CHILD, self.programs[CHILD], {"amount": 40}, b"", 1000)
+        start.needs = turn  # as its parent's step asks, which gives it its nonce and its mark
+        self.log("waiter", start)
+        self.decide(CHILD)
+        self.log("worker", Append(CHILD, "claim", "1", {"effect": "once"}, None, turn))
+        self.decide(CHILD)
+        self.log(
+            "client", Append(CHILD, "resolution", "1", {"happened": True}, ops, {"attempt": 1})
+        )
+        self.decide(CHILD)
+        collected = {"turn": 2, "result": "success"}
+        self.log("waiter", Append(RUN, "outcome", "2", collected, None, {**turn, "turn": 2}))
+        self.decide(RUN)
+        for run in CHILD, RUN:
+            self.log("client", Append(run, "restore", None, {"clear": True}, ops))
+            self.seal(run, TEST_KEY)
 
 
 def file(lines, payloads=True):
@@ -133,6 +166,9 @@ def vectors():
     real, other = Recording(TEST_KEY, TEST_KEY), Recording(TEST_KEY, TEST_KEY, 4000)
     rotated, forged = Recording(OTHER_KEY, TEST_KEY), Recording(TEST_KEY, OTHER_KEY)
     parent, child = real.lines(RUN), real.lines(CHILD)
+    restored = Restored()
+    marked, marked_child = restored.lines(RUN), restored.lines(CHILD)
+    unmarked = rewritten(marked, 4, rechain=True, data={"clear": True})
     whole, answer = parent + child, 5  # after the shape, so an event's index is its seq
 
     def edited(index, **changes):
@@ -152,6 +188,7 @@ def vectors():
         "child-sealed-by-parent": (file(whole[:-1]), {RUN: 11, CHILD: 5}),
         "cut-back-to-a-seal": (file(parent[:5]), {RUN: 4}),
         "unsealed-tail": (file(parent[:7]), {RUN: 4}),
+        "restored": (file(marked + marked_child), {RUN: 14, CHILD: 9}),
     }
     rejected = {
         "cut-off": (file(whole).rpartition('{"type": "end"')[0], "frame", 20),
@@ -169,6 +206,7 @@ def vectors():
         "no-seal": (file(parent[:4]), "key", 6),
         "missing-child": (file(parent), "child", 14),
         "swapped-child": (file(parent + other.lines(CHILD)), "child", 21),
+        "edited-mark": (file(unmarked + marked_child), "seal", 16),
     }
     public = TEST_KEY.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
     files, expected = {"test-key.pub": public.decode()}, {}

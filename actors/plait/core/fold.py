@@ -119,7 +119,7 @@ class Fold:
                 for move in event.data["moves"]:
                     self._move(move, payload)
             case "outcome" if cause := restore_cause(event.data):
-                self.errors[event.step or ""] = cause
+                self._note_error(event.step or "", {"error": cause}, check=False)
             case "outcome" if not event.data.get("late"):
                 self._note_error(event.step or "", payload, "check" in event.data)
             case "question":
