@@ -61,8 +61,9 @@ DELETE FROM plait.restored WHERE run = $1
 SELECT count(*) FROM plait.restored
 
 -- name: list_restored
-SELECT data FROM plait.restored AS restored JOIN plait.runs AS runs ON runs.id = restored.run
-WHERE restored.run > $1 ORDER BY restored.run LIMIT $2
+SELECT data FROM plait.runs
+WHERE id IN (SELECT run FROM plait.restored WHERE run > $1 ORDER BY run LIMIT $2) AND id > $1
+ORDER BY id
 
 -- name: is_restored
 SELECT count(*) FROM plait.restored WHERE run = $1
