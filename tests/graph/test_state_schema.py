@@ -149,17 +149,13 @@ def test_a_patch_shares_nothing_with_the_update():
     assert patch == [["replace", "value", {"a": [1]}]]
 
 
-def test_a_step_pays_only_for_what_it_touches(schema):
+def test_appending_checks_only_the_new_items(schema):
     built.clear()
-    state = schema.load(LARGE)
-    assert isinstance(state, dict if schema.type is AsDict else schema.type)
-    assert get(state, "ticket") == "T-1"
     schema.patch({"items": [{"n": -1}], "total": 1}, LARGE)
     assert set(built) == {-1}
-    assert get(state, "items")[999] == Item(n=999)
 
 
-USES = [repr, copy.copy, copy.deepcopy, lambda state: pickle.loads(pickle.dumps(state))]
+USES = [type, repr, copy.copy, copy.deepcopy, lambda state: pickle.loads(pickle.dumps(state))]
 MODEL_USES = [dict, vars, BaseModel.model_dump, BaseModel.model_dump_json, BaseModel.model_copy]
 DICT_USES = [
     dict,
@@ -174,7 +170,7 @@ DICT_USES = [
 ]
 
 
-def test_a_lazy_state_behaves_as_the_real_thing(schema):
+def test_a_large_state_is_the_real_thing(schema):
     def real():
         items = [Item(n=n) for n in range(1000)]
         return schema.type(ticket="T-1", items=items, facts={}, total=Decimal(0))

@@ -2,10 +2,9 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, cast, get_origin
 
-from pydantic import BaseModel, PydanticUndefinedAnnotation, RootModel, TypeAdapter
+from pydantic import BaseModel, PydanticUndefinedAnnotation, RootModel
 from pydantic_core import SchemaError
 from typing_extensions import is_typeddict
 
@@ -13,15 +12,17 @@ from plait.core.errors import InvalidGraph, InvalidValue
 from plait.core.patches import Patch, apply
 from plait.core.values import MAX_VALUE, Plain, brief, check_bounds, check_value, clone, is_small
 from plait.graph.reducers import Replace
+from plait.graph.state.assemble import assembler
 from plait.graph.state.blueprint import Blueprint
 from plait.graph.state.codec import Codec
 from plait.graph.state.describe import describe
 from plait.graph.state.field import Field
-from plait.graph.state.hints import admit_typed_dicts, field_hints
-from plait.graph.state.lazy import Builder, LazyDict, Pending, lazy_builder
+from plait.graph.state.hints import field_hints
 from plait.graph.state.messages import missing_fields, unknown_field
 from plait.graph.state.plain import fields_of, in_order
+from plait.graph.state.reuse import Reader
 from plait.graph.state.sensitive import is_sensitive, without_values
+from plait.graph.state.stand_ins import core_schema_of
 
 S = TypeVar("S")
 State = dict[str, Plain]
@@ -31,7 +32,8 @@ _PATCH = "the patch"
 _REDUCED = "the state after this patch"
 _STORED = "the stored state"
 _ITEMS = "the items of the map"
-_LAZY_ABOVE = 4096
+_LARGE = 4096
+_READER = Reader()  # one for all graphs, so that its bound holds for the process
 
 
 class StateSchema(Generic[S]):
@@ -51,6 +53,7 @@ class StateSchema(Generic[S]):
         self._whole = Codec(self._blueprint, self._blueprint.root)
         # Code that sees several fields at once needs them all built, at every step.
         self._entangled = self._blueprint.has_hooks or any(f.sees_others for f in fields)
+        self._assemble = None if self._entangled else assembler(self._class, self._fields)
         self.reducers = {f.name: f.op for f in fields}
         self.local = [f.name for f in fields if f.local]
         self.sensitive = [name for name in self._fields if is_sensitive(hints.get(name), set())]
@@ -82,18 +85,20 @@ class StateSchema(Generic[S]):
         return given, defaults
 
     def load(self, state: State) -> S:
-        """A typed, private copy. A large field is built, and so checked, when it is first read."""
+        """A typed, private copy, of the same class at every size."""
         state = self._completed(state, _STORED)
-        large = () if self._entangled else [n for n, value in state.items() if _is_large(value)]
-        if not large or self._lazy is None:
+        large = [n for n, value in state.items() if _is_large(value)] if self._assemble else ()
+        if not (large and self._assemble):
             return cast(S, self._whole.read(state, _STORED))
         self._require(state, _STORED)
-        values = {}
-        for name, field in self._fields.items():
-            if name in state:
-                build = partial(field.codec.read, state[name], _STORED)
-                values[name] = Pending(build) if name in large else build()
-        return cast(S, self._lazy(values))
+        values = {
+            name: _READER.read(field, state[name], _STORED)
+            if name in large
+            else field.codec.read(state[name], _STORED)
+            for name, field in self._fields.items()
+            if name in state
+        }
+        return cast(S, self._assemble(values))
 
     def patch(self, update: object, state: State, limit: int = MAX_VALUE) -> Patch:
         """The operations for what a node returned, having checked them and the state they give."""
@@ -245,22 +250,9 @@ class StateSchema(Generic[S]):
                 check_value({name: reduced[name]}, _REDUCED)
             self._fields[name].codec.read(reduced[name], _REDUCED)
 
-    @cached_property
-    def _lazy(self) -> Builder | None:
-        if is_typeddict(self._class):
-            return LazyDict
-        if dataclasses.is_dataclass(self._class) and (
-            {field.name for field in dataclasses.fields(self._class)} != self._fields.keys()
-        ):
-            return None
-        try:
-            return lazy_builder(self._class, self._fields)
-        except TypeError:  # the class does not allow this subclass
-            return None
-
 
 def _is_large(value: Plain) -> bool:
-    return type(value) in (list, dict, str) and not is_small(value, _LAZY_ABOVE)
+    return type(value) in (list, dict, str) and not is_small(value, _LARGE)
 
 
 def _inspect(cls: Any) -> tuple[Blueprint, dict[str, Any]]:
@@ -277,10 +269,7 @@ def _inspect(cls: Any) -> tuple[Blueprint, dict[str, Any]]:
     try:
         if is_model:
             cls.model_rebuild()
-        admit_typed_dicts(cls, set())
-        adapter = TypeAdapter(cls)
-        adapter.rebuild()
-        return Blueprint(adapter.core_schema), field_hints(cls)
+        return Blueprint(core_schema_of(cls)), field_hints(cls)
     except (NameError, PydanticUndefinedAnnotation) as error:
         raise InvalidGraph(
             f"the state {origin.__name__} names a type that cannot be found ({_gist(error)}); "

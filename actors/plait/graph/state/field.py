@@ -6,7 +6,7 @@ from typing import Any
 
 from plait.core.values import Plain
 from plait.graph import reducers
-from plait.graph.state.blueprint import Blueprint, alone, items_of, operand_of
+from plait.graph.state.blueprint import Blueprint, alone, is_native, items_of, operand_of
 from plait.graph.state.codec import Codec
 from plait.graph.state.hints import unwrap
 
@@ -30,6 +30,9 @@ class Field:
         self.operand = self.codec if self.op == "replace" else Codec(blueprint, operand, name)
         self.check_result = guarded or self.op == "add" or self._bare["type"] == "typed-dict"
         """Whether a valid value and a valid update can reduce to an invalid value."""
+        self.is_divisible = not guarded and self._bare["type"] in ("list", "dict")
+        """Whether each stretch of a value is a valid value too."""
+        self.is_native = is_native(node)
 
         self._default = declared["schema"] if declared["schema"]["type"] == "default" else {}
         in_typed_dict = declared["type"] == "typed-dict-field"
