@@ -11,7 +11,7 @@ from tests.support.shell import Shell
 
 APP = r"""
 import os
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, create_model, field_validator
 from plait import END, START, Graph
 
 class State(BaseModel):
@@ -43,6 +43,11 @@ routes.edge(START, END)
 routes.edge("gate", END)
 stalls = Graph("stalls", State)
 stalls.chain(START, stalls.wait("gate"), END)
+late = Graph("late", State)
+late.compute(lambda: os.environ.update(STRICT="1"), name="tighten")
+late.chain(START, "tighten", late.compute(lambda s: None, name="read"), END)
+above = Graph("above", create_model("Empty"))
+above.chain(START, above.child("inner", late), END)
 """
 FRAME = "in deep\n"
 
@@ -55,7 +60,7 @@ def shell(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("graph", "exits"), [("fails", 1), ("routes", 1), ("parent", 3), ("stalls", 2)]
+    ("graph", "exits"), [("fails", 1), ("routes", 1), ("parent", 3), ("stalls", 2), ("above", 2)]
 )
 def test_run_prints_it_once_and_debugs_at_the_exception(shell, graph, exits):
     if graph == "stalls":

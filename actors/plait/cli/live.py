@@ -1,20 +1,24 @@
 """Showing a run's steps as they happen."""
 
-from collections.abc import AsyncIterator
-from contextlib import closing
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 from plait.audit.wording import WIDTH
 from plait.cli.ticker import Ticker
 from plait.cli.trace import narrate, say_line
 from plait.client import Client, Run
+from plait.core.changes import News
 from plait.core.decide import check_fit
 from plait.core.errors import Conflict
 from plait.core.events import Event
+from plait.core.names import root_of
 from plait.core.rows import ENDS
 from plait.core.rules import Misfit
 from plait.core.snapshot import live_children
 from plait.graph.watch import watched
+from plait.wire import Wire
 from plait.wire.follower import Chunk, Follower
 
 
@@ -49,33 +53,62 @@ async def show_live(
 ) -> None:
     """Until the run settles, or ends. It stops with the reason if this code does not fit."""
     await _require_fit(client, run.id)
-    with closing(Ticker(run.id)) as ticker:
-        events = _events(client, run, after, to_the_end, ticker)
+    with closing(Ticker(run.id)) as ticker, _own_stall(client._session.wire, run.id) as stall:
+        events = _events(client, run, after, to_the_end, ticker, stall)
         async for line in narrate(client, events, width, run=run.id):
             ticker.close()
             say_line(line, named="." in (line.step or ""), err=err)
 
 
+@contextmanager
+def _own_stall(wire: Wire, run: str) -> Iterator[asyncio.Future[Event]]:
+    """The first that this process logs in the run's family. A child's is not in the run's log."""
+    stall: asyncio.Future[Event] = asyncio.get_running_loop().create_future()
+
+    def listen(news: News) -> None:
+        for event in news.events:
+            if event.type == "stall" and root_of(event.run) == root_of(run) and not stall.done():
+                stall.set_result(event)
+
+    wire.log.listeners.append(listen)
+    try:
+        yield stall
+    finally:
+        wire.log.listeners.remove(listen)
+
+
 async def _events(
-    client: Client, run: Run[Any], after: int, to_the_end: bool, ticker: Ticker
+    client: Client,
+    run: Run[Any],
+    after: int,
+    to_the_end: bool,
+    ticker: Ticker,
+    stall: asyncio.Future[Event],
 ) -> AsyncIterator[Event]:
     wire = client._session.wire
     follower = Follower(wire, run.id, after)
     row = await client._session.row(run.id)
     while True:
         status = row.status if row.status == "running" else (await run.snapshot()).status
+        stalled = stall.done()  # before reading, so that what led to it is shown
         async for item in follower.catch_up():
             if isinstance(item, Chunk):
                 ticker.show(item)
-                continue
-            yield item
-            if item.type == "stall" and item.actor == wire.log.actor:
-                traceback = item.payload.get("traceback")
-                cause = wire.causes.of(run.id, traceback)
-                raise Stalled(run.id, item.payload["reason"], traceback) from cause
+            else:
+                yield item
+        if stalled:
+            event = stall.result()
+            reason, traceback = event.payload["reason"], event.payload.get("traceback")
+            raise Stalled(event.run, reason, traceback) from wire.causes.of(run.id, traceback)
         if status in ENDS or (status != "running" and not to_the_end):
             return
-        row = await follower.wait(row)
+        moved = asyncio.create_task(follower.wait(row))
+        try:
+            either: list[asyncio.Future[Any]] = [moved, stall]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            row = moved.result() if moved.done() else row
+        finally:
+            moved.cancel()
 
 
 async def _require_fit(client: Client, run: str) -> None:
