@@ -11,6 +11,7 @@ from scripts.servers import POSTGRES
 from scripts.servers.native import Postgres
 from scripts.servers.pgbouncer import PgBouncer
 from scripts.servers.programs import locate
+from tests.connections.test_server_settings import writes_follow_reloads
 from tests.support.connections import refusal, sql, works
 
 
@@ -83,3 +84,16 @@ async def test_a_wrong_login_is_not_waited_out(pooled):
     wrong = URL(pooled).with_password("hunter2")
     assert "authentication failed" in await refusal("hunter2", log=str(wrong))
     assert "no such database" in await refusal(log=str(URL(pooled).with_path("absent")))
+
+
+async def test_every_write_is_synced_whatever_the_defaults():
+    server = Postgres(locate(POSTGRES))
+    pooler = PgBouncer(server)
+    pooler.settings = {"default_pool_size": 3, "server_round_robin": 1}
+    try:
+        server.start()
+        pooler.start()
+        await writes_follow_reloads(server.url, pooler.url)
+    finally:
+        pooler.remove()
+        server.remove()

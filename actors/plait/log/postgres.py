@@ -25,11 +25,20 @@ _VACUUM_TIMEOUT: Final = 3600.0
 PLAN_LIFE: Final = 2.0
 _WIDTHS: Final = dict(zip((each.name for each in fields(Writes)), (5, 9, 9, 10, 1), strict=True))
 
+# A reload can turn syncing off at any moment, so each transaction that writes pins the level that
+# it finds. Only `off` is raised: `remote_apply` stays.
+_SYNC: Final = """set_config('synchronous_commit',
+    coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)"""
 # A frozen process must not keep its runs locked. And planning each statement anew is slow.
-_SETTINGS: Final = """SET LOCAL idle_in_transaction_session_timeout = '10s';
+_SETTINGS: Final = f"""SET LOCAL idle_in_transaction_session_timeout = '10s';
 SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
-SET LOCAL plan_cache_mode = force_generic_plan"""
+SET LOCAL plan_cache_mode = force_generic_plan; SELECT {_SYNC}"""
 _BEGIN: Final = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS}"
+# A statement cannot choose its own isolation level, so under any other it does nothing.
+_SWAP: Final = f"""SELECT
+CASE WHEN current_setting('transaction_isolation') = 'read committed'
+    THEN (SELECT time FROM ({{swap}}) AS swapped(time, written)) END,
+current_setting('default_transaction_isolation') = 'read committed', {_SYNC}"""
 
 _RACES: Final = (asyncpg.UniqueViolationError, asyncpg.DeadlockDetectedError)
 _OUTAGES: Final = (
@@ -62,8 +71,9 @@ class PostgresDatabase:
         self._queries = {
             name: self._adapt(sql) for name, sql in read_queries("queries.sql").items()
         }
+        self._queries["swap"] = _SWAP.format(swap=self._queries["swap"])
         self._begin = _BEGIN
-        self._bare = False  # whether a statement alone is as safe as one after `_begin`
+        self._bare = True  # whether the last swap found that it needs no BEGIN
         self._dialer, self._opened = Dialer(url), False
         self._idle: list[tuple[asyncpg.Connection, float]] = []  # each with its plans' birth
         self._places = asyncio.Semaphore(_CONNECTIONS)
@@ -79,11 +89,6 @@ class PostgresDatabase:
     async def open(self) -> None:
         try:
             async with self._connection() as connection:
-                synced = await connection.fetchval("SHOW synchronous_commit") != "off"
-                isolation = await connection.fetchval("SHOW default_transaction_isolation")
-                self._bare = synced and isolation == "read committed"
-                if not synced:
-                    self._begin = f"{_BEGIN}; SET LOCAL synchronous_commit = on"
                 if needs_migration(await self._migration_level(connection)):
                     await self._migrate(connection)
         except asyncpg.InsufficientPrivilegeError as error:
@@ -107,7 +112,8 @@ class PostgresDatabase:
                 raise InvalidSetting(f"{user!r} already has the owner's rights. Name another user.")
             vacuums: bool = connection.get_server_version().major >= 17
             rights = "SELECT, INSERT, UPDATE, DELETE" + (", MAINTAIN" if vacuums else "")
-            await connection.execute(_GRANT.format(schema=self._schema, user=quoted, rights=rights))
+            grants = _GRANT.format(schema=self._schema, user=quoted, rights=rights)
+            await connection.execute(f"SELECT {_SYNC}; {grants}")
             return vacuums
 
     async def close(self) -> None:
@@ -145,7 +151,8 @@ class PostgresDatabase:
             return (yield Query("swap", args))
 
         found = await (self.fetch("swap", *args) if self._bare else self.transact(wrapped))
-        return found[0][0] if found else None
+        [[swapped, self._bare, _]] = found
+        return None if swapped is None else float(swapped)
 
     async def scrub(self) -> None:
         async with self._connection() as connection:
@@ -213,7 +220,8 @@ class PostgresDatabase:
 
     async def _migrate(self, connection: asyncpg.Connection) -> None:
         async with connection.transaction(isolation="read_committed"):
-            await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", self._schema)
+            lock = f"SELECT pg_advisory_xact_lock(hashtext($1)), {_SYNC}"
+            await connection.execute(lock, self._schema)
             exists = "SELECT 1 FROM pg_namespace WHERE nspname = $1"
             if not await connection.fetchval(exists, self._schema):
                 await connection.execute(f"CREATE SCHEMA {self._schema}")

@@ -20,8 +20,9 @@ _END_IF_WAITING: Final = """SELECT CASE
 FROM pg_locks JOIN pg_stat_activity USING (pid)
 WHERE locktype = 'advisory' AND classid = $1 AND objid = $2 AND objsubid = 2"""
 # Deferred checks are the tool's SQL too, so they run before the log's settings and locks apply.
+# If the tool turned syncing off, the server's own level comes back.
 _HAND_OVER: Final = """SET CONSTRAINTS ALL IMMEDIATE; RESET ROLE;
-SELECT set_config('synchronous_commit', 'on', true)
+SELECT set_config('synchronous_commit', NULL, true)
 WHERE current_setting('synchronous_commit') = 'off'"""
 # The next user must not inherit what a tool set. This is DISCARD ALL spelled out, which lets it
 # travel with the COMMIT: a pooler would send a second message to any of its connections.
