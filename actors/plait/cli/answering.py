@@ -11,6 +11,7 @@ from plait.cli.json_input import read_json
 from plait.cli.options import By, Json, Reason, RunId, Where, Yes, command, who
 from plait.cli.terminal import confirm, say, say_json
 from plait.client import Client, Run, forks
+from plait.client.unserved import why_unserved
 from plait.core.errors import InvalidValue
 from plait.core.names import root_of
 from plait.core.snapshot import as_json
@@ -163,7 +164,14 @@ async def _report(client: Client, where: Where, run: str, done: str, json: bool)
         say_json(as_json(snapshot))
     else:
         say(f"{done}. Run {run} is {snapshot.status}.")
-    workers = await client._session.wire.log.database.fetch("live_workers")
-    if snapshot.status == "running" and not workers:
+    if snapshot.status != "running":
+        return
+    wire = client._session.wire
+    workers = await wire.log.database.fetch("live_workers")
+    if snapshot.stalled:
+        say(("It is stalled: ", "bad"), snapshot.stalled, err=True)
+    elif workers and (reason := await why_unserved(wire, run)):
+        say(("It waits: ", "warn"), reason, err=True)
+    if not workers:
         line = shlex.join(["plait", "run", "APP", "--id", root_of(run), *where.flags])
         say("No worker is running. To carry on, with your file as APP: ", line, err=True)

@@ -1,6 +1,5 @@
 """`check` and `migrate`: what new code means for the runs that are live."""
 
-from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 import typer
@@ -10,16 +9,14 @@ from plait.cli.apps import load_app
 from plait.cli.options import App, By, Json, Reason, Where, command, pairs, who
 from plait.cli.terminal import say, say_json, say_table
 from plait.client import Client, migrations
+from plait.client.unfinished import unfinished_runs
 from plait.core.decide import check_fit
 from plait.core.errors import Conflict, InvalidValue
 from plait.core.fold import Fold
-from plait.core.rows import RunRow
+from plait.core.rows import ENDS, RunRow
 from plait.core.rules import Misfit
 from plait.graph.graph import programs_of
 from plait.graph.program import Program
-
-_LIVE = ("running", "waiting", "in_doubt", "paused")
-_PAGE = 500
 
 
 @command
@@ -34,12 +31,13 @@ async def check(
     """Before a deploy: which live runs would this code strand? Exits 1 if any."""
     programs = {(each.name, each.version): each for each in programs_of(load_app(app).graphs)}
     stranded: list[dict[str, str]] = []
-    checked = 0
+    checked, ended = 0, set[str]()
     async with where.client(reading=True) as client:
         for name in dict.fromkeys(name for name, _ in programs):
-            async for page in _live_runs(client, name):
+            async for page in unfinished_runs(client._session.wire, name):
                 runs = [run for run in page if run.version not in (keep or ())]
                 checked += len(runs)
+                ended |= {run.id for run in runs if run.status in ENDS}
                 stranded += await _stranded(client, runs, programs)
     if json:
         say_json({"checked": checked, "stranded": stranded})
@@ -48,6 +46,8 @@ async def check(
         say()
         say((f"{len(stranded)} of {checked} live runs would be stranded.", "bad"))
         say("Keep their version's workers running (--keep), or move them with `plait migrate`.")
+        if ended & {each["id"] for each in stranded}:
+            say("A run that has ended no longer counts once it is erased (`plait erase`).")
     else:
         say((f"The graphs are sound, and fit all {checked} live runs.", "good"))
     return int(bool(stranded))
@@ -64,8 +64,15 @@ async def _stranded(
                 raise Misfit(fold or "this code does not have its version")
             check_fit(fold, programs[run.graph, run.version])
         except Misfit as why:
-            found.append({"id": run.id, "version": run.version, "reason": str(why)})
+            found.append({"id": run.id, "version": run.version, "reason": f"{why}{_aside(run)}"})
     return found
+
+
+def _aside(run: RunRow) -> str:
+    if run.status not in ENDS:
+        return ""
+    then = "retried" if run.end == "failed" or run.undo_failed else "undone"
+    return f" ({run.status}, but it can still be {then})"
 
 
 @command
@@ -76,7 +83,7 @@ async def migrate(
         list[str] | None, typer.Argument(metavar="[RUN]…", help="Or all live runs, with --from.")
     ] = None,
     source: Annotated[
-        str | None, typer.Option("--from", metavar="VERSION", help="Migration this version's runs.")
+        str | None, typer.Option("--from", metavar="VERSION", help="Move this version's runs.")
     ] = None,
     rename: Annotated[
         list[str] | None, typer.Option(metavar="OLD=NEW", help="A node's new name.")
@@ -89,7 +96,7 @@ async def migrate(
     reason: Reason = None,
     json: Json = False,
 ) -> int:
-    """Migration parked runs to the version that APP has. Exits 1 if any had to stay."""
+    """Move parked runs to the version that APP has. Exits 1 if any had to stay."""
     if bool(runs) == (source is not None):
         raise InvalidValue("Name the runs to move, or their version with --from.")
     loaded, results = load_app(app), list[dict[str, Any]]()
@@ -99,7 +106,7 @@ async def migrate(
         move = migrations.Migration(program, pairs(rename, "--rename"), convert, who(by), reason)
         for run in runs or ():
             await client._session.row(run)
-        pages = _live_runs(client, program.name, source)
+        pages = unfinished_runs(client._session.wire, program.name, source)
         for run in runs or [run.id async for page in pages for run in page]:
             results.append(await _move(client, run, move, dry_run))
             if not json:
@@ -131,14 +138,3 @@ def _say_result(result: dict[str, Any], dry_run: bool) -> None:
     say(f"Run {result['id']} {'would move' if dry_run else 'moved'}.")
     for line in patch_lines(result["patch"]):
         say("  " + line)
-
-
-async def _live_runs(
-    client: Client, graph: str, version: str | None = None
-) -> AsyncIterator[list[RunRow]]:
-    find = client._session.wire.log.find_runs
-    for status in _LIVE:
-        before = None
-        while page := await find(_PAGE, status=status, graph=graph, version=version, before=before):
-            yield page
-            before = (page[-1].created, page[-1].id)

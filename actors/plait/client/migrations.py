@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.client.session import Session, attributed
+from plait.client.unfinished import can_go_on
 from plait.core.appends import Append
 from plait.core.decide import check_fit
 from plait.core.diff import diff
@@ -71,7 +72,7 @@ def _plan(fold: Fold, move: Migration) -> Append:
     run, program = fold.run, move.program
     if run.graph != program.name:
         raise Misfit(f"it is a run of {run.graph!r}, not of {program.name!r}")
-    if run.end not in (None, "failed") or run.undo:
+    if not can_go_on(fold):
         raise Misfit(f"it has ended as {run.end}")
     if is_acting(fold.rows):
         raise Misfit("a step is under way; wait until it parks, or pause it")

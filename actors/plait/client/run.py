@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from plait.client import control, erasing, forks, migrations, signals
 from plait.client.session import Session
+from plait.client.unserved import find_unserved
 from plait.core.decide import check_fit
 from plait.core.durations import Duration, seconds
 from plait.core.errors import Conflict, InvalidValue, RunCancelled, RunFailed, StillRunning
@@ -227,6 +228,10 @@ class Run(Generic[S]):
                 check_fit(fold, program)
             except Misfit as misfit:
                 return replace(found, stalled=str(misfit))
+        if found.status == "running" and not found.stalled:
+            unserved = await find_unserved(wire, [fold, *children.values()])
+            if unserved and unserved.stalled:
+                return replace(found, stalled=unserved.reason)
         return found
 
     @asynccontextmanager

@@ -1,0 +1,85 @@
+"""Finding out that a running run waits for a queue that no live process consumes."""
+
+from collections.abc import Collection
+from typing import Final, NamedTuple
+
+from plait.core.fold import Fold
+from plait.core.names import queue_name
+from plait.core.rows import RunRow
+from plait.core.values import unpack
+from plait.wire import Wire
+from plait.wire.history import LATEST
+
+# How long workers may be on their way, before a run without any counts as stalled.
+_FRESH: Final = 10.0  # for a new run, whatever its version
+_PATIENCE: Final = 60.0  # for a version that nothing has superseded
+
+
+class Unserved(NamedTuple):
+    reason: str
+    stalled: bool  # or else its workers may be about to start
+
+
+class _Need(NamedTuple):
+    run: RunRow
+    queue: str
+    what: str
+    since: float
+
+
+async def find_unserved(wire: Wire, family: Collection[Fold]) -> Unserved | None:
+    """`family` is a run and its live descendants."""
+    needs = [need for fold in family for need in _needs(fold, wire.log.now())]
+    if not (needs := [need for need in needs if need.queue not in wire.post.consumed]):
+        return None
+    fetch = wire.log.database.fetch
+    served = {queue for _, data in await fetch("live_workers") for queue in unpack(data)["queues"]}
+    if not (needs := [need for need in needs if need.queue not in served]):
+        return None
+    loads = [(graph, version, first) for _, graph, version, first in await fetch("list_shapes")]
+    now, found = wire.log.now(), []
+    for run, queue, what, since in needs:
+        successor = _successor(run, loads, served)
+        fresh = not run.decisions and now - run.created < _FRESH
+        reason = f"no live worker serves {what} of {run.graph!r} version {run.version!r}"
+        reason += f" (the queue {queue}). Start `plait worker` with that version's code"
+        if successor is not None:
+            reason += f", or move the run to version {successor!r} with `plait migrate`"
+        stalled = (successor is not None and not fresh) or now - since > _PATIENCE
+        found.append(Unserved(reason, stalled))
+    return max(found, key=lambda each: each.stalled)
+
+
+def _needs(fold: Fold, now: float) -> list[_Need]:
+    run = fold.run
+    steps = [
+        _Need(run, step.queue, f"the node {step.node!r}", since)
+        for step in fold.steps.values()
+        if (since := step.began if step.phase == "claimed" else step.wake) is not None
+        and since <= now
+    ]
+    times = [need.since for need in steps] + ([] if run.due is None else [run.due])
+    if run.away or not times or min(times) > now:
+        return []
+    return [_Need(run, run.queue, "the router", min(times)), *steps]
+
+
+def _successor(run: RunRow, loads: list[tuple[str, str, float]], served: set[str]) -> str | None:
+    """A newer version, or an older one that was rolled back to. `loads` has the last one first."""
+    born: dict[str, float] = {}
+    for graph, version, first in loads:
+        if graph == run.graph:
+            born[version] = min(first, born.get(version, first))
+    last = next(iter(born), run.version)
+    if last != run.version and queue_name(run.graph, last, "router") in served:
+        return last
+    newest = max(born, key=born.__getitem__, default=run.version)
+    return None if newest == run.version else newest
+
+
+async def why_unserved(wire: Wire, run: str) -> str | None:
+    """For a person who is looking now, however briefly it has been so."""
+    owners = {run, *(owner for owner, _ in await wire.log.open_steps(run))}
+    folds = await wire.history.folds(dict.fromkeys(sorted(owners), LATEST))
+    found = await find_unserved(wire, [fold for fold in folds.values() if isinstance(fold, Fold)])
+    return found.reason if found else None
