@@ -65,6 +65,23 @@ class Postgres(Native):
     def __init__(self, program: Path) -> None:
         super().__init__(POSTGRES, program)
 
+    def standby(self) -> "Postgres":
+        """A server, not yet started, that streams from this one until `SELECT pg_promote()`."""
+        standby = Postgres(self._program)
+        standby.url = standby.url.replace(standby.password, self.password)
+        standby.password = self.password
+        if account := unprivileged():
+            os.chown(standby._folder, account["user"], account["group"])
+        command = [self._program.with_name("pg_basebackup"), "--pgdata=data", "--dbname", self.url]
+        command += ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        done = subprocess.run(
+            command, capture_output=True, text=True, cwd=standby._folder, **account
+        )
+        if done.returncode:
+            standby.remove()
+            raise NoServer(f"pg_basebackup failed:\n{done.stderr}")
+        return standby
+
     def _launch(self) -> None:
         data = self._folder / "data"
         if not data.exists():

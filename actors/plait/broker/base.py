@@ -3,6 +3,29 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from plait.core.errors import Unavailable
+
+
+class Refused(Unavailable):
+    """The broker answers, but says no, until someone changes its permissions or limits."""
+
+    def __init__(self, message: str, reason: str = "the broker refuses a request") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def public_reason(error: Exception) -> str:
+    """Fit for a probe: unlike the error's text, it names no server, user or queue."""
+    return error.reason if isinstance(error, Refused) else "the broker does not answer"
+
+
+class Reports(Protocol):
+    """Where a broker says that it cannot consume, since `get` only waits."""
+
+    def report(self, part: str, reason: str) -> None: ...
+
+    def clear(self, part: str) -> None: ...
+
 
 class DeadLetter(NamedTuple):
     body: bytes
@@ -28,6 +51,9 @@ class Delivery(Protocol):
 
 class Subscription(Protocol):
     """One consumer of one queue."""
+
+    async def open(self) -> None:
+        """Optional. Raises `Refused` unless this process may publish, and consume this queue."""
 
     async def get(self) -> Delivery:
         """Wait for the next message, through any outage. Cancelling this loses nothing."""

@@ -41,6 +41,9 @@ class _Subscription:
         self.unsettled: dict[_Delivery, bytes] = {}
         self._queue = broker._queues[name]
 
+    async def open(self) -> None:
+        """Nothing is refused here."""
+
     async def get(self) -> _Delivery:
         queue = self._queue
         while self in self.broker._subscriptions:

@@ -15,6 +15,7 @@ from plait.core.errors import InvalidSetting, PlaitError
 from plait.diagnostics import logger
 from plait.roles.meter import Meter
 from plait.runtime import Runtime
+from plait.wire.health import Health
 from plait.wire.metrics import CONTENT_TYPE, render_metrics
 from plait.wire.status import count_dead_letters
 from plait.wire.tasks import Tasks, forever
@@ -28,8 +29,8 @@ _PATIENCE: Final = 4.0
 class Probes:
     """Anyone who reaches the port can read the answers, so they name no server and no run."""
 
-    def __init__(self, runtime: Runtime, stop: asyncio.Event) -> None:
-        self._runtime, self._stop = runtime, stop
+    def __init__(self, runtime: Runtime, stop: asyncio.Event, starting: Health) -> None:
+        self._runtime, self._stop, self._starting = runtime, stop, starting
         self._loop, self._ticked = asyncio.get_running_loop(), time.monotonic()
         self._routes = any(role == "router" for _, role in runtime._duties.queues.values())
         self._no_metrics = ""
@@ -61,7 +62,7 @@ class Probes:
         if self._stop.is_set():
             return "draining"
         if (crew := self._runtime._crew) is None:
-            return "waiting for the log or the broker"
+            return self._starting.problem or "waiting for the log or the broker"
         try:
             wire = self._runtime._session.wire
             self._ask(wire.log.read_time())
@@ -129,9 +130,12 @@ def read_address(text: str) -> tuple[str, int]:
 
 
 @asynccontextmanager
-async def serve_probes(address: str, runtime: Runtime, stop: asyncio.Event) -> AsyncIterator[int]:
-    """Enter it before the runtime. Gives the port."""
-    (host, port), probes, tasks = read_address(address), Probes(runtime, stop), Tasks()
+async def serve_probes(
+    address: str, runtime: Runtime, stop: asyncio.Event, starting: Health | None = None
+) -> AsyncIterator[int]:
+    """Enter it before the runtime. Gives the port. `starting` is as for `enter_when_up`."""
+    (host, port), tasks = read_address(address), Tasks()
+    probes = Probes(runtime, stop, starting or Health())
     try:
         server = _Server(host, port, probes)
     except (OSError, TypeError) as error:  # a TypeError for a name that cannot be encoded

@@ -28,6 +28,7 @@ from plait.roles.waiter import Waiter
 from plait.roles.warden import Warden
 from plait.roles.worker import Worker
 from plait.wire import Wire
+from plait.wire.tasks import all_of
 
 _WAITS_AT_ONCE: Final = 500
 
@@ -118,13 +119,15 @@ class Crew:
         self._scheduler = Scheduler(wire, routed.values())
         if routed:
             self._routing.append(self._scheduler)
-            self._routing.append(Warden(wire, list(routed.values()), self._sweeper))
+            self._routing.append(Warden(wire, list(routed.values()), self._sweeper, pulse.lease))
         for actor in (self._sweeper, self._worker, *self._routing, *self._consumers):
             actor.tasks.answer_to(wire.health, f"the {type(actor).__name__.lower()}")
         wire.health.consult(lambda: "no thread can be started" if threads.lacking else None)
 
     async def start(self) -> None:
         await self._scheduler.load()
+        inboxes = self._sweeper.inboxes.values()
+        await all_of(inbox.subscription.open() for inbox in inboxes)
         await self._pulse.start()
         self._tuning.enter_context(patient_collector())
         self._tuning.enter_context(contained_exits())

@@ -13,7 +13,7 @@ from plait.graph.program import Program
 from plait.log import chunks, sweeps
 from plait.log.shortcut import MAX_LAG
 from plait.roles.claims import losses
-from plait.roles.lease import is_dead, machine
+from plait.roles.lease import Lease, is_dead, machine
 from plait.roles.streams import streamed
 from plait.roles.sweeper import PAGE, Sweeper
 from plait.wire import Wire
@@ -24,11 +24,15 @@ _TIDY_EVERY: Final = 60.0
 
 
 class Warden:
-    def __init__(self, wire: Wire, programs: Collection[Program], sweeper: Sweeper) -> None:
+    def __init__(
+        self, wire: Wire, programs: Collection[Program], sweeper: Sweeper, own: Lease
+    ) -> None:
+        self._own = own
         self._wire, self._programs, self._sweeper = wire, programs, sweeper
         self._lease = wire.settings.lease
         self._machine = machine() if wire.log.database.local else None
         self._outage = 0.0  # the last time at which the log may have been out of reach
+        self._server: float | None = None  # when the server that answered last was started
         self._looked: float | None = None
         self._tidied = 0.0
         self.tasks = Tasks()
@@ -52,6 +56,11 @@ class Warden:
         now = log.now()
         if log.writer.outage or (self._looked and now - self._looked > self._lease / 2 + interval):
             self._outage = now
+        if not self._own.lasts(self._lease / 2):  # a log that can be read may still refuse renewals
+            self._outage = now
+        if holders and holders[0].server_started != self._server:
+            # Nothing is known of this server's past: it may have been a standby a moment ago.
+            self._server, self._outage = holders[0].server_started, holders[0].now
         for holder in holders:
             if self._is_gone(holder):
                 held = await sweeps.held_by(log, holder.id)
@@ -81,9 +90,7 @@ class Warden:
         if holder.lease is None or self._is_dead(holder):
             return True
         # After an outage, every worker gets one whole lease in which to be heard from.
-        return holder.now > max(
-            holder.lease, max(self._outage, holder.server_started) + self._lease
-        )
+        return holder.now > max(holder.lease, self._outage + self._lease)
 
     async def _open_lanes(self) -> None:
         """A freed place is passed on at once. This is for rates, and for whatever that missed."""

@@ -5,27 +5,31 @@ from collections import defaultdict
 from typing import Final
 
 from plait.broker import Broker
+from plait.broker.base import Refused, public_reason
 from plait.core.changes import News
 from plait.core.errors import PlaitError
 from plait.core.messages import MAX_BATCH, Command, Message, pack_batches
 from plait.core.values import is_small
 from plait.diagnostics import logger
 from plait.log.cipher import Cipher
+from plait.wire.health import Health
 from plait.wire.history import History
-from plait.wire.tasks import Tasks
+from plait.wire.tasks import Tasks, all_of
 
 _MAX_UNSENT: Final = 100_000
+_RETRY_EVERY: Final = 1.0
 
 
 class Post:
     """A message that cannot be published is dropped: its row is in the log, for the sweeper."""
 
-    def __init__(self, broker: Broker, history: History, cipher: Cipher) -> None:
+    def __init__(self, broker: Broker, history: History, cipher: Cipher, health: Health) -> None:
+        self._health = health
         self._broker, self._history, self._cipher = broker, history, cipher
         self._unsent: dict[str, list[Message]] = defaultdict(list)
         self._publishing: set[str] = set()
-        self._tasks = Tasks()
-        self._failing = False
+        self._tasks, self._retries = Tasks(), Tasks()
+        self._failing: dict[str, str] = {}  # why, by queue
         self.consumed: set[str] = set()  # the queues that this process consumes
 
     def on_commit(self, news: News) -> None:
@@ -52,22 +56,39 @@ class Post:
                 if len(bodies) == 1:
                     await self._broker.publish(queue, bodies[0])
                 else:
-                    await self._publish_together(queue, bodies[first : first + 16])
-            self._failing = False
+                    await all_of(self._broker.publish(queue, b) for b in bodies[first : first + 16])
         except PlaitError as error:
-            if not self._failing:
-                logger().warning("cannot publish; the work stays in the log", error=str(error))
-            self._failing = True
+            if queue not in self._failing and self._broker.shared:
+                self._retries.spawn(self._retry(queue, bodies[first]))
+            self._note_failure(queue, error)
 
     async def close(self, patience: float = 2.0) -> None:
         await self._tasks.wait(patience)
         await self._tasks.cancel()
+        await self._retries.cancel()
 
-    async def _publish_together(self, queue: str, bodies: list[bytes]) -> None:
-        confirms = (self._broker.publish(queue, body) for body in bodies)
-        for result in await asyncio.gather(*confirms, return_exceptions=True):
-            if isinstance(result, BaseException):
-                raise result
+    def _note_failure(self, queue: str, error: PlaitError) -> None:
+        reason = public_reason(error)
+        if reason not in self._failing.values():
+            logger().warning("cannot publish; the work stays in the log", error=str(error))
+        self._failing[queue] = reason
+        # A mere client does its work through an outage, which ends by itself.
+        if self.consumed or isinstance(error, Refused):
+            self._health.report(f"publishing to {queue}", reason)
+
+    async def _retry(self, queue: str, body: bytes) -> None:
+        """One message is kept to learn when the trouble ends, since no other may come."""
+        while True:
+            await asyncio.sleep(_RETRY_EVERY)
+            try:
+                await self._broker.publish(queue, body)
+                break
+            except PlaitError as error:
+                self._note_failure(queue, error)
+        del self._failing[queue]
+        self._health.clear(f"publishing to {queue}")
+        if not self._failing:
+            logger().info("publishing to the broker again")
 
     async def _publish_all(self, queue: str) -> None:
         try:

@@ -4,8 +4,10 @@ import asyncio
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Final
 
+from plait.broker.base import Refused
 from plait.core.errors import Unavailable
 from plait.diagnostics import logger
+from plait.wire.health import Health
 
 _FIRST_PAUSE: Final = 0.1
 _LONGEST_PAUSE: Final = 2.0
@@ -18,12 +20,14 @@ async def enter_when_up(
     stop: asyncio.Event,
     *,
     wait: bool = True,
+    starting: Health | None = None,
 ) -> bool:
     """Enter a client or runtime on the stack. False if `stop` came first.
 
-    Only `Unavailable` is waited out: a wrong setting is raised at once.
+    Only `Unavailable` is waited out: a wrong setting is raised at once. A refusal is reported
+    to `starting`, since the client has no health of its own until it is open.
     """
-    entering = asyncio.create_task(_enter(stack, client, wait))
+    entering = asyncio.create_task(_enter(stack, client, wait, starting or Health()))
     tasks = [entering, asyncio.create_task(stop.wait())]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -35,7 +39,7 @@ async def enter_when_up(
 
 
 async def _enter(
-    stack: AsyncExitStack, client: AbstractAsyncContextManager[object], wait: bool
+    stack: AsyncExitStack, client: AbstractAsyncContextManager[object], wait: bool, starting: Health
 ) -> bool:
     time = asyncio.get_running_loop().time
     pause, said, said_at = _FIRST_PAUSE, "", 0.0
@@ -46,6 +50,10 @@ async def _enter(
         except Unavailable as error:
             if not wait:
                 raise
+            if isinstance(error, Refused):
+                starting.report("broker", error.reason)
+            else:
+                starting.clear("broker")
             if str(error) != said or time() - said_at > _REMIND_EVERY:
                 said, said_at = str(error), time()
                 logger().warning("waiting for a server", reason=said)

@@ -1,7 +1,7 @@
 """An owner for background tasks."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass
@@ -123,3 +123,10 @@ async def wait_for(event: asyncio.Event, timeout: float | None) -> bool:
             return await event.wait()
     except TimeoutError:
         return False
+
+
+async def all_of(work: Iterable[Awaitable[object]]) -> None:
+    """Side by side. The first error is raised only once all have ended."""
+    for result in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result

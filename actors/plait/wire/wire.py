@@ -30,7 +30,7 @@ class Wire:
             log.cipher.load(settings.encryption_key)
         self.causes = Causes()
         self.history = History(log)
-        self.post = Post(broker, self.history, log.cipher)
+        self.post = Post(broker, self.history, log.cipher, self.health)
         self.watcher = Watcher(log, self.health)
         log.listeners += [self.history.on_commit, self.post.on_commit, self.watcher.on_commit]
         self.tasks = Tasks()
@@ -41,7 +41,8 @@ class Wire:
         # No two processes share a name, not even one that replaces another.
         actor = f"{socket.gethostname()[:40]}:{os.getpid()}:{secrets.token_hex(3)}"
         log = Log(make_database(settings.log, settings.namespace), actor)
-        return cls(settings, log, make_broker(settings.broker, settings.namespace))
+        health = Health()
+        return cls(settings, log, make_broker(settings.broker, settings.namespace, health), health)
 
     async def open(self) -> None:
         try:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from aio_pika.abc import AbstractIncomingMessage
 from aiormq.exceptions import ChannelNotFoundEntity
 
-from plait.broker.base import DeadLetter
+from plait.broker.base import DeadLetter, Reports
 from plait.broker.rabbitmq.consumer import Consumers, RabbitSubscription
 from plait.broker.rabbitmq.link import Link
 from plait.broker.rabbitmq.publisher import Publisher
@@ -16,13 +16,13 @@ from plait.broker.rabbitmq.topology import Topology
 class RabbitBroker:
     shared = True
 
-    def __init__(self, url: str, namespace: str) -> None:
+    def __init__(self, url: str, namespace: str, reports: Reports | None = None) -> None:
         self._topology = Topology(namespace)
         # Two links, because a memory or disk alarm stalls one that publishes, acks included.
         self._publishing = Link(url, f"{namespace} publisher")
         self._consuming = Link(url, f"{namespace} consumer")
         self._publisher = Publisher(self._publishing, self._topology)
-        self._consumers = Consumers(self._consuming, self._topology)
+        self._consumers = Consumers(self._consuming, self._topology, self._publisher, reports)
 
     async def open(self) -> None:
         await self._publishing.open()

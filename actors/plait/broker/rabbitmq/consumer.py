@@ -12,7 +12,9 @@ from contextlib import suppress
 from aio_pika.abc import AbstractChannel
 from aiormq.abc import DeliveredMessage
 
+from plait.broker.base import Refused, Reports, public_reason
 from plait.broker.rabbitmq.link import Link
+from plait.broker.rabbitmq.publisher import Publisher
 from plait.broker.rabbitmq.topology import Topology
 from plait.core.errors import Unavailable
 from plait.diagnostics import logger
@@ -25,21 +27,32 @@ LONGEST_BACKOFF = 3.0
 class Consumers:
     """What the subscriptions of one broker share, including one report for one outage."""
 
-    def __init__(self, link: Link, topology: Topology) -> None:
+    def __init__(
+        self, link: Link, topology: Topology, publisher: Publisher, reports: Reports | None
+    ) -> None:
         self.link = link
         self.topology = topology
         self.open: set[RabbitSubscription] = set()
-        self.failing: set[RabbitSubscription] = set()
+        self.failing: dict[RabbitSubscription, Unavailable] = {}
+        self.publisher = publisher
+        self._reports = reports
 
     def failed(self, subscription: "RabbitSubscription", error: Unavailable) -> None:
-        if not self.failing:
+        reason = public_reason(error)
+        if reason not in map(public_reason, self.failing.values()):
             logger().warning("cannot consume from the broker; retrying", reason=str(error))
-        self.failing.add(subscription)
+        self.failing[subscription] = error
+        if self._reports:
+            self._reports.report(f"consuming {id(subscription)}", reason)
 
     def recovered(self, subscription: "RabbitSubscription") -> None:
-        if self.failing == {subscription}:
+        if self.failing.keys() == {subscription}:
             logger().info("consuming from the broker again")
-        self.failing.discard(subscription)
+        self.forget(subscription)
+
+    def forget(self, subscription: "RabbitSubscription") -> None:
+        if self.failing.pop(subscription, None) and self._reports:
+            self._reports.clear(f"consuming {id(subscription)}")
 
     async def close(self) -> None:
         await asyncio.gather(*(subscription.close() for subscription in list(self.open)))
@@ -92,12 +105,35 @@ class RabbitSubscription:
         if not self._link.closed:
             consumers.open.add(self)
 
+    async def open(self) -> None:
+        """Any other trouble is waited out: under a memory alarm, it takes consumers to end it."""
+        try:
+            await self._consumers.publisher.check()
+        except Refused:
+            raise
+        except Unavailable:
+            pass
+        if self._keeper or self not in self._consumers.open:
+            return
+        self._wanted = True
+        try:
+            async with self._link.attempt():
+                await self._start_consuming()
+        except Unavailable as error:
+            await self._drop_channel()
+            if isinstance(error, Refused):
+                raise
+        self._wake_keeper()
+
+    def _wake_keeper(self) -> None:
+        self._changed.set()
+        self._keeper = self._keeper or asyncio.create_task(self._keep(), name=self._name)
+
     async def get(self) -> RabbitDelivery:
         while self in self._consumers.open:
-            if not self._wanted:
+            if not self._wanted or not self._keeper:
                 self._wanted = True
-                self._changed.set()
-                self._keeper = self._keeper or asyncio.create_task(self._keep(), name=self._name)
+                self._wake_keeper()
             if self._fetched:
                 return self._fetched.popleft()
             self._arrived.clear()
@@ -105,7 +141,7 @@ class RabbitSubscription:
         raise Unavailable("The subscription is closed.")
 
     async def pause(self) -> None:
-        if not self._wanted:
+        if not (self._wanted and self._keeper):
             return
         self._wanted = False
         self._changed.set()
@@ -116,7 +152,7 @@ class RabbitSubscription:
 
     async def close(self) -> None:
         self._consumers.open.discard(self)
-        self._consumers.failing.discard(self)
+        self._consumers.forget(self)
         self._wanted = False
         self._arrived.set()
         self._adjusted.set()
@@ -145,7 +181,7 @@ class RabbitSubscription:
                 if self._tag:
                     self._consumers.recovered(self)
                 else:
-                    self._consumers.failing.discard(self)
+                    self._consumers.forget(self)
                 if not self._changed.is_set():
                     self._adjusted.set()
 

@@ -16,6 +16,7 @@ from aiormq.exceptions import AuthenticationError, InvalidFrameError, ProbableAu
 from yarl import URL
 
 from plait.broker.rabbitmq.address import parse, tls_context, with_password
+from plait.broker.rabbitmq.refusals import read_refusal
 from plait.core.errors import InvalidSetting, Unavailable
 from plait.core.urls import redact
 from plait.credentials import HUNG_UP, tls_problem, was_reset
@@ -57,6 +58,8 @@ class Link:
                 raise asyncio.CancelledError from None
             if isinstance(error, InvalidSetting):
                 raise Unavailable(str(error)) from None
+            if refused := read_refusal(error, self._name):
+                raise refused from None
             raise Unavailable(f"{self._name} is unavailable: {_cause(error, seconds)}") from None
 
     async def open(self) -> None:

@@ -9,6 +9,8 @@ from aio_pika.exceptions import DeliveryError
 from plait.broker.rabbitmq.link import Link
 from plait.broker.rabbitmq.topology import Topology
 
+_CHECK_TIMEOUT = 2.0
+
 
 class Publisher:
     def __init__(self, link: Link, topology: Topology) -> None:
@@ -25,6 +27,16 @@ class Publisher:
             except DeliveryError:  # a queue that is being deleted refuses it, or it is returned
                 self._declared.discard(name)
                 await self._send(name, body)
+
+    async def check(self) -> None:
+        """Publish to no queue, which takes the same permission as any other publish."""
+        async with self._link.attempt(_CHECK_TIMEOUT):
+            channel = await self._link.channel(confirms=True)
+            try:
+                exchange = channel.default_exchange
+                await exchange.publish(Message(b""), self._topology.nowhere, mandatory=False)
+            finally:
+                await self._link.discard(channel)
 
     async def _send(self, name: str, body: bytes) -> None:
         channel = self._channel

@@ -17,6 +17,7 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_.:-]")
 class Topology:
     def __init__(self, namespace: str) -> None:
         self._prefix = f"plait.{namespace}."
+        self.nowhere = self._prefix  # no queue has this name
         self.dead = self.name("dead")
 
     def name(self, queue: str) -> str:

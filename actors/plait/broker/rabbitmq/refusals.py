@@ -1,0 +1,29 @@
+"""What it means when RabbitMQ answers, and says no."""
+
+from aiormq.exceptions import ChannelAccessRefused, ChannelPreconditionFailed, DeliveryError
+
+from plait.broker.base import Refused
+
+_RIGHTS = (
+    "Let the user configure, write and read `^plait\\.`, and also write to `amq.default`: "
+    "rabbitmqctl set_permissions -p VHOST USER '^plait\\.' '^(plait\\.|amq\\.default$)' '^plait\\.'"
+)
+
+
+def read_refusal(error: BaseException, server: str) -> Refused | None:
+    words = str(error)
+    if isinstance(error, ChannelAccessRefused):
+        what = "a publish" if "exchange" in words else "access to a queue"
+        what, remedy = f"{what}, for lack of permission", _RIGHTS
+    elif isinstance(error, ChannelPreconditionFailed) and "queue limit" in words:
+        what = "a new queue, being at its limit"
+        remedy = "Raise the virtual host's max-queues, or delete the queues of retired versions."
+    elif isinstance(error, ChannelPreconditionFailed) and "inequivalent arg" in words:
+        what = "a queue that exists with other settings"
+        remedy = "Delete that queue: Plait declares it anew, and refills it from the log."
+    elif isinstance(error, DeliveryError):  # its text would quote the message
+        what, words = "a message", "the queue did not take it"
+        remedy = "Check that the queue has a quorum, and that no policy limits its length."
+    else:
+        return None
+    return Refused(f"{server} refuses {what}: {words}. {remedy}", f"the broker refuses {what}")
