@@ -11,7 +11,7 @@ import pytest
 from benchmarks.compare import graphs as compared
 from benchmarks.compare.measure import Failed
 from benchmarks.compare.sites import Site
-from benchmarks.scale import graphs, work
+from benchmarks.scale import cliffs, graphs, work
 from benchmarks.scale.roles import serve
 from scripts.servers import POSTGRES, RABBITMQ
 
@@ -54,3 +54,15 @@ async def test_work_with_a_wrong_result_gives_no_figure(
         monkeypatch.setattr(graphs.Mirror, "complete", mumble)
         with pytest.raises((Failed, ValueError), match=r"appended twice|does not hold"):
             await kind.do(service.client, 4)
+
+
+async def test_the_cliffs_are_timed_and_their_results_checked(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(cliffs, "LARGE", 100)
+    async with serve(Site(tmp_path, f"sqlite:///{tmp_path}/log.db", "", "scale")) as service:
+        for kind in cliffs.WORKS:
+            assert await kind.do(service.client, 2) > 0
+        monkeypatch.setattr(graphs, "text", lambda size: "cut short")
+        with pytest.raises(Failed, match="does not hold the draft"):
+            await cliffs.small_states(service.client, 2)

@@ -19,10 +19,10 @@ async def results(runs: Sequence[Run[S]]) -> list[S]:
     return await _each(runs, Run.result)
 
 
-async def until_quiet(client: Client) -> None:
+async def until_quiet(client: Client, pause: float = 0.25) -> None:
     """Until every run has parked or ended."""
     while await client.runs(status="running", limit=1):
-        await asyncio.sleep(0.25)
+        await asyncio.sleep(pause)
 
 
 async def _each(items: Sequence[S], do: Callable[[S], Awaitable[T]]) -> list[T]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel
 
 from benchmarks.compare.graphs import chain, fan
+from benchmarks.compare.workloads import text
 from plait import END, START, Graph, add
 from plait.agents import Message, Model, Request, agent
 from plait.agents.base import Progress
@@ -63,4 +64,39 @@ endless.chain(START, "inbox", "tick")
 endless.edge("tick", "tick", when=lambda state: state.ticks % (TURN - 1) != 0)
 endless.edge("tick", "inbox")
 
-ALL = (chain, fan, chat, question, timer, endless)
+
+class Draft(BaseModel):
+    text: str = ""
+    size: int = 0  # of each new text; with none, the first is kept
+    steps: int = 0
+    done: Annotated[int, add] = 0
+
+
+async def revise(state: Draft) -> dict[str, Any]:
+    return {"done": 1} | ({"text": text(state.size)} if state.size else {})
+
+
+drafts = Graph("drafts", Draft)
+drafts.model(revise)
+drafts.edge(START, "revise")
+drafts.edge("revise", "revise", when=lambda state: state.done < state.steps)
+drafts.edge("revise", END)
+
+
+class Level(BaseModel):
+    below: int = 0
+    climbed: int = 0
+
+
+nest = Graph("nest", Level)
+nest.child(
+    "inner",
+    nest,
+    input=lambda state: {"below": state.below - 1},
+    output=lambda inner: {"climbed": inner.climbed + 1},
+)
+nest.edge(START, "inner", when=lambda state: state.below > 0)
+nest.edge(START, END)
+nest.edge("inner", END)
+
+ALL = (chain, fan, chat, question, timer, endless, drafts, nest)

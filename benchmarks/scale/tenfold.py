@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.compare.sites import Site
+from plait import Client
 
 from .figures import Figure, ratio
 from .rig import Mode, Rig
@@ -23,7 +24,11 @@ def measure(rig: Rig) -> Iterator[Figure]:
 
 async def both_sizes(site: Site, work: Work, size: int, rounds: int) -> tuple[float, float]:
     async with serve(site) as service:
-        small: list[float] = []
-        while len(small) < rounds and sum(small) < STEADY:
-            small.append(await work.do(service.client, size))
-        return median(small), await work.do(service.client, 10 * size)
+        return await time_both(service.client, work, size, rounds)
+
+
+async def time_both(client: Client, work: Work, size: int, rounds: int) -> tuple[float, float]:
+    small: list[float] = []
+    while len(small) < rounds and sum(small) < STEADY:
+        small.append(await work.do(client, size))
+    return median(small), await work.do(client, 10 * size)
