@@ -69,6 +69,11 @@ CALLS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def own_log(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 async def settled(graph, input=None):
     async with Runtime(graph) as runtime:
         run, snapshot = await settle(runtime, graph, input)
