@@ -1,6 +1,8 @@
 """A process that cannot do its work says so, and nobody waits on it for ever."""
 
 import asyncio
+import subprocess
+import sys
 
 import pytest
 
@@ -11,6 +13,7 @@ from plait.wire import tasks
 from plait.wire.health import Health
 from tests.services.test_monitoring import embedded, probed
 from tests.support.graphs import PATIENCE, serve, single
+from tests.support.shell import Shell
 from tests.support.waiting import until
 
 
@@ -92,3 +95,34 @@ async def test_whoever_waits_on_a_runtime_hears_that_an_actor_has_died(backend, 
         for each in (*waiting, run.result()):
             with pytest.raises(Unavailable, match="an actor has died"):
                 await asyncio.wait_for(each, PATIENCE)
+
+
+DYING = """
+from typing import TypedDict
+from plait import END, START, Graph
+from plait.wire.watcher import Watcher
+
+graph = Graph("g", TypedDict("S", {"n": int}, total=False))
+graph.chain(START, graph.compute(lambda: None, name="work"), END)
+
+async def poll(_):
+    raise BaseException("no loop survives this")
+
+Watcher.poll = poll
+"""
+
+
+@pytest.mark.parametrize("arguments", ["worker app.py", "serve --port 0"])
+def test_a_service_whose_actor_dies_ends_with_an_error(tmp_path, arguments):
+    Shell(tmp_path).write("app.py", DYING)
+    command = [
+        sys.executable,
+        "-c",
+        "import app, runpy; runpy.run_module('plait', run_name='__main__')",
+    ]
+    done = subprocess.run(
+        command + arguments.split(), cwd=tmp_path, capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode
+    assert "no loop survives this" in done.stderr
+    assert "cannot go on: an actor has died" in done.stderr
