@@ -103,6 +103,34 @@ class Recording:
         return [shape_line(self.programs[run].shape), *map(event_line, self.events(run))]
 
 
+class SentBack(Recording):
+    """A first answer is sent back and a second accepted. Then the child's worker dies."""
+
+    def __init__(self):
+        self.begin()
+        unchecked = {"node": "approve", "unchecked": True}
+        answer = {"patch": [["replace", "approved", True]], "by": "finance"}
+
+        def turn(number):
+            return {"turn": number, "read": 0}
+
+        self.start(RUN, 40)
+        self.log("waiter", Append(RUN, "question", "1", {}, {"question": "Refund 40 €?"}, turn(1)))
+        self.log("client", Append(RUN, "answer", "1", {}, answer, unchecked))
+        self.log("waiter", Append(RUN, "question", "1", {}, {"problem": "not today"}, turn(2)))
+        self.log("client", Append(RUN, "answer", "1", {}, answer, unchecked))
+        accepted = {"turn": 3, "result": "success"}, {"patch": answer["patch"]}
+        self.log("waiter", Append(RUN, "outcome", "1", *accepted, turn(3)))
+        self.decide(RUN)
+        self.start(CHILD, 40)
+        self.log("worker", Append(CHILD, "claim", "1", {"effect": "once"}, None, turn(1)))
+        lost = {"turn": 1, "result": "lost", "worker": "worker", "died": True}
+        self.log("router", Append(CHILD, "outcome", "1", lost))
+        self.decide(CHILD)
+        for run in CHILD, RUN:
+            self.seal(run, TEST_KEY)
+
+
 class Restored(Recording):
     """The run is marked while it waits, so its child's tool is in doubt until a person speaks."""
 
@@ -166,7 +194,7 @@ def vectors():
     real, other = Recording(TEST_KEY, TEST_KEY), Recording(TEST_KEY, TEST_KEY, 4000)
     rotated, forged = Recording(OTHER_KEY, TEST_KEY), Recording(TEST_KEY, OTHER_KEY)
     parent, child = real.lines(RUN), real.lines(CHILD)
-    restored = Restored()
+    restored, sent_back = Restored(), SentBack()
     marked, marked_child = restored.lines(RUN), restored.lines(CHILD)
     unmarked = rewritten(marked, 4, rechain=True, data={"clear": True})
     whole, answer = parent + child, 5  # after the shape, so an event's index is its seq
@@ -189,6 +217,7 @@ def vectors():
         "cut-back-to-a-seal": (file(parent[:5]), {RUN: 4}),
         "unsealed-tail": (file(parent[:7]), {RUN: 4}),
         "restored": (file(marked + marked_child), {RUN: 14, CHILD: 9}),
+        "sent-back": (file(sent_back.lines(RUN) + sent_back.lines(CHILD)), {RUN: 11, CHILD: 6}),
     }
     rejected = {
         "cut-off": (file(whole).rpartition('{"type": "end"')[0], "frame", 20),

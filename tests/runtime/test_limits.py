@@ -9,7 +9,7 @@ import pytest
 from plait import END, START, Graph, Retry
 from plait.core.messages import Command, Marker
 from plait.log import sweeps
-from tests.support.graphs import PATIENCE, State, logged, reaches, serve, single
+from tests.support.graphs import PATIENCE, State, logged, reaches, serve, settle, single
 from tests.support.waiting import until
 
 
@@ -238,3 +238,34 @@ async def test_graphs_share_a_pools_rate_however_they_declare_it(backend):
         await runtime.start(graphs[1])
         await crowded(runtime)
     assert len(gauge.began) == 1
+
+
+@pytest.mark.parametrize("key", [None, lambda state: state.text])
+async def test_undo_steps_and_hooks_keep_to_limits(backend, key):
+    graph, busy, most = Graph("trip", State), set(), []
+
+    async def occupy(ctx):
+        busy.add(ctx.key)
+        most.append(len(busy))
+        await asyncio.sleep(0.02)  # room for another to overlap
+        busy.remove(ctx.key)
+
+    graph.tool(occupy, name="pay", pool="bank").undo(occupy)
+    graph.on_failure(occupy, name="page", pool="bank")
+    graph.compute(lambda: 1 / 0, name="fail")
+    graph.chain(START, "pay", "fail", END)
+    graph.limit(pool="bank", key=key, concurrency=1)
+    async with serve(backend, graph) as runtime:
+        ended = await asyncio.gather(*(settle(runtime, graph, {"text": "a"}) for _ in range(6)))
+    assert {snapshot.status for _, snapshot in ended} == {"failed"}
+    assert most == [1] * 18
+
+
+async def test_the_hook_runs_although_the_key_of_its_limit_raises(backend):
+    graph, told = Graph("trip", State), []
+    graph.chain(START, graph.compute(lambda: None, name="work"), END)
+    graph.on_failure(lambda ctx: told.append(ctx.error), name="page")
+    graph.limit(key=lambda state: {}["tenant"], concurrency=1)
+    async with serve(backend, graph) as runtime:
+        await settle(runtime, graph)
+    assert "KeyError" in told[0]

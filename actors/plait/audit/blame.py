@@ -67,6 +67,7 @@ class _Tracker:
         self.writes: list[Write] = []
         self._strands: dict[str, list[Write]] = {}  # each in the order in which they apply
         self._mail: dict[str, deque[list[Write]]] = {}
+        self._offers: dict[str | None, list[Write]] = {}  # that have yet to be checked, by step
 
     def see(self, event: Event) -> None:
         """Before the fold does."""
@@ -89,8 +90,14 @@ class _Tracker:
                 self._mail.setdefault(event.node or "", deque()).append(self._made(event, patch))
             case "take":
                 signals = [self._mail[data["mailbox"]].popleft() for _ in range(data["count"])]
-                self._finish(event, [write for signal in signals for write in signal])
-            case "outcome" | "answer" | "resolution" if patch:
+                self._offer(event, [write for signal in signals for write in signal])
+            case "answer" if patch:
+                self._offer(event, self._made(event, patch))
+            case "question" if "again" in data:
+                self._mark(self._offers.pop(event.step, []), "not_applied")
+            case "outcome" if event.step in self._offers and data["result"] == "success":
+                self._accept(event, self._offers.pop(event.step), patch)
+            case "outcome" | "resolution" if patch:
                 self._finish(event, self._made(event, patch))
             case "migration":
                 self._migrate(event, payload)
@@ -107,6 +114,22 @@ class _Tracker:
             for writes in unread:
                 self._mark(writes, "unread")
         return self.writes
+
+    def _offer(self, event: Event, writes: list[Write]) -> None:
+        if "unchecked" in event.data:
+            self._mark(writes, "unread")
+            self._offers[event.step] = writes
+        else:
+            self._finish(event, writes)
+
+    def _accept(self, event: Event, offered: list[Write], patch: Patch) -> None:
+        """The writes stay their senders', unless a migration has converted them."""
+        self._mark(offered, "not_applied")
+        for change in (each for each in patch if each[1] == self._field):
+            same = (w for w in offered if [w.op, self._field, w.value] == change)
+            write = next((w for w in same if w.fate == "not_applied"), None)
+            self._mark(writes := [write] if write else self._made(event, [change]), "replaced")
+            self._finish(event, writes)
 
     def _finish(self, event: Event, writes: list[Write]) -> None:
         step = self._fold.steps[event.step or ""]

@@ -60,6 +60,7 @@ class Narrator:
         self._labels: dict[tuple[str, str], str] = {}
         if shape:
             self.use(shape)
+        self._offered: set[str] = set()  # steps whose answer has yet to be checked
         self._began: dict[tuple[str | None, int | None], float] = {}
         self._last_step: dict[str, str] = {}  # of each strand
 
@@ -87,6 +88,8 @@ class Narrator:
 
     def _event(self, event: Event, payload: Data) -> Iterator[Line]:
         data, by = event.data, by_text(payload)
+        if "unchecked" in data and event.step:
+            self._offered.add(event.step)
         match event.type:
             case "start":
                 later = f", to begin at {time_text(data['at'])}" if "at" in data else ""
@@ -97,6 +100,8 @@ class Narrator:
                 yield Line(f"{_turn(event)} began on {event.actor}", "quiet")
             case "outcome":
                 yield self._outcome(event, payload)
+            case "question" if "again" in data:
+                yield Line("sent back", "warn", details=payload.get("problem", "").splitlines())
             case "question" if "drain" not in data:
                 self._began[event.step, None] = event.time
                 yield Line(self._question(data, payload), "wait")
@@ -147,6 +152,10 @@ class Narrator:
         data = event.data
         if cause := restore_cause(data):
             return Line(f"{_turn(event)} was not started: {cause}", "warn")
+        if event.step in self._offered and data["result"] == "success":
+            self._offered.remove(event.step)
+            left_out = [f"left out: {payload['problem']}"] if "problem" in payload else []
+            return Line("accepted", "warn" if left_out else "good", details=left_out)
         text, tone = _RESULTS[data["result"]]
         if "check" in data and data["result"] == "success":
             text = "found that it had happened"

@@ -171,7 +171,9 @@ class Promises:
             self._mail[event.data["mailbox"]] = left
             if left < 0:
                 yield f"step {event.step} took a signal that had not been sent, or had been taken"
-        if event.type in ("answer", "take"):
+        if "unchecked" in event.data:
+            step.turn += 1
+        elif event.type in ("answer", "take"):
             self._close(event.step)
 
     def _close(self, step: str | None) -> None:

@@ -81,7 +81,7 @@ async def resolve(
     row = await session.row(owner)
     shape = await session.wire.log.shapes.read(row.shape)
     patch = checked_patch(shape, {} if update is None else update, session.settings.max_value)
-    await check_with_code(session, row, patch)
+    await check_with_code(session, row, patch, step.id)
     payload = attributed(by, reason, **({"patch": patch} if patch else {}))
     needs = {"attempt": step.attempt}
     append = Append(owner, "resolution", step.id, {"happened": happened}, payload, needs)

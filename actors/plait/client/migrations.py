@@ -14,7 +14,7 @@ from plait.core.events import chain_event, pack_payload
 from plait.core.fold import Fold
 from plait.core.guards import is_acting
 from plait.core.names import ROOT
-from plait.core.patches import apply
+from plait.core.patches import Patch, apply
 from plait.core.rules import Misfit
 from plait.core.values import clone
 from plait.graph.outcomes import describe_error
@@ -103,13 +103,16 @@ def _state_changes(fold: Fold, move: Migration) -> dict[str, Any]:
         base = converted[fold.fork_of(strand.id)[0].id]
         converted[strand.id] = move.convert(strand.state.value) if strand.patch else base
         changes.setdefault("strands", {})[strand.id] = diff(base, converted[strand.id], reducers)
+
+    def convert(signal: Patch) -> Patch:
+        changed = diff(root, move.convert(apply(fold.state, [signal])), reducers)
+        # If nothing has, it sets what the field holds now.
+        return changed or [change for change in signal if change[1] in reducers]
+
     for seq, patch in (signal for unread in fold.mail.values() for signal in unread):
-        taken = move.convert(apply(fold.state, [patch]))
-        changes.setdefault("mail", {})[str(seq)] = diff(root, taken, reducers) or [
-            change
-            for change in patch
-            if change[1] in reducers  # it sets what the field holds now
-        ]
+        changes.setdefault("mail", {})[str(seq)] = convert(patch)
+    for step, offers in fold.offers.items():
+        changes.setdefault("offers", {})[step] = [*map(convert, offers)]
     for step, (state, _, _) in fold.kept.items():
         changes.setdefault("kept", {})[step] = diff(state.value, move.convert(state.value))
     return changes

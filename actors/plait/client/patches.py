@@ -25,11 +25,20 @@ def checked_patch(shape: Shape, update: object, limit: int, *, replace: bool = F
     return patch
 
 
-async def check_with_code(session: Session, run: RunRow, patch: Patch | None) -> None:
-    """Where the code is at hand, its validators can refuse a value before it is logged."""
+async def check_with_code(
+    session: Session, run: RunRow, patch: Patch | None, step: str | None = None
+) -> bool:
+    """Where the code is at hand, its validators can refuse a value before it is logged.
+
+    Returns whether the patch is known to fit. With `step`, it is checked on that step's strand.
+    """
     program = session.program(run)
     if patch and program and program.fingerprint == run.shape:
-        check_patch(program, (await session.wire.history.fold(run.id, run.seq)).state, patch)
+        fold = await session.wire.history.fold(run.id, run.seq)
+        view = fold.view(fold.steps[step]) if step in fold.steps else None
+        check_patch(program, view.state if view else fold.state, patch)
+        return True
+    return not patch
 
 
 def check_patch(program: Program, state: dict[str, Any], patch: Patch) -> None:

@@ -48,7 +48,7 @@ class Signal:
                 content["sent_to"] = sent_to
             needs["mark"] = step_ref(sent_to, short_digest(self.name, self.id))
         payload = attributed(self.by, self.reason, **content)
-        if "mailbox" in node:
+        if "mailbox" in node and self.step is None:
             return Append(run, "signal", None, {}, payload, needs)
         return Append(run, "answer", step, {}, payload, needs)
 
@@ -69,10 +69,12 @@ class Signal:
 async def send(session: Session, run_id: str, signal: Signal) -> None:
     run, shape, step = await _target(session, await session.row(run_id), signal)
     append = signal.append(run_id, run.id, shape, step, session.settings.max_value)
-    await check_with_code(session, run, (append.payload or {}).get("patch"))
+    if not await check_with_code(session, run, (append.payload or {}).get("patch"), step):
+        append.needs = {**append.needs, "unchecked": True}
     [receipt] = await session.write([append])
     if (
         receipt.refusal == "not_waiting"
+        and signal.step is None
         and step is None
         and await _asked(session, run_id, signal) > 1
     ):

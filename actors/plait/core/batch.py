@@ -195,18 +195,22 @@ class Batch:
         mail = rows.run.mail
         if event.data.get("drain"):
             mailbox = event.data["mailbox"]
-            count = mail.get(mailbox, 0)
-            self._log(rows, cause, "take", event.step, {"mailbox": mailbox, "count": count})
+            self._take(rows, rows.steps[event.step or ""], mail.get(mailbox, 0), cause)
         elif mail:
             takers = [step for step in rows.steps.values() if step.mailbox in mail]
             for step in sorted(takers, key=lambda step: step.asked):
                 listening = step.phase == "waiting" and not step.held
                 if listening and step.mailbox in mail and (step.due is None or self.now < step.due):
-                    self._log(rows, cause, "take", step.id, {"mailbox": step.mailbox, "count": 1})
+                    self._take(rows, step, 1, cause)
             for step in list(rows.steps.values()):
                 if step.yields_to in mail and step.phase == "waiting" and not step.held:
                     data = {"turn": step.turn, "result": "yielded"}
                     self._log(rows, cause, "outcome", step.id, data)
+
+    def _take(self, rows: Rows, step: StepRow, count: int, cause: Append) -> None:
+        unchecked = {"unchecked": True} if count and not step.exact else {}
+        data = {"mailbox": step.mailbox, "count": count, **unchecked}
+        self._log(rows, cause, "take", step.id, data)
 
     def _enter_lanes(self, run: str, step: StepRow) -> None:
         if not step.lanes or (run, step.id) in self._occupying:

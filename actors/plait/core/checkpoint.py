@@ -29,6 +29,7 @@ _PLAIN: Final = (
     "stalled",
     "tracebacks",
     "problems",
+    "offers",
     "traceback",
     "stall_traceback",
 )

@@ -169,13 +169,11 @@ class _Decision:
             step = nested_id(strand.id, strand.numbered + 1)
             self._schedule(step, node, way, strand.view(self.run.seq))
 
-    def _schedule(
-        self, step: str, node: str, details: dict[str, str], view: View | None = None
-    ) -> None:
+    def _schedule(self, step: str, node: str, details: dict[str, str], view: View) -> None:
         policy = self.rules.policy(node)
         move: dict[str, Any] = {"do": "step", "step": step, "node": node, **details}
         move.update(kind=policy.kind, queue=policy.queue)
-        if view and (lanes := self.rules.lanes(node, view)):
+        if lanes := self.rules.lanes(node, view, strict="duty" not in details):
             move["lanes"] = lanes
         if policy.undo and "duty" not in details:
             move["undoable"] = True
@@ -295,7 +293,7 @@ class _Decision:
                 raise Misfit("its failure hook is gone")
             for number in range(len(self.fold.alarms)):
                 step = f"hook-{self.fold.hooks + number + 1}"
-                self._schedule(step, self.rules.hook, {"duty": "hook"})
+                self._schedule(step, self.rules.hook, {"duty": "hook"}, View(0, self.fold.state))
 
     def _unwind(self) -> None:
         """Undo one step at a time, once nothing else can act."""
@@ -309,6 +307,7 @@ class _Decision:
             undo = self.rules.policy(node).undo
             if undo is None:
                 raise Misfit(f"the node {node!r} has lost its undo")
-            self._schedule(step + UNDO, undo, {"duty": "undo"})
+            view = self.fold.kept_view(step) or View(0, self.fold.state)
+            self._schedule(step + UNDO, undo, {"duty": "undo"}, view)
         elif not hooks:
             self.moves.append({"do": "unwound", **({"undo_failed": True} if acting else {})})

@@ -37,6 +37,7 @@ class Fold:
         self.errors: dict[str, str] = {}  # the last one of each open step
         self.tracebacks: dict[str, str] = {}  # of those errors
         self.problems: dict[str, str] = {}  # why the last answer to an open question was sent back
+        self.offers: dict[str, list[Patch]] = {}  # answers and signals that have yet to be checked
         self.usage: dict[str, float] = {}
         self.labels: dict[str, str] = {}
         self.breakpoints: list[str] = []
@@ -62,8 +63,12 @@ class Fold:
             return View(seq, self.state, error=self.questions[step.id])
         if step.duty == "node" and (strand := self.strands.get(outer_id(step.id))):
             return strand.view(seq, self.usage)
-        if kept := self.kept.get(step.id.removesuffix(UNDO)):
-            return View(seq, kept[0].value, kept[1], kept[2], self.error)
+        return self.kept_view(step.id.removesuffix(UNDO))
+
+    def kept_view(self, step: str) -> View | None:
+        """What a step left, whose strand has moved on."""
+        if kept := self.kept.get(step):
+            return View(self.run.seq, kept[0].value, kept[1], kept[2], self.error)
         return None
 
     def apply(self, event: Event) -> None:
@@ -90,6 +95,7 @@ class Fold:
             if touched.id not in self.steps:
                 for notes in (self.questions, self.errors, self.tracebacks, self.problems):
                     notes.pop(touched.id, None)
+                self.offers.pop(touched.id, None)
         if self.run.stall is None:
             self.stalled = self.stall_traceback = None
 
@@ -122,6 +128,11 @@ class Fold:
                 self._note_error(event.step or "", {"error": cause}, check=False)
             case "outcome" if not event.data.get("late"):
                 self._note_error(event.step or "", payload, "check" in event.data)
+            case "answer" | "take":
+                self.offers[event.step or ""] = self._given(event, payload)
+            case "question" if "again" in event.data:
+                del self.offers[event.step or ""]
+                self.problems[event.step or ""] = payload.get("problem", ERASED)
             case "question":
                 self.questions[event.step or ""] = payload.get("question")
             case "signal":
@@ -168,11 +179,15 @@ class Fold:
         elif not check:
             self.errors.pop(step, None)  # an earlier attempt's error does not explain this one
 
+    def _given(self, event: Event, payload: Data) -> list[Patch]:
+        """The event's own patch, or those of the signals that it takes."""
+        if event.type != "take":
+            return [payload.get("patch", [])]
+        mailbox = self.mail.get(event.data["mailbox"], deque())
+        return [mailbox.popleft()[1] for _ in range(event.data["count"])]
+
     def _succeeded(self, step: StepRow, event: Event, payload: Data) -> None:
-        patch = payload.get("patch", [])
-        if event.type == "take":
-            mailbox = self.mail.get(event.data["mailbox"], deque())
-            patch = [each for _ in range(event.data["count"]) for each in mailbox.popleft()[1]]
+        patch = [change for each in self._given(event, payload) for change in each]
         if step.duty == "hook":
             return
         if event.type == "child" and step.abandoned:
@@ -297,6 +312,7 @@ class Fold:
             renamed(name): deque([seq, signals.get(str(seq), patch)] for seq, patch in unread)
             for name, unread in self.mail.items()
         }
+        self.offers |= payload.get("offers", {})
         self.undoable = [[step, renamed(node)] for step, node in self.undoable]
         self.breakpoints = [*map(renamed, self.breakpoints)]
 

@@ -82,7 +82,9 @@ def _outcome(rows: Rows, append: Append, now: float) -> Data:
 
 
 def _question(rows: Rows, append: Append, now: float) -> Data:
-    due_step(rows, append.step, append.needs, now)
+    step = due_step(rows, append.step, append.needs, now)
+    if step.offered:
+        return {"again": True} | ({} if step.deadline is None else {"deadline": step.deadline})
     if "within" in append.needs:
         return {**append.data, "deadline": now + append.needs["within"]}
     return append.data
@@ -100,7 +102,7 @@ def _answer(rows: Rows, append: Append, now: float) -> Data:
     require(step.node == append.needs["node"] and not step.sleeps, "not_waiting")
     require(step.due is None or now < step.due, "not_waiting")
     require(step.allow is None or set(step.allow) & set(append.needs["roles"]), "not_allowed")
-    return append.data
+    return {"unchecked": True} if append.needs.get("unchecked") and not step.exact else {}
 
 
 def _timeout(rows: Rows, append: Append, now: float) -> Data:

@@ -169,6 +169,9 @@ class StepRow:
     deaths: int = 0  # of processes, in a row, while an attempt was under way
     check_deaths: int = 0
     survived: float = 0.0  # for how long, at most, it had run at the last of them
+    exact: bool = False  # the JSON Schema of its answer refuses all that the graph's code would
+    offered: bool = False  # it has an answer or signals, which the graph's code has yet to check
+    deadline: float | None = None  # of its question, meanwhile
 
     @property
     def implies(self) -> Status | None:
@@ -203,7 +206,7 @@ class StepRow:
         return f"{self.id}@{self.attempt}"
 
     def command(self, run: str, seq: int) -> Command:
-        task: Task = "check" if self.check else "collect" if self.child else "run"
+        task: Task = "check" if self.check else "collect" if self.child or self.offered else "run"
         if self.phase == "waiting":
             task = "expire"
         deaths = self.check_deaths if self.check else self.deaths

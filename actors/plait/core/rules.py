@@ -78,7 +78,8 @@ class Rules(Protocol):
 
     def route(self, node: str, via: str, view: View) -> Go | Split: ...
 
-    def lanes(self, node: str, view: View) -> list[list[Any]]: ...
+    def lanes(self, node: str, view: View, *, strict: bool) -> list[list[Any]]:
+        """Unless `strict`, a key that raises counts as None: an undo or a hook has to run."""
 
     def defaults(self, state: dict[str, Any]) -> Patch:
         """The fields that were added to the schema after this state was written."""

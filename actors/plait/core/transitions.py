@@ -253,11 +253,23 @@ def _succeed(rows: Rows, event: Event) -> None:
 
 def _question(rows: Rows, event: Event) -> None:
     run, step, data = rows.run, _step_of(rows, event), event.data
-    step.phase, step.due, step.asked = "waiting", data.get("deadline"), event.seq
-    step.mailbox, step.allow = data.get("mailbox"), data.get("allow")
-    step.sleeps, step.began = "sleep" in data, event.time
-    run.opened[step.node] = run.opened.get(step.node, 0) + 1
+    step.phase, step.due, step.offered = "waiting", data.get("deadline"), False
+    if "again" not in data:
+        step.mailbox, step.allow = data.get("mailbox"), data.get("allow")
+        step.sleeps, step.exact = "sleep" in data, "exact" in data
+        step.asked, step.began = event.seq, event.time
+        run.opened[step.node] = run.opened.get(step.node, 0) + 1
     run.stall = None
+    rows.put(step)
+
+
+def _answer(rows: Rows, event: Event) -> None:
+    """What the graph's code has not seen goes to the wait role, which accepts it or asks again."""
+    if "unchecked" not in event.data:
+        return _succeed(rows, event)
+    step = _step_of(rows, event)
+    step.offered, step.deadline = True, step.due
+    step.phase, step.due, step.turn = "ready", event.time, step.turn + 1
     rows.put(step)
 
 
@@ -278,7 +290,7 @@ def _take(rows: Rows, event: Event) -> None:
     mail, mailbox = rows.run.mail, event.data["mailbox"]
     if left := mail.pop(mailbox, 0) - event.data["count"]:
         mail[mailbox] = left
-    _succeed(rows, event)
+    _answer(rows, event)
 
 
 def _child(rows: Rows, event: Event) -> None:
@@ -380,6 +392,11 @@ def _fork(rows: Rows, event: Event) -> None:
     run.paused = run.unwinding = run.away = False
     run.control = run.edited = run.input = event.seq
     for old in list(rows.steps.values()):
+        if old.offered:  # the fork has been given the same answer
+            old.held, old.mark, old.unaccounted = False, None, False
+            old.phase, old.due, old.turn = "ready", event.time, old.turn + 1
+            rows.put(old)
+            continue
         if old.asked and old.kind == "wait":
             run.opened[old.node] -= 1  # it is asked anew
         rows.close(old)
@@ -428,7 +445,7 @@ _TRANSITIONS: Final[dict[EventType, Callable[[Rows, Event], None]]] = {
     "claim": _claim,
     "outcome": _outcome,
     "question": _question,
-    "answer": _succeed,
+    "answer": _answer,
     "timeout": _timeout,
     "signal": _signal,
     "take": _take,

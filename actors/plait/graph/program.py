@@ -92,11 +92,16 @@ class Program:
             )
         return Go(name, last.number)
 
-    def lanes(self, node: str, view: View) -> list[list[Any]]:
+    def lanes(self, node: str, view: View, *, strict: bool) -> list[list[Any]]:
         lanes = []
         for scope, limit in self._limits.get(node, ()):
             what = f"the key of a limit on {node!r}"
-            key = limit.key and self.evaluate(limit.key, view, what, str)
+            try:
+                key = limit.key and self.evaluate(limit.key, view, what, str)
+            except (RoutingFailed, Misfit):
+                if strict:
+                    raise
+                key = None
             lane = "#" + short_digest(scope, str(key))
             lanes.append([lane, limit.concurrency, limit.rate, limit.period])
         return lanes

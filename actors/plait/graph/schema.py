@@ -68,6 +68,11 @@ class StateSchema(Generic[S]):
         """The declared type of a field, without metadata or `| None`."""
         return self._field(field, "the graph").type
 
+    def is_exact(self, field: str) -> bool:
+        """Whether its JSON Schema alone refuses every update that this class would."""
+        found = self._field(field, "the graph")
+        return found.operand.native and not (found.check_result or self._entangled)
+
     def first(self, input: object, limit: int = MAX_VALUE) -> tuple[State, State]:
         """A run's first state, in two parts: the fields given, and the defaults of the rest."""
         values = {} if input is None else fields_of(input)

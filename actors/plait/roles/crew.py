@@ -116,7 +116,7 @@ class Crew:
                 self._consumers.append(workers[queue])
         self._tuning = ExitStack()
         self._routing: list[Router | Warden | Scheduler] = [*routers.values()]
-        self._scheduler = Scheduler(wire, routed.values())
+        self._scheduler = Scheduler(wire, routed.values(), code)
         if routed:
             self._routing.append(self._scheduler)
             self._routing.append(Warden(wire, list(routed.values()), self._sweeper, pulse.lease))

@@ -12,12 +12,15 @@ from typing import Final
 from plait.core.appends import Append
 from plait.core.errors import InvalidValue
 from plait.core.rows import ENDS
+from plait.core.rules import Misfit
 from plait.diagnostics import logger
 from plait.graph.outcomes import describe_error
 from plait.graph.program import Program
 from plait.graph.schedules import LABEL, Schedule
 from plait.graph.starts import start_append
+from plait.graph.watch import announce, caught
 from plait.log import schedules
+from plait.roles.routing import RoutingCode, trial_ref
 from plait.wire import Wire
 from plait.wire.tasks import Tasks, forever
 
@@ -26,8 +29,8 @@ _LONGEST_REST: Final = 10.0  # the log's clock may jump, or this machine sleep
 
 
 class Scheduler:
-    def __init__(self, wire: Wire, programs: Collection[Program]) -> None:
-        self._log = wire.log
+    def __init__(self, wire: Wire, programs: Collection[Program], routing: RoutingCode) -> None:
+        self._log, self._routing = wire.log, routing
         self._schedules = [(p, each) for p in programs for each in p.declared.schedules]
         self.tasks = Tasks()
 
@@ -71,13 +74,22 @@ class Scheduler:
     async def _start(self, program: Program, schedule: Schedule, tick: float) -> Append:
         run, input = schedule.run_id(tick), schedule.input
         nonce, mark = await schedules.origin(self._log, schedule, tick)
-        try:
-            input = input(schedule.local(tick)) if callable(input) else input
-            start = start_append(run, program, input, nonce, program.max_value)
-        except (Exception, SystemExit) as error:
-            raise InvalidValue(
-                f"Run {run!r} cannot start. Mend its schedule's input=: {describe_error(error)}"
-            ) from None
+
+        def make() -> Append:
+            announce(f"input= of the schedule {schedule.name!r}")
+            try:
+                given = input(schedule.local(tick)) if callable(input) else input
+                return start_append(run, program, given, nonce, program.max_value)
+            except BaseException as error:
+                raise Misfit(describe_error(error), caught(error)) from None
+
+        try:  # there is no run to retry, so code that has killed is tried again each hour
+            start = await self._routing.carefully(
+                run, trial_ref(run, self._log.now() // 3600), make
+            )
+        except Misfit as error:
+            why = f"Run {run!r} cannot start. Mend its schedule's input=: {error}"
+            raise InvalidValue("\n".join(filter(None, [why, error.traceback]))) from None
         start.payload = {**(start.payload or {}), "labels": {LABEL: schedule.name}}
         start.needs = {**start.needs, "restored": mark}
         return start

@@ -15,9 +15,11 @@ from plait.core.errors import InvalidValue
 from plait.core.fold import Fold
 from plait.core.messages import Command, View
 from plait.core.names import UNDO, check_name, step_ref
+from plait.core.patches import Patch, apply
 from plait.core.rules import Misfit, RoutingFailed
+from plait.core.values import clean_text
 from plait.diagnostics import logger
-from plait.graph.nodes import ChildSpec, WaitSpec
+from plait.graph.nodes import ChildSpec, NodeSpec, WaitSpec
 from plait.graph.outcomes import describe_error
 from plait.graph.plain import plain_data
 from plait.graph.program import Program
@@ -41,9 +43,9 @@ class Waiter:
         elif view := command.view or await self._wire.history.view(command):
             needs = {"turn": command.turn, "read": view.seq, "version": program.version}
             try:
-                child = await self._child(command)
+                fold = await self._to_collect(command)
                 append = await self._routing.for_step(
-                    job, lambda: self._next(program, command, view, child)
+                    job, lambda: self._next(program, command, view, fold)
                 )
             except Misfit as misfit:
                 return await self._routing.stall(stall(command.run, command.step, misfit, **needs))
@@ -56,21 +58,25 @@ class Waiter:
             append.needs = {**append.needs, **needs}
             await log.append(append)
 
-    async def _child(self, command: Command) -> Fold | None:
-        """The child run, if it is there to be collected."""
+    async def _to_collect(self, command: Command) -> Fold | None:
+        """The run itself, if the step has an answer to check, or else its child."""
         if command.task != "collect":
             return None
-        return await self._wire.history.fold(_child_id(command))
+        fold = await self._wire.history.fold(command.run, command.seq)
+        step = fold.steps.get(command.step)
+        return await self._wire.history.fold(_child_id(command)) if step and step.child else fold
 
-    def _next(self, program: Program, command: Command, view: View, ended: Fold | None) -> Append:
+    def _next(self, program: Program, command: Command, view: View, fold: Fold | None) -> Append:
         node = program.node(command.node)
+        if fold and fold.run.id == command.run:
+            return _check_answer(program, node, command, view, fold.offers.get(command.step, []))
         if isinstance(node, WaitSpec):
             return _question(program, node, command, view)
         if not isinstance(node, ChildSpec):
             raise Misfit(f"the node {node.name!r} is no longer a wait or a child")
         child = _child_id(command)
-        if ended is not None:
-            return self._collect(program, node, command, view, ended)
+        if fold is not None:
+            return self._collect(program, node, command, view, fold)
         if node.duty == "undo":
             return Append(child, "cancel", data={"undo": True})
         input = node.input and program.evaluate(node.input, view, "input=")
@@ -113,6 +119,8 @@ def _question(program: Program, node: WaitSpec, command: Command, view: View) ->
     payload, needs = None, {}
     if node.mailbox:
         data["mailbox"] = node.mailbox
+    if node.style != "sleep" and _is_exact(program, node):
+        data["exact"] = True
     if node.ask:
         question = {"question": program.evaluate(node.ask, view, "ask=")}
         payload = plain_data(question, "the question", program.max_value)
@@ -131,6 +139,31 @@ def _question(program: Program, node: WaitSpec, command: Command, view: View) ->
         case duration:
             needs["within"] = seconds(_not_past(duration), "its duration")
     return Append(command.run, "question", command.step, data, payload, needs)
+
+
+def _is_exact(program: Program, node: WaitSpec) -> bool:
+    owner = program.node(node.mailbox) if node.mailbox else node
+    into = owner.into if isinstance(owner, WaitSpec) else None
+    return into is None or program.schema.is_exact(into)
+
+
+def _check_answer(
+    program: Program, node: NodeSpec, command: Command, view: View, offers: list[Patch]
+) -> Append:
+    """A drain goes on without the signals that do not fit. Any other wait opens again."""
+    if misfit := program.flaw(view.state, []):  # no answer is to blame for that
+        raise Misfit(f"its state does not fit the schema: {misfit.why}", misfit.traceback)
+    state, accepted, problems = view.state, [], []
+    for patch in offers:
+        if flaw := program.flaw(later := apply(state, [patch]), patch):
+            problems.append(flaw.why.removeprefix("the stored state: "))
+        else:
+            state = later
+            accepted += patch
+    problem = {"problem": clean_text("; ".join(problems))} if problems else {}
+    if problem and not (isinstance(node, WaitSpec) and node.style == "drain"):
+        return Append(command.run, "question", command.step, {}, problem)
+    return _outcome(command, "success", {"patch": accepted, **problem})
 
 
 def _not_past(duration: Any) -> Any:

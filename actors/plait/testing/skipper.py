@@ -13,6 +13,8 @@ from plait.core.rows import ENDS, StepRow, read_row
 from plait.graph.program import Program
 from plait.graph.schedules import Schedule
 from plait.log import schedules, sweeps
+from plait.roles.quarantine import Quarantine
+from plait.roles.routing import RoutingCode
 from plait.roles.scheduler import Scheduler
 from plait.roles.sweeper import PAGE
 from plait.testing.clock import Clock
@@ -60,6 +62,7 @@ class Skipper:
     async def _settle(self, during: Collection[str], patience: float) -> _Agenda:
         time = asyncio.get_running_loop().time
         limit, scheduler = time() + patience, None
+        routing = RoutingCode(self._wire, Quarantine())
         try:
             while (agenda := await self._look(during)).busy:
                 if time() > limit:
@@ -70,13 +73,14 @@ class Skipper:
                     )
                 if agenda.ticking and scheduler is None:
                     # The runtime's own is asleep in real time, and two need no leader.
-                    scheduler = Scheduler(self._wire, self._programs)
+                    scheduler = Scheduler(self._wire, self._programs, routing)
                     scheduler.start()
                 await asyncio.sleep(_POLL)
             return agenda
         finally:
             if scheduler is not None:
                 await scheduler.stop()
+                await routing.stop()
 
     async def _look(self, during: Collection[str]) -> _Agenda:
         """Find what is under way and what comes next, and send what is due."""

@@ -20,7 +20,7 @@ class Codec:
     def __init__(self, blueprint: Blueprint, node: Node, field: str | None = None) -> None:
         self._field = field
         schema = blueprint.complete(node["schema"] if node["type"] == "definitions" else node)
-        self._native = is_native(schema["schema"])
+        self.native = is_native(schema["schema"])
         config: Any = blueprint.config
         # A nested model's ready-made validator would ignore the settings for storage.
         self._validator = SchemaValidator(schema, config, _use_prebuilt=False)
@@ -29,7 +29,7 @@ class Codec:
     def read(self, plain: Plain, what: str) -> Any:
         """A typed value that shares nothing with `plain`."""
         try:
-            if self._native:  # every container is made anew, and text need not be copied
+            if self.native:  # every container is made anew, and text need not be copied
                 return self._validator.validate_python(
                     plain, strict=False, by_alias=False, by_name=True
                 )
