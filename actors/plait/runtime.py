@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from os import PathLike
 from types import TracebackType
 from typing import Any, Final, Self, TypeVar
@@ -10,7 +11,8 @@ from typing import Any, Final, Self, TypeVar
 from plait.client import Client, Run
 from plait.core.durations import Duration, seconds
 from plait.core.errors import InvalidSetting
-from plait.diagnostics import logger
+from plait.core.shape import has_sensitive
+from plait.diagnostics import logger, withholding
 from plait.graph.graph import Graph
 from plait.log.keyring import admit
 from plait.roles.crew import Crew, Duties, Pulse
@@ -60,10 +62,13 @@ class Runtime(Client):
         self._concurrency, self._deps, self._drain = concurrency, deps, seconds(drain, "drain")
         self._fence = fence
         self._crew: Crew | None = None
+        self._withholding = ExitStack()
         self._meter: Meter | None = None  # set by whoever serves the metrics
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
+        if any(has_sensitive(program.shape) for program in self._duties.programs):
+            self._withholding.enter_context(withholding())
         try:
             wire, threads = self._session.wire, Threads()
             if wire.log.cipher.writing:  # the log hears of the key before any message is under it
@@ -83,6 +88,7 @@ class Runtime(Client):
             )
             await crew.start()
         except BaseException:
+            self._withholding.close()
             await super().__aexit__(None, None, None)
             raise
         self._crew = crew
@@ -103,6 +109,7 @@ class Runtime(Client):
             if crew is not None:
                 await crew.stop(self._drain)
         finally:
+            self._withholding.close()
             await super().__aexit__(kind, error, traceback)
 
     def _make_pulse(self, bodies_alive: Callable[[], object]) -> Pulse:

@@ -104,7 +104,7 @@ def shell(tmp_path):
     return shell
 
 
-async def test_the_marker_is_in_nothing_that_is_made_for_others(shell, monkeypatch):
+async def test_the_marker_is_in_nothing_that_is_made_for_others(shell, monkeypatch, capsys):
     provider, spans = TracerProvider(), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(spans))
     monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
@@ -117,6 +117,7 @@ async def test_the_marker_is_in_nothing_that_is_made_for_others(shell, monkeypat
             assert MARKER in str([found.error, found.doubts, found.waits])
         url, opener = f"http://127.0.0.1:{port}/metrics", build_opener(ProxyHandler({}))
         metrics = await asyncio.to_thread(lambda: opener.open(url).read().decode())
+    log = capsys.readouterr().err
 
     def printed(line, exits=0):
         done = shell(line, exits=exits)
@@ -130,6 +131,7 @@ async def test_the_marker_is_in_nothing_that_is_made_for_others(shell, monkeypat
     against = "plait replay --against offers.py:graph"
     # Each output, and something that it still has to say.
     outputs = [
+        (log, "in refuse\\nKeyError"),
         (metrics, 'node="work"'),
         ("".join(span.to_json() for span in spans.get_finished_spans()), "execute_tool work"),
         (crash.stdout, "an effect was repeated"),

@@ -149,13 +149,21 @@ def test_a_patch_shares_nothing_with_the_update():
     assert patch == [["replace", "value", {"a": [1]}]]
 
 
+def test_a_step_pays_only_for_the_fields_that_it_reads(schema):
+    built.clear()
+    state = schema.load(LARGE | {"items": [{"n": n} for n in range(1000)]})
+    assert get(state, "ticket") == "T-1"
+    assert type(state) is dict if schema.type is AsDict else not built
+    assert get(state, "items")[999] == Item(n=999)
+
+
 def test_appending_checks_only_the_new_items(schema):
     built.clear()
     schema.patch({"items": [{"n": -1}], "total": 1}, LARGE)
     assert set(built) == {-1}
 
 
-USES = [type, repr, copy.copy, copy.deepcopy, lambda state: pickle.loads(pickle.dumps(state))]
+USES = [repr, copy.copy, copy.deepcopy, lambda state: pickle.loads(pickle.dumps(state))]
 MODEL_USES = [dict, vars, BaseModel.model_dump, BaseModel.model_dump_json, BaseModel.model_copy]
 DICT_USES = [
     dict,

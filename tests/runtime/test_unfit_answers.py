@@ -62,7 +62,7 @@ async def test_the_question_opens_again_with_the_problem(backend):
             ("ann", "not_applied"),
             ("bo", "stands"),
         ]
-        assert not [finding async for finding in examine_all(log)]
+        assert not await examine_all(log)
 
 
 async def test_an_answer_that_waits_to_be_checked_survives_a_fork_and_a_migration(backend):

@@ -74,8 +74,10 @@ class Batch:
                 self._inherit(rows, inherited, append)
         elif type == "claim" and "check" not in data:
             step = rows.steps[append.step or ""]
-            if step.unaccounted and data["effect"] != "none":
-                type, data = "outcome", presumed_lost(step, data["effect"])
+            # A transactional tool's tables may not have gone back with the log.
+            effect = "once" if "transactional" in append.needs else data["effect"]
+            if step.unaccounted and effect != "none":
+                type, data = "outcome", presumed_lost(step, effect)
             elif step.yields_to in rows.run.mail and not step.unsure:
                 type, data = "outcome", {"turn": step.turn, "result": "yielded"}
             else:

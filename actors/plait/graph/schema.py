@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, cast, get_origin
 
 from pydantic import BaseModel, PydanticUndefinedAnnotation, RootModel
@@ -12,12 +13,13 @@ from plait.core.errors import InvalidGraph, InvalidValue
 from plait.core.patches import Patch, apply
 from plait.core.values import MAX_VALUE, Plain, brief, check_bounds, check_value, clone, is_small
 from plait.graph.reducers import Replace
-from plait.graph.state.assemble import assembler
+from plait.graph.state.assemble import Assembler, assembler
 from plait.graph.state.blueprint import Blueprint
 from plait.graph.state.codec import Codec
 from plait.graph.state.describe import describe
 from plait.graph.state.field import Field
 from plait.graph.state.hints import field_hints
+from plait.graph.state.lazy import Pending, lazy_class
 from plait.graph.state.messages import missing_fields, unknown_field
 from plait.graph.state.plain import fields_of, in_order
 from plait.graph.state.reuse import Reader
@@ -90,20 +92,22 @@ class StateSchema(Generic[S]):
         return given, defaults
 
     def load(self, state: State) -> S:
-        """A typed, private copy, of the same class at every size."""
+        """A typed, private copy. Some large fields are built only when they are first read."""
         state = self._completed(state, _STORED)
         large = [n for n, value in state.items() if _is_large(value)] if self._assemble else ()
         if not (large and self._assemble):
             return cast(S, self._whole.read(state, _STORED))
         self._require(state, _STORED)
-        values = {
-            name: _READER.read(field, state[name], _STORED)
-            if name in large
-            else field.codec.read(state[name], _STORED)
-            for name, field in self._fields.items()
-            if name in state
-        }
-        return cast(S, self._assemble(values))
+        slow = [name for name in large if not self._fields[name].is_native]
+        lazy = self._assemble_lazily if slow else None
+        values = {}
+        for name, field in self._fields.items():
+            if name in large:
+                build = partial(_READER.read, field, state[name], _STORED)
+                values[name] = Pending(build) if lazy and name in slow else build()
+            elif name in state:
+                values[name] = field.codec.read(state[name], _STORED)
+        return cast(S, (lazy or self._assemble)(values))
 
     def patch(self, update: object, state: State, limit: int = MAX_VALUE) -> Patch:
         """The operations for what a node returned, having checked them and the state they give."""
@@ -254,6 +258,15 @@ class StateSchema(Generic[S]):
             if op == "add":  # floats overflow to inf
                 check_value({name: reduced[name]}, _REDUCED)
             self._fields[name].codec.read(reduced[name], _REDUCED)
+
+    @cached_property
+    def _assemble_lazily(self) -> Assembler | None:
+        if is_typeddict(self._class):
+            return None
+        try:
+            return assembler(lazy_class(self._class, self._fields), self._fields)
+        except TypeError:
+            return None
 
 
 def _is_large(value: Plain) -> bool:

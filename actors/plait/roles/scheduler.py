@@ -13,7 +13,7 @@ from plait.core.appends import Append
 from plait.core.errors import InvalidValue
 from plait.core.rows import ENDS
 from plait.core.rules import Misfit
-from plait.diagnostics import logger
+from plait.diagnostics import logger, quoted
 from plait.graph.outcomes import describe_error
 from plait.graph.program import Program
 from plait.graph.schedules import LABEL, Schedule
@@ -88,8 +88,10 @@ class Scheduler:
                 run, trial_ref(run, self._log.now() // 3600), make
             )
         except Misfit as error:
-            why = f"Run {run!r} cannot start. Mend its schedule's input=: {error}"
-            raise InvalidValue("\n".join(filter(None, [why, error.traceback]))) from None
+            why = quoted("\n".join(filter(None, [str(error), error.traceback])))
+            raise InvalidValue(
+                f"Run {run!r} cannot start. Mend its schedule's input=: {why}"
+            ) from None
         start.payload = {**(start.payload or {}), "labels": {LABEL: schedule.name}}
         start.needs = {**start.needs, "restored": mark}
         return start

@@ -81,6 +81,8 @@ class Worker:
                 await self._routing.stall(stall(command.run, command.step, misfit, **needs))
             return
         effect = {"effect": node.effect}
+        if node.transactional:
+            needs["transactional"] = True
         intent = Append(command.run, "claim", command.step, effect, None, needs, job.follows)
         body = node.reconcile if command.task == "check" else node.body
         permit = Permit(command.deaths, acts=node.effect != "none" and command.task != "check")
