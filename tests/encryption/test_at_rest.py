@@ -242,7 +242,7 @@ async def test_damage_spoils_one_run_and_keeps_the_old_key(keyed, byte):
         for id in ("bad", "good"):
             await client.start(graph, {"secret": SECRET}, id=id)
         database = log_of(client).database
-        [(*_, stored)] = await database.fetch("read_tails", ["bad"], [0], 1)
+        [(*_, stored)] = await database.fetch("read_tails", ["bad"], [0], 1, 1)
         damaged = bytearray(stored)
         damaged[byte] ^= 1
         await execute(database, "rewrite_events", bytes(damaged), stored, "bad", 1)

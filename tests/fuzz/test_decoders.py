@@ -170,8 +170,11 @@ class FakeLog:
     def now(self):
         return 0.0
 
-    async def tails(self, after):
-        return [record for run, seq in after.items() for record in self.runs[run][seq:]]
+    async def pages(self, after, limit):
+        return [record for run, seq in after.items() for record in self.runs[run][seq:]], set()
+
+    async def checkpoints(self, runs):
+        return {}
 
 
 def rechained(run, contents):

@@ -15,7 +15,7 @@ READS = {
     "read_runs": ([IDS], "runs"),
     "read_rows": ([IDS, IDS], "runs steps"),
     "read_step_ranges": ([IDS], "steps"),
-    "read_tails": ([IDS, [0], 10], "events"),
+    "read_tails": ([IDS, [0], 10, 1000], "events"),
     "read_checkpoints": ([IDS], "checkpoints"),
     "read_descendants": (["r"], "runs"),
     "survey_lines": ([IDS, 1.0], "steps_due runs_due"),

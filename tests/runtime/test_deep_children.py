@@ -3,6 +3,7 @@
 import pytest
 
 from plait import END, START, Graph
+from plait.core import appends
 from plait.log import commit
 from tests.support.graphs import PATIENCE, State, note, reaches, serve, settle
 
@@ -48,3 +49,15 @@ async def test_news_travels_the_whole_way_up_and_down(backend):
         await reaches(bottom, lambda snapshot: snapshot.status == "waiting")
         await bottom.signal("ask", ["yes"])
         assert (await run.result(PATIENCE)).notes == ["yes"]
+
+
+@pytest.mark.parametrize("backend", ["embedded"], indirect=True)
+async def test_a_child_whose_id_is_too_long_fails_its_step(backend, monkeypatch):
+    monkeypatch.setattr(appends, "MAX_CHILD_ID", len("top::1::1"))
+    leaf = Graph("leaf", State)
+    leaf.chain(START, note(leaf, "bottom"), END)
+    top = nested(leaf, 3)
+    async with serve(backend, top) as runtime:
+        failed = await (await runtime.start(top, id="top")).settled(PATIENCE)
+    assert failed.status == "failed"
+    assert "nested 3 deep" in failed.error and "use a loop or a map" in failed.error

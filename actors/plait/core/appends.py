@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple
 
+from plait.core.errors import InvalidValue
 from plait.core.events import Data, Event, EventType
-from plait.core.names import step_ref
+from plait.core.names import SEPARATOR, step_ref
 from plait.core.transitions import Rows
 
 Refusal = Literal[
@@ -34,6 +35,19 @@ _WHOLE_RUN: Final = {
     "arrival",
     "restore",
 }
+
+# PostgreSQL's indexes take 2,704 bytes, and a step's row adds its own id to its run's.
+MAX_CHILD_ID: Final = 2500
+
+
+def check_child_id(child: str) -> None:
+    """On SQLite too, so that a run behaves alike on both, and can move between them."""
+    if len(child.encode()) > MAX_CHILD_ID:
+        raise InvalidValue(
+            f"its child would be nested {child.count(SEPARATOR)} deep, with an id of over "
+            f"{MAX_CHILD_ID:,} bytes, which the log cannot index; use a loop or a map in place of "
+            "the nesting"
+        )
 
 
 Place = tuple[int, int]

@@ -8,6 +8,7 @@ from typing import Any, Final
 from plait.core.errors import UnreadableLog
 from plait.core.fold import Fold
 from plait.core.names import ROOT
+from plait.core.patches import Patch
 from plait.core.rows import RunRow, StepRow, pack_row, read_row
 from plait.core.strands import Fork, State, Strand
 from plait.core.values import pack, unpack
@@ -65,6 +66,20 @@ def read_checkpoint(data: bytes) -> Fold | None:
         return None
 
 
+def without_overwritten(patch: Patch) -> Patch:
+    """A patch of the same effect, in which no field is replaced twice."""
+    last = {field: index for index, (op, field, _) in enumerate(patch) if op == "replace"}
+    short, replaced = [], set()
+    for index, change in enumerate(patch):
+        op, field, _ = change
+        if op == "replace" and field not in replaced:
+            replaced.add(field)
+            short.append(patch[last[field]])  # in the first one's place, so fields keep their order
+        elif field not in replaced or index > last[field]:
+            short.append(change)
+    return short
+
+
 def _restore(saved: dict[str, Any]) -> Fold:
     run = read_row(RunRow, saved["run"])
     fold = Fold(run.id)
@@ -86,6 +101,7 @@ def _restore(saved: dict[str, Any]) -> Fold:
 def _pack_strand(strand: Strand) -> dict[str, Any]:
     saved = _shallow(strand)
     del saved["state"], saved["checked_state"]
+    saved["patch"] = without_overwritten(strand.patch)
     return {**saved, "fork": strand.fork and _shallow(strand.fork)}
 
 

@@ -2,26 +2,40 @@
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
 from itertools import count
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from plait.core.appends import Append, Receipt
 from plait.core.changes import News
 from plait.core.errors import UnreadableLog
 from plait.core.events import Event, pack_payload, read_event
-from plait.core.names import split_ref
+from plait.core.names import root_of, split_ref
 from plait.core.rows import RunRow, StepRow, read_row
 from plait.diagnostics import logger
 from plait.log.cipher import Cipher, MissingKey
 from plait.log.commit import Commit, commit
-from plait.log.database import Database, Each, Records, Session, Transaction
+from plait.log.database import Database, Each, Query, Records, Session, Transaction
 from plait.log.keyring import admit
 from plait.log.shapes import Shapes
 from plait.log.writer import Writer
 
 PAGE: Final = 1000
+PAGE_BYTES: Final = 16 << 20  # shared by the runs of one read; each may go over by one event
+
+
+class Pages(NamedTuple):
+    records: Records  # undecoded: (run, seq, envelope, payload)
+    full: set[str]  # the runs that may have more
+
+
+class Checkpoint(NamedTuple):
+    run: str
+    nonce: str
+    seq: int
+    data: bytes
 
 
 class Log:
@@ -96,24 +110,31 @@ class Log:
                 logger().exception("a listener failed")
 
     async def tails(self, after: Mapping[str, int], limit: int | None = None) -> Records:
-        """Up to a page of each run's events, undecoded: (run, seq, envelope, payload)."""
-        found = await self.database.fetch(
-            "read_tails", list(after), list(after.values()), limit or PAGE
-        )
-        return await self.decrypted(found)
+        return (await self.pages(after, limit or PAGE)).records
+
+    async def pages(self, after: Mapping[str, int], limit: int = PAGE) -> Pages:
+        """Up to `limit` of each run's next events, or fewer if they are large."""
+        share = PAGE_BYTES // (len(after) or 1) + 1
+        found = await self.database.fetch("read_tails", [*after], [*after.values()], limit, share)
+        sizes, full = Counter[str](), set()
+        for run, seq, envelope, payload in found:
+            sizes[run] += len(envelope) + len(payload)
+            if sizes[run] >= share or seq == after[run] + limit:
+                full.add(run)
+        return Pages(await self.decrypted(found), full)
 
     async def events(self, run: str, after: int = 0) -> AsyncIterator[Event]:
         while True:
-            page = await self.tails({run: after})
-            for record in page:
+            records, full = await self.pages({run: after})
+            for record in records:
                 yield read_event(*record)
-            if len(page) < PAGE:
+            if not full:
                 return
-            after += PAGE
+            after = records[-1][1]
 
     async def event(self, run: str, seq: int) -> Event:
-        [record] = await self.database.fetch("read_tails", [run], [seq - 1], 1)
-        return read_event(*(await self.decrypted([record]))[0])
+        [record] = await self.tails({run: seq - 1}, 1)
+        return read_event(*record)
 
     async def runs(self, ids: Collection[str]) -> dict[str, RunRow]:
         records = await self.database.fetch("read_runs", list(ids))
@@ -162,6 +183,23 @@ class Log:
 
     async def save_checkpoint(self, run: str, seq: int, data: bytes) -> None:
         await self.store("save_checkpoint", [(run, seq, data)])
+
+    async def save_checkpoints(self, checkpoints: Collection[Checkpoint]) -> None:
+        """But for runs that have been erased or pruned meanwhile, whose data must not come back."""
+
+        def write() -> Transaction[None]:
+            yield Query("lock_runs", [sorted({root_of(each.run) for each in checkpoints})])
+            runs = _run_rows((yield Query("read_runs", [[each.run for each in checkpoints]])))
+            yield from admit(self.cipher)
+            nonces = {run.id: run.nonce for run in runs if not run.erased}
+            rows = [
+                (run, seq, self.cipher.encrypt(data))
+                for run, nonce, seq, data in checkpoints
+                if nonces.get(run) == nonce
+            ]
+            yield Each("save_checkpoint", rows)
+
+        await self.database.transact(write)
 
     async def check_keys(self) -> None:
         """Raise `MissingKey` unless this process can read all that the log holds."""

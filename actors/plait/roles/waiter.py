@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import wraps
 from typing import Any
 
-from plait.core.appends import Append
+from plait.core.appends import Append, check_child_id
 from plait.core.decide import stall
 from plait.core.durations import seconds
 from plait.core.errors import InvalidValue
@@ -79,6 +79,7 @@ class Waiter:
             return self._collect(program, node, command, view, fold)
         if node.duty == "undo":
             return Append(child, "cancel", data={"undo": True})
+        check_child_id(child)
         input = node.input and program.evaluate(node.input, view, "input=")
         graph = self._programs[node.graph.name, node.graph.version]
         announce(f"a validator or default of the child {node.name!r}")

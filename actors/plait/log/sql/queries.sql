@@ -103,12 +103,16 @@ UNION ALL
 SELECT ref, data, NULL FROM plait.steps WHERE ref = ANY($2)
 
 -- name: read_tails
-SELECT tail.*
+-- Of each run, up to $3 events, and none after the one that brings their bytes to $4.
+SELECT tail.run, seq, envelope, payload
 FROM unnest($1::text[], $2::bigint[]) AS wanted(run, after),
 LATERAL (
-    SELECT run, seq, envelope, payload FROM plait.events
+    SELECT run, seq, envelope, payload, sum(length(envelope) + length(payload))
+        OVER (ORDER BY seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS earlier
+    FROM plait.events
     WHERE run = wanted.run AND seq > wanted.after AND seq <= wanted.after + $3 ORDER BY seq
 ) AS tail
+WHERE coalesce(earlier, 0) < $4
 
 -- name: read_checkpoints
 SELECT run, data FROM plait.checkpoints WHERE run = ANY($1)

@@ -22,10 +22,18 @@ WITH wanted AS MATERIALIZED (
         SELECT key, value AS run, NULL AS after FROM json_each($1)
         UNION ALL SELECT key, NULL, value FROM json_each($2)
     ) GROUP BY key
+), page AS MATERIALIZED (
+    SELECT run, after, (
+        SELECT max(seq) FROM (
+            SELECT seq, sum(length(envelope) + length(payload))
+                OVER (ORDER BY seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS earlier
+            FROM plait.events WHERE run = wanted.run AND seq > after AND seq <= after + $3
+        ) WHERE coalesce(earlier, 0) < $4
+    ) AS last FROM wanted
 )
 SELECT events.run, seq, envelope, payload
-FROM wanted CROSS JOIN plait.events AS events
-WHERE events.run = wanted.run AND seq > after AND seq <= after + $3
+FROM page CROSS JOIN plait.events AS events
+WHERE events.run = page.run AND seq > after AND seq <= last
 ORDER BY events.run, seq
 
 -- name: save_checkpoint
