@@ -342,3 +342,16 @@ async def test_messages_from_the_lost_time_are_dropped(postgres_url, rabbitmq_ur
 @pytest.mark.parametrize("words", ["--clear", "--all", "a", "--clear a --all"])
 def test_the_command_refuses_half_an_order(tmp_path, words):
     assert "--clear" in Shell(tmp_path)(f"plait db restored {words}", exits=2).stderr
+
+
+async def test_a_transactional_tool_is_in_doubt_since_its_tables_may_not_have_gone_back(backend):
+    graph, ran = Graph("ledger", State), []
+    graph.chain(START, graph.tool(lambda: ran.append(1), name="book", transactional=True), END)
+    async with Client(**backend.settings) as client:
+        await client.start(graph, id="r")
+        await mark_restored(client._session.wire, {})
+    async with serve(backend, graph) as runtime:
+        assert ((await runtime.run("r").settled(30)).status, ran) == ("in_doubt", [])
+        await runtime.run("r").resolve(happened=False)
+        await runtime.run("r").result(30)
+    assert ran == [1]

@@ -55,7 +55,7 @@ GROUPS: Final = {
         "token": ("tokens", "Make, list and revoke tokens for them"),
         "link": ("tokens", "Make a link that answers one question"),
         "dead": ("status", "Look at messages that could not be read"),
-        "db": ("db", "Create or upgrade the log's tables"),
+        "db": ("db", "Upgrade the log's tables, or mark runs after a restore"),
     },
     "Deploy": {
         "check": ("deploying", "Tell whether new code fits the open runs"),

@@ -65,6 +65,10 @@ class Fold:
             return strand.view(seq, self.usage)
         return self.kept_view(step.id.removesuffix(UNDO))
 
+    @property
+    def lacks_undo_view(self) -> bool:
+        return self.run.undo and bool(self.undoable) and self.undoable[-1][0] not in self.kept
+
     def kept_view(self, step: str) -> View | None:
         """What a step left, whose strand has moved on."""
         if kept := self.kept.get(step):

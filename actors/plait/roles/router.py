@@ -102,6 +102,8 @@ class Router:
         decided: list[tuple[Fold, Append]] = []
         unsealed, folds = [], []
         for run, found in (await history.folds(wanted)).items():
+            if isinstance(found, Fold) and self._program.declared.limits and found.lacks_undo_view:
+                found = await history.refold(run)  # a limit's key reads what the undo will see
             if isinstance(found, Exception):
                 self._complain(run, found)
             elif run not in self._on_trial:

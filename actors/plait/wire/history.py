@@ -139,9 +139,13 @@ class History:
             if fold in self._costly:  # a worker's cache can overflow while the routers' do not
                 await self.checkpoint(fold)
             return view
-        async with self._reading:
-            await self._read({command.run: LATEST}, from_start=True)
+        await self.refold(command.run)
         return await self.view(command._replace(seq=fold.run.seq))
+
+    async def refold(self, run: str) -> Fold | Exception:
+        """From its first event, for what a checkpoint leaves out."""
+        async with self._reading:
+            return (await self._read({run: LATEST}, from_start=True))[run]
 
     async def checkpoint(self, fold: Fold) -> None:
         """Save one if it is needed. Those made during one commit go into the next, together."""
