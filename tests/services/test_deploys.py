@@ -107,7 +107,8 @@ async def test_a_run_whose_workers_may_be_about_to_start_is_not(backend, shell, 
     async with Client(**backend.settings) as client:
         runs = [await client.start(graph, {"mode": "fine"}) for graph in (old, new)]
         assert [(await run.snapshot()).stalled for run in runs] == [None, None]
-        assert "the router" in await unserved.why_unserved(client._session.wire, runs[1].id)
+        shown = await asyncio.to_thread(shell, f"plait show {runs[1].id}")
+        assert "It waits: no live worker serves the router" in shown.stdout
         monkeypatch.setattr(unserved, "_FRESH", -1)
         assert [bool((await run.snapshot()).stalled) for run in runs] == [True, False]
         monkeypatch.setattr(unserved, "_PATIENCE", -1)

@@ -38,6 +38,7 @@ from plait.core.snapshot import as_json
 from plait.graph.apps import LoadedApp
 from plait.graph.graph import programs_of
 from plait.runtime import CONCURRENCY, DRAIN, Runtime
+from plait.wire.health import Health
 from plait.wire.startup import enter_when_up
 
 Id = Annotated[str | None, typer.Option("--id", help="The run's id. Default: a new one.")]
@@ -258,14 +259,14 @@ async def worker(
         fence=fence,
         deps=next(iter(deps.values()), None),
     )
-    log = diagnostics.logger()
+    log, starting = diagnostics.logger(), Health()
     with stop_signal() as stop:
         async with AsyncExitStack() as stack:
             if http:
                 from plait.cli.probes import serve_probes
 
-                await stack.enter_async_context(serve_probes(http, runtime, stop))
-            if await enter_when_up(stack, runtime, stop, wait=wait_for_servers):
+                await stack.enter_async_context(serve_probes(http, runtime, stop, starting))
+            if await enter_when_up(stack, runtime, stop, wait=wait_for_servers, starting=starting):
                 queues, actor = list(runtime._duties.queues), runtime._session.wire.log.actor
                 log.info("ready", worker=actor, queues=queues)
                 if not queues:

@@ -9,6 +9,7 @@ from plait.audit.wording import WIDTH, path_text, time_text, value_text
 from plait.cli.options import Where
 from plait.cli.terminal import STATUS_TONES, say
 from plait.client import Client
+from plait.client.unserved import why_unserved
 from plait.core.events import Event
 from plait.core.names import split_ref, step_ref
 from plait.core.snapshot import Snapshot, Wait, moment
@@ -109,6 +110,9 @@ async def say_next(
     row = await client._session.row(run)
     if row.erased:
         return
+    moving = snapshot.status == "running" and not (snapshot.stalled or app)
+    if moving and (reason := await why_unserved(client._session.wire, run)):
+        say(("It waits: ", "warn"), reason, err=err)
     retry = row.undo_failed or (snapshot.status == "failed" and not row.undo)
     if retry:
         offer("Once the cause is mended, take up what failed:", "retry", run)

@@ -201,7 +201,10 @@ ON CONFLICT (id) DO UPDATE SET lease = excluded.lease
 DELETE FROM plait.workers WHERE id = $1
 
 -- name: forget_old_workers
-DELETE FROM plait.workers WHERE lease < clock() - 3600
+-- Not one with claims: without its row it would count as retired, and get no grace after an outage.
+DELETE FROM plait.workers AS old WHERE lease < clock() - 3600
+    AND NOT EXISTS (SELECT 1 FROM plait.steps WHERE holder = old.id)
+    AND NOT EXISTS (SELECT 1 FROM plait.steps WHERE lingerer = old.id)
 
 -- name: live_workers
 SELECT id, data FROM plait.workers WHERE lease > clock()
