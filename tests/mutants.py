@@ -27,6 +27,17 @@ MUTANTS = {
     "grace": ("core/recovery.py", "if step.began < trusted_from:", "if False:"),
     "sweep": ("roles/sweeper.py", "sent=True", "sent=False"),
     "lease": ("roles/warden.py", "if self._is_gone(holder):", "if False:"),
+    "idle claims": ("roles/claims.py", "if turn not in self._working:", "if False:"),
+    "insisting": ("roles/claims.py", "await self._insist(outcome, error)", "raise"),
+    "lost attempt": ("core/batch.py", "if step.unaccounted and", "if False and"),
+    "divergence": ("core/restores.py", 'run.mark = "diverged"', "pass"),
+    "quarantine": (
+        "roles/quarantine.py",
+        "if not self._suspects:\n            return",
+        "if True:\n            return",
+    ),
+    "five deaths": ("core/recovery.py", "step.deaths < MAX_DEATHS", "True"),
+    "routing trial": ("roles/routing.py", "if note and note.tries >= _TRIES:", "if False:"),
 }
 
 

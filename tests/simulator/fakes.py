@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,10 @@ from tests.simulator.loop import Process, VirtualLoop
 EPOCH = 1_900_000_000.0
 
 
+class FakeError(Exception):
+    """An error that Plait does not list."""
+
+
 @dataclass
 class Weather:
     """How often each thing goes wrong."""
@@ -27,6 +31,7 @@ class Weather:
     double: float = 0.0
     delay: float = 0.0
     cut: float = 0.0
+    bug: float = 0.0
 
 
 class Store(SqliteDatabase):
@@ -44,13 +49,22 @@ class Store(SqliteDatabase):
     async def _on(self, thread, work):
         return work()
 
+    def backup(self) -> sqlite3.Connection:
+        copy = sqlite3.connect(":memory:")
+        self._connections[0].backup(copy)
+        return copy
+
+    def restore(self, backup: sqlite3.Connection) -> None:
+        with closing(backup):
+            backup.backup(self._connections[0])
+
     def empty(self) -> None:
         connection = self._connections[0]
         tables = (
             "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE '%migrations'"
         )
         for (table,) in connection.execute(tables).fetchall():
-            if not table.endswith("keyring"):
+            if not table.endswith(("keyring", "ticks")):
                 connection.execute(f"DELETE FROM {table}")
 
 
@@ -61,6 +75,7 @@ class Servers:
     def __init__(self, loop: VirtualLoop, random: Random) -> None:
         self.loop, self.random = loop, random
         self.weather, self.skew, self.down_until = Weather(), 0.0, 0.0
+        self.refusing_until, self.refused_share = 0.0, 1.0
         self.queues = MemoryBroker()
         self.store = shared_store()
         self.store.empty()
@@ -71,6 +86,10 @@ class Servers:
 
     def chance(self, probability: float) -> bool:
         return probability > 0 and self.random.random() < probability
+
+    def maybe_refuse(self, share: float) -> None:
+        if self.loop.time() < self.refusing_until and self.chance(share):
+            raise FakeError("refused")
 
     def latency(self) -> float:
         return self.random.random() * (0.4 if self.chance(self.weather.delay) else 0.004)
@@ -123,16 +142,18 @@ class FakeLink:
         await self._travel()
         while not servers.unlocked.is_set():
             await servers.unlocked.wait()
+        servers.maybe_refuse(servers.refused_share)
         if servers.chance(servers.weather.cut):
             servers.land_late(transaction)
             raise Unavailable("cut during the commit")
         result = servers.store.transact_now(transaction())
         await self._travel()
+        servers.maybe_refuse(0.3)  # although it has landed
         return result
 
     async def swap(self, swap):
         servers = self._servers
-        if servers.chance(servers.weather.cut):
+        if not self._process.dead and servers.chance(servers.weather.cut):
             servers.arrive_late(swap)
             raise Unavailable("cut while it was on its way")
         return await self.transact(lambda: swapping(swap))
@@ -179,6 +200,9 @@ class FakeBroker:
             await servers.queues.purge(queue)
         if servers.chance(servers.weather.cut):
             raise Unavailable("not confirmed")
+
+    async def drop_dead_letters(self, chosen):
+        return await self._servers.queues.drop_dead_letters(chosen)
 
     def _arrive(self, name: str, body: bytes) -> None:
         queue = self._servers.queues._queues[name]

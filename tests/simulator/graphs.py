@@ -37,11 +37,16 @@ class Builder:
         with patch("plait.graph.graph.StateSchema", _schema):
             self.graph = Graph(name, State, version=version)
         self._undoes = random.random() < 0.4
+        self._repeats = False
 
-    def build(self, depth: int) -> Graph:
+    def build(self, depth: int, theme: str | None = None) -> Graph:
         graph, random = self.graph, self._random
         self._has_mail = random.random() < 0.4
         first = self._sequence(END, depth)
+        if theme == "restore" and random.random() < 0.6:
+            first = self._detour(self._tool(first, 0))
+        if theme == "lethal routing":
+            first = self._sequence(self._lethal(first), 0)
         if self._has_mail:
             graph.edge(graph.drain("inbox", into="mail"), first)
         graph.edge(START, "inbox" if self._has_mail else first)
@@ -64,8 +69,17 @@ class Builder:
             then = self._random.choice(simple + nested)(then, depth - 1)
         return then
 
+    def _repeated(self, then: str, depth: int) -> str:
+        before, self._repeats = self._repeats, True
+        first = self._sequence(then, depth)
+        self._repeats = before
+        return first
+
     def _name(self, kind: str) -> str:
-        return f"{kind}{next(self._names)}"
+        name = f"{kind}{next(self._names)}"
+        if self._repeats:
+            self._world.repeating.add(name)
+        return name
 
     def _options(self, then: str) -> dict:
         random = self._random
@@ -92,21 +106,21 @@ class Builder:
         name, options = self._name("body"), self._options(then)
         if self._has_mail and self._random.random() < 0.3:
             options |= {"yields_to": "inbox", "on_yield": then}
-        tool = self._effect(self.graph.tool, {"notes": [name]}, name=name, **options)
+        tool = self._effect(self.graph.tool, name, {"notes": [name]}, name=name, **options)
         if self._undoes and self._random.random() < 0.7:
-            self._effect(tool.undo, {}, backoff=0.02)
+            self._effect(tool.undo, f"{name}.undo", {}, backoff=0.02)
         self.graph.edge(name, then)
         return name
 
-    def _effect(self, declare, patch: dict, **options):
+    def _effect(self, declare, known_as: str, patch: dict, **options):
         idempotent = self._random.random() < 0.3
 
         async def body(state, ctx):
-            await self._world.act(ctx, honours_key=idempotent)
+            await self._world.act(ctx, known_as, honours_key=idempotent)
             return patch
 
         async def find(state, ctx):
-            return await self._world.find(ctx, patch)
+            return await self._world.find(ctx, known_as, patch)
 
         node = declare(body, idempotent=idempotent, **options)
         if self._random.random() < 0.6:
@@ -151,13 +165,14 @@ class Builder:
 
     def _map(self, then: str, depth: int) -> str:
         source, join, items = self._junction(), self._junction(then), self._random.randint(0, 3)
-        to, at_once = self._sequence(join, depth), self._random.choice([None, 1, 2])
+        to, at_once = self._repeated(join, depth), self._random.choice([None, 1, 2])
         self.graph.map(source, over=lambda: range(items), to=to, join=join, concurrency=at_once)
         return source
 
     def _child(self, then: str, depth: int) -> str:
         name = self._name("child")
         inner = Builder(f"{self.graph.name}-{name}", self._random, self._world, self.graph.version)
+        inner._names, inner._repeats = self._names, self._repeats
         on_error = self._random.choice([None, then])
         self.graph.child(
             name, inner.build(depth), output=lambda: {"notes": [name]}, on_error=on_error
@@ -172,10 +187,41 @@ class Builder:
             return {"notes": [name]}
 
         self.graph.compute(again, name=name)
-        first = self._sequence(name, depth)
+        first = self._repeated(name, depth)
         self.graph.edge(name, first, when=lambda s: s["notes"].count(name) < 2)
         self.graph.edge(name, then)
         return first
+
+    def _detour(self, then: str) -> str:
+        """The steps that follow have other keys if the model says otherwise."""
+        name, to = self._name("guess"), [self._junction(then), then]
+
+        async def guess(state, ctx):
+            return {"answer": await self._world.guess(ctx)}
+
+        self.graph.model(guess, name=name, backoff=0.02)
+        self.graph.branch(name, lambda s: to[s["answer"]], to=to)
+        return name
+
+    def _lethal(self, then: str) -> str:
+        graph, source = self.graph, self._junction()
+
+        def lethal(state):
+            self._world.killer.in_routing(state)
+            return [True]
+
+        match self._random.choice(["when", "over", "ask"]):
+            case "when":
+                graph.edge(source, self._junction(then), when=lambda s: bool(lethal(s)))
+                graph.edge(source, then)
+            case "over":
+                join = self._junction(then)
+                graph.map(source, over=lethal, to=self._junction(join), join=join)
+            case "ask":
+                graph.wait(wait := self._name("wait"), into="answer", ask=lethal)
+                graph.edge(source, wait)
+                graph.edge(wait, then)
+        return source
 
     def _branch(self, then: str, depth: int) -> str:
         source, to = self._junction(), [self._sequence(then, depth), then]

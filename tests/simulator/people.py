@@ -6,14 +6,15 @@ from random import Random
 
 from plait import Client, Graph, PlaitError, Run, Snapshot
 from plait.core.names import SEPARATOR, split_ref
-from tests.simulator.world import GRACE, World
+from tests.simulator.fakes import FakeError
+from tests.simulator.world import GRACE, Call, World
 
 ENDS = ("completed", "failed", "cancelled")
 
 
 class People:
     def __init__(self, client: Client, graphs: list[Graph], random: Random, world: World) -> None:
-        self._client, self._graphs, self._random, self._world = client, graphs, random, world
+        self.client, self._graphs, self._random, self._world = client, graphs, random, world
         self.meddling = random.choice([0.0, 0.1, 0.3])
         self.runs: list[str] = []
         # What the log has accepted, and so must hold to:
@@ -22,17 +23,17 @@ class People:
         self._first_seen: dict[tuple[str, str], float] = {}
         self._signal_ids = iter(range(1 << 30))
 
-    async def start(self, id: str) -> None:
+    async def start(self, id: str, tenant: str = "t", within: float = 0.05) -> None:
         random = self._random
         options = random.choice(
             [{}, {}, {}, {"delay": 0.3}, {"deadline": 1.5}, {"breakpoints": "body0"}]
         )
         if "body0" not in self._graphs[0]._declared.nodes:
             options.pop("breakpoints", None)
-        await asyncio.sleep(random.random() / 20)
+        await asyncio.sleep(random.random() * within)
         while id not in self.runs:
-            with suppress(PlaitError):
-                await self._client.start(self._graphs[0], {"tenant": "t"}, id=id, **options)
+            with suppress(PlaitError, FakeError):
+                await self.client.start(self._graphs[0], {"tenant": tenant}, id=id, **options)
                 self.runs.append(id)
 
     async def attend(self, runs: list[str] | None = None) -> bool:
@@ -40,15 +41,16 @@ class People:
         return all(await asyncio.gather(*map(self._attend, self.runs if runs is None else runs)))
 
     async def _attend(self, id: str) -> bool:
-        run, random = self._client.run(id), self._random
+        run, random = self.client.run(id), self._random
         await asyncio.sleep(random.random() * 0.3)
-        with suppress(PlaitError):
+        with suppress(PlaitError, FakeError):
             snapshot = await run.snapshot()
             if snapshot.status in ENDS and not snapshot.doubts and random.random() > self.meddling:
                 return True
             acts = [self._answer(run, wait) for wait in snapshot.waits if wait.kind != "sleep"]
             acts += [self._resolve(run, doubt) for doubt in snapshot.doubts]
             acts += [run.resume()] if snapshot.status == "paused" else []
+            acts += [self._mend(run)] if snapshot.stalled else []
             acts += [self._meddle(run, snapshot)] if random.random() < self.meddling else []
             for result in await asyncio.gather(*acts, return_exceptions=True):
                 if isinstance(result, BaseException):
@@ -68,17 +70,30 @@ class People:
         ):
             if result is None:
                 self.signals.append((owner, each))
-            elif not isinstance(result, PlaitError):
+            elif not isinstance(result, PlaitError | FakeError):
                 raise result
 
     async def _resolve(self, run: Run, doubt) -> None:
         now = asyncio.get_running_loop().time()
         if now - self._first_seen.setdefault((run.id, doubt.id), now) > GRACE:
-            happened = bool(self._world.effects[doubt.key])
+            happened = self._world.look_up(run.id, Call(doubt.name, doubt.key))
+            if self._world.killer.step == split_ref(f"{run.id}{SEPARATOR}{doubt.step}"):
+                self._world.killer.mended = True
             notes = happened and not doubt.name.endswith(".undo")
             await run.resolve(
                 doubt.id, happened=happened, patch={"notes": [doubt.name]} if notes else None
             )
+
+    async def _mend(self, run: Run) -> None:
+        """Only the run whose routing kills has cause to stall. Any other is left stuck."""
+        if run.id != "r0" or not self._world.killer.victims:
+            return
+        if self._random.random() < 0.3:
+            await run.cancel()
+            self.cancelled.add(run.id)
+        else:
+            self._world.killer.mended = True
+            await run.retry()
 
     async def _meddle(self, run: Run, snapshot: Snapshot) -> None:
         random = self._random

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import logging
 from collections import Counter
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from random import Random
 
@@ -18,11 +18,14 @@ from plait.core.rows import RunRow
 from plait.log import sweeps
 from plait.log.log import Log
 from plait.wire import Wire
-from tests.simulator.fakes import FakeBroker, FakeHeartbeat, FakeLink, Servers, Weather
+from plait.wire.restore import mark_restored
+from tests.simulator.claims import failing_tasks, idle_claim
+from tests.simulator.fakes import FakeBroker, FakeError, FakeHeartbeat, FakeLink, Servers, Weather
 from tests.simulator.graphs import Builder
+from tests.simulator.killers import LETHAL
 from tests.simulator.loop import CURRENT, Process, VirtualLoop
 from tests.simulator.people import People
-from tests.simulator.verdict import faults
+from tests.simulator.verdict import faults, harm_done, unlogged_results
 from tests.simulator.world import World
 
 LEASE = 1.0
@@ -33,6 +36,9 @@ LAYOUTS = [
     [["router", "wait"], ["model", "tool", "retrieve", "compute"]],
     [["router"], None],
 ]
+MISHAPS = ["kill", "kill", "freeze", "freeze", "drain", "wipe", "outage", "skew"]
+# What a seed has besides, by its remainder.
+THEMES = [None, "refusals", None, "restore", None, None, "lethal body", "lethal routing"]
 
 
 @dataclass
@@ -51,13 +57,16 @@ def simulate(seed: int) -> Result:
     configured = structlog.is_configured()
 
     def note_error(_, __, line: dict) -> None:
-        if not (process := CURRENT.get()) or not process.dead:
+        drawn = FakeError.__name__ in str(line)
+        if not drawn and (not (process := CURRENT.get()) or not process.dead):
             result.faults.append(f"an actor logged an error: {line}")
         raise structlog.DropEvent
 
     structlog.configure([note_error], structlog.make_filtering_bound_logger(logging.ERROR))
     try:
-        loop.run_until_complete(_Simulation(loop, Random(seed), result).run())
+        simulation = _Simulation(loop, Random(seed), result, THEMES[seed % len(THEMES)])
+        with failing_tasks(simulation.servers, simulation.world):
+            loop.run_until_complete(simulation.run())
     finally:
         loop.close()
         structlog.configure(**before) if configured else structlog.reset_defaults()
@@ -72,48 +81,123 @@ def summarise(seed: int) -> tuple[int, list[str], Counter[str]]:
     return seed, result.faults, result.mishaps + Counter(events=len(result.events))
 
 
+async def _events(log: Log) -> list[Event]:
+    return [event async for run in all_runs(log) async for event in log.events(run)]
+
+
 def _is_busy(run: RunRow) -> bool:
     return run.unrouted if run.paused else run.activity == "running"
 
 
 class _Simulation:
-    def __init__(self, loop: VirtualLoop, random: Random, result: Result) -> None:
-        self.loop, self.random, self.result = loop, random, result
+    def __init__(
+        self, loop: VirtualLoop, random: Random, result: Result, theme: str | None
+    ) -> None:
+        self.loop, self.random, self.result, self.theme = loop, random, result, theme
         self.servers, self.world = Servers(loop, random), World(loop, random)
-        drawn, depth = random.random(), random.choice([1, 1, 2])
+        drawn, depth = random.random(), 1 if theme else random.choice([1, 1, 2])
         versions = "12" if random.random() < 0.15 else "1"
-        self.graphs = [Builder("g", Random(drawn), self.world, v).build(depth) for v in versions]
+        self.graphs = [
+            Builder("g", Random(drawn), self.world, v).build(depth, theme) for v in versions
+        ]
         self.layout, self.shared_broker = random.choice(LAYOUTS), random.random() < 0.8
         self.committed = asyncio.Event()
         self.processes: list[Process] = []
         self.slots: dict[int, tuple[Process, asyncio.Event]] = {}
+        self.world.killer.on_death = self._replace_dead
+        # With nothing else amiss, every death and every lost tool is the killer's doing.
+        self.killer_alone = theme in ("lethal body", "lethal routing") and random.random() < 0.7
 
     async def run(self) -> None:
-        random, servers = self.random, self.servers
+        servers, world, found = self.servers, self.world, self.result.faults
+        log = Log(servers.store, "verdict")
+        watch = self.loop.spawn(None, idle_claim(servers, world, self.processes, 4 * LEASE))
         for slot in range(len(self.layout)):
             self._replace(slot)
-        async with self._connect(Client(), self._process("client")) as client:
-            people = People(client, self.graphs, random, self.world)
-            servers.weather = Weather(
-                *(random.choice([0, most]) for most in (0.15, 0.2, 0.05, 0.04))
-            )
-            self.world.trouble = random.choice([0, 0.05, 0.2])
-            await asyncio.gather(*(people.start(f"r{n}") for n in range(random.randint(1, 2))))
-            storm = self.loop.spawn(None, self._storm())
-            while not storm.done() and not await people.attend():
-                pass
-            if not storm.cancel():
-                storm.result()
-            servers.weather, self.world.trouble, people.meddling = Weather(), 0.0, 0.0
+        async with AsyncExitStack() as clients:
+            people = People(await self._client(clients), self.graphs, self.random, world)
+            await self._begin(people)
+            if self.theme == "restore":
+                await self._lose_time(people, clients)
+            elif not self.killer_alone:
+                await self._attend_storm(people)
+            self._clear_up(people)
             await self._calm(people)
+        if self.theme == "refusals":
+            await asyncio.sleep(5 * LEASE)  # a process that is still frozen has results to log
+            found += unlogged_results(world, await _events(log))
+        if not watch.cancel():
+            found.insert(0, watch.result())
+        await self._stop_all()
+        found += [fault async for fault in faults(log, world, people)]
+        self.result.events = await _events(log)
+        self.result.mishaps["lethal code"] += len(world.killer.victims)
+        if self.killer_alone:
+            found += harm_done(world.killer, self.result.events)
+
+    async def _begin(self, people: People) -> None:
+        random, servers = self.random, self.servers
+        servers.weather = Weather(*(random.choice([0, most]) for most in (0.15, 0.2, 0.05, 0.04)))
+        self.world.trouble = random.choice([0, 0.05, 0.2])
+        if self.killer_alone:
+            self._clear_up(people)
+        match self.theme:
+            case "lethal body":  # the later runs bring tools that the first death did not touch
+                self.world.killer.countdown = random.randrange(2)
+                starts = [people.start(f"r{n}", within=0.05 + 1.5 * n) for n in range(4)]
+            case "lethal routing":
+                starts = [people.start("r0", LETHAL), people.start("r1")]
+            case _:
+                starts = [people.start(f"r{n}") for n in range(random.randint(1, 2))]
+        if self.theme == "refusals":
+            servers.weather.bug = random.choice([0, 0.15])
+        await asyncio.gather(*starts)
+
+    def _clear_up(self, people: People) -> None:
+        self.servers.weather, self.world.trouble, people.meddling = Weather(), 0.0, 0.0
+
+    async def _attend_storm(self, people: People) -> None:
+        storm = self.loop.spawn(None, self._storm())
+        while not storm.done() and not await people.attend():
+            pass
+        if not storm.cancel():
+            storm.result()
+
+    async def _lose_time(self, people: People, clients: AsyncExitStack) -> None:
+        """Take a backup during a storm, and go back to it as the manual says."""
+        servers = self.servers
+
+        async def back_up():
+            await self._after_commits(int(self.random.random() ** 2 * 12))
+            return servers.store.backup(), {*people.cancelled}, [*people.signals], [*people.runs]
+
+        backup = self.loop.spawn(None, back_up())
+        await self._attend_storm(people)
+        store, people.cancelled, people.signals, people.runs = await backup
+        await clients.aclose()
+        await self._stop_all()
+        servers.store.restore(store)
+        self.world.outlive_the_log()
+        self.result.mishaps["restore"] += 1
+        people.client = await self._client(clients)
+        while True:  # the operator repeats the command until it succeeds
+            with suppress(PlaitError):
+                await mark_restored(people.client._session.wire, {})
+                break
+        self._replace_dead()
+        if self.random.random() < 0.3:
+            await self._attend_storm(people)
+
+    async def _stop_all(self) -> None:
         for process in self.processes:
             self.loop.kill(process)
         await asyncio.sleep(1)  # what was in flight lands
-        log = Log(servers.store, "verdict")
-        self.result.faults += [fault async for fault in faults(log, self.world, people)]
-        self.result.events = [
-            event async for run in all_runs(log) async for event in log.events(run)
-        ]
+
+    async def _client(self, clients: AsyncExitStack) -> Client:
+        while True:
+            with suppress(PlaitError):
+                client = self._connect(Client(), self._process("client"))
+                return await clients.enter_async_context(client)
 
     async def _calm(self, people: People) -> None:
         """Nobody resumes anything. People only answer, resolve, and lift their own pauses."""
@@ -144,9 +228,7 @@ class _Simulation:
             await self._after_commits(random.randint(1, 8))
             slot = random.randrange(len(self.layout))
             process, stop = self.slots[slot]
-            mishap = random.choice(
-                ["kill", "kill", "freeze", "freeze", "drain", "wipe", "outage", "skew"]
-            )
+            mishap = random.choice(MISHAPS + ["refuse"] * 12 * (self.theme == "refusals"))
             self.result.mishaps[mishap] += 1
             match mishap:
                 case "kill":
@@ -156,12 +238,16 @@ class _Simulation:
                     process.frozen = True
                     loop.outside(random.random() * 3 * LEASE, loop.thaw, process)
                 case "drain":
+                    process.draining = True
                     stop.set()
                     self._replace(slot)
                 case "wipe":
                     servers.wipe_broker()
                 case "outage":
                     servers.down_until = loop.time() + random.random() * 1.5 * LEASE
+                case "refuse":
+                    servers.refusing_until = loop.time() + random.random() * 1.5 * LEASE
+                    servers.refused_share = random.choice([0, 0.5, 1])
                 case "skew":
                     servers.skew = random.uniform(-0.1, 0.1)
         await asyncio.sleep(random.random())
@@ -174,6 +260,11 @@ class _Simulation:
                     self.committed.clear()
                     await self.committed.wait()
         await asyncio.sleep(self.random.random() ** 4 / 10)
+
+    def _replace_dead(self) -> None:
+        for slot, (process, _) in self.slots.items():
+            if process.dead:
+                self._replace(slot)
 
     def _replace(self, slot: int) -> None:
         process, stop = self.slots[slot] = self._process("worker"), asyncio.Event()
@@ -191,7 +282,7 @@ class _Simulation:
             runtime._make_pulse = lambda _, runtime=runtime: FakeHeartbeat(
                 runtime._session.wire, list(runtime._duties.queues), self.servers
             )
-            with suppress(PlaitError):
+            with suppress(PlaitError, FakeError):
                 async with runtime:
                     await stop.wait()
             await asyncio.sleep(0.1)
