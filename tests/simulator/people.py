@@ -85,8 +85,8 @@ class People:
             )
 
     async def _mend(self, run: Run) -> None:
-        """Only the run whose routing kills has cause to stall. Any other is left stuck."""
-        if run.id != "r0" or not self._world.killer.victims:
+        """Only r0 and its forks can have routing that kills. An innocent run is left stuck."""
+        if run.id == "r1" or not self._world.killer.victims:
             return
         if self._random.random() < 0.3:
             await run.cancel()
