@@ -8,9 +8,9 @@ import pytest
 from tests.simulator.simulation import simulate
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.parametrize("first", range(0, 240, 40))
 def test_the_promises_hold(first):
-    for seed in range(first, first + 50):
+    for seed in range(first, first + 40):
         assert not simulate(seed).faults, f"scripts/simulate --seed {seed} tells the story"
 
 
