@@ -37,6 +37,7 @@ MUTANTS = {
         "if True:\n            return",
     ),
     "five deaths": ("core/recovery.py", "step.deaths < MAX_DEATHS", "True"),
+    "one at a try": ("log/trials.py", "if written or all(", "if True or all("),
     "routing trial": ("roles/routing.py", "if note and note.tries >= _TRIES:", "if False:"),
 }
 

@@ -43,6 +43,20 @@ class Trials:
         self._next.closing.add(ref)
         await self._join(self._next)
 
+    async def take(self, ref: str, note: Note) -> bool:
+        """Write the first note of a try, unless another process has taken that try."""
+        written = False
+
+        def transaction() -> Transaction[bool]:
+            nonlocal written  # a commit that was cut off may have landed
+            found = yield Query("read_trials", [[ref]])
+            if written or all(tries < note.tries for _, tries, _ in found):
+                written = True
+                yield Query("write_trial", [ref, *note])
+            return written
+
+        return await self._until_definite(transaction)
+
     async def write(self, ref: str, note: Note) -> None:
         def transaction() -> Transaction[None]:
             yield Query("write_trial", [ref, *note])

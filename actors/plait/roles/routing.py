@@ -9,6 +9,7 @@ not run again.
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Final, NamedTuple, TypeVar
 
 from plait.core.appends import Append
@@ -38,6 +39,10 @@ class Call(NamedTuple):
 
 class Withheld(Exception):
     """The work got to a function of the user's that it was not allowed to run."""
+
+
+class _Overtaken(Exception):
+    """Another process has taken this try. Were both to die of it, that would count only once."""
 
 
 def trial_ref(run: str, *place: object) -> str:
@@ -106,20 +111,29 @@ class RoutingCode:
             self._tasks.spawn(self._trials.close(ref))
 
     async def alone(self, run: str, ref: str, work: Callable[[], T]) -> T:
-        await asyncio.sleep(_SETTLE)
+        while True:
+            await asyncio.sleep(_SETTLE)
+            with suppress(_Overtaken):
+                return await self._try_alone(run, ref, work)
+
+    async def _try_alone(self, run: str, ref: str, work: Callable[[], T]) -> T:
         note = await self._trials.open(ref)
         if note and note.tries >= _TRIES:
             raise Misfit(
                 f"{note.code} kills or blocks its process, so it is not run again. Mend it, and "
                 f"then retry the run {run!r}; or cancel it"
             )
-        permit = Permit(ALONE_AFTER if note else 0, acts=False)
+        permit, ours = Permit(ALONE_AFTER if note else 0, acts=False), True
         try:
             await self._quarantine.enter(permit)
             return await self._step_through(run, ref, work, note or Note())
+        except _Overtaken:
+            ours = False
+            raise
         finally:
             self._quarantine.leave(permit)
-            self._tasks.spawn(self._trials.close(ref))
+            if ours:
+                self._tasks.spawn(self._trials.close(ref))
 
     async def _step_through(self, run: str, ref: str, work: Callable[[], T], note: Note) -> T:
         if note.tries:
@@ -129,5 +143,8 @@ class RoutingCode:
                 return self.run(run, work, allowed)
             except Withheld as withheld:
                 code = str(withheld) + " or a function after it" * (allowed == _NAMED - 1)
-            await self._trials.write(ref, Note(note.tries + 1, code))
+            if allowed:
+                await self._trials.write(ref, Note(note.tries + 1, code))
+            elif not await self._trials.take(ref, Note(note.tries + 1, code)):
+                raise _Overtaken
         return self.run(run, work)
