@@ -1,7 +1,10 @@
 """The load: one step of every kind, a payment at the bank, and a row in the log's own database."""
 
 import asyncio
+import ctypes
 import os
+import signal
+import threading
 import time
 from pathlib import Path
 from typing import Annotated
@@ -14,11 +17,32 @@ from tests.campaign.bank import Bank
 
 WORK = 0.15  # bodies take a while, so that faults find them under way
 bank = Bank(Path())
+about_to_pay = threading.Event()
 
 
 class Order(BaseModel):
     terms: str = ""
     done: Annotated[list[str], append] = []
+    harm: str = ""  # what this order does to its worker: "body", "edge" or "gil"
+    tag: str = ""  # under which that is announced, since an edge does not know its run
+    traceable: bool = True  # the bank can look its payment up by key
+
+
+def do_harm(state: Order) -> None:
+    if state.harm != "edge" and not bank.lines(state.tag):
+        about_to_pay.clear()
+        about_to_pay.wait(30)  # the first time, at the worst moment for a neighbour
+    bank.announce(state.tag)
+    if state.harm == "gil":
+        ctypes.PyDLL(None).sleep(round(3 * float(os.environ["PLAIT_LEASE"])))
+    else:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def is_free(state: Order) -> bool:
+    if state.harm == "edge":
+        do_harm(state)
+    return False
 
 
 class Shelf:
@@ -41,12 +65,15 @@ async def assess(state: Order):
 @graph.compute
 def price(state: Order):
     time.sleep(WORK)
+    if state.harm in ("body", "gil"):
+        do_harm(state)
     return {"done": ["price"]}
 
 
 @graph.tool
 def pay(state: Order, ctx: Context):
     bank.announce("paying")
+    about_to_pay.set()
     time.sleep(WORK)
     bank.pay(ctx.run_id, ctx.key)
     time.sleep(WORK)
@@ -55,6 +82,8 @@ def pay(state: Order, ctx: Context):
 
 @pay.reconcile(grace=float(os.environ.get("GRACE", 3)))
 def find_payment(state: Order, ctx: Context):
+    if not state.traceable:
+        return None
     return {"done": ["pay"]} if bank.has_paid(ctx.key) else NOT_DONE
 
 
@@ -69,4 +98,5 @@ def book(state: Order, ctx: Context):
 
 # The next release adds a node, which the workers that it replaces do not have.
 added = [graph.compute(name="added")(lambda state: None)] if os.environ.get("NEXT_RELEASE") else []
+graph.edge(price, END, when=is_free)
 graph.chain(START, "look", assess, price, *added, "rest", pay, book, END)

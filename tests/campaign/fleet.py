@@ -1,15 +1,17 @@
-"""The campaign's `plait worker` processes: two for each role."""
+"""The campaign's `plait worker` processes."""
 
 import multiprocessing
 import os
 import signal
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from tests.campaign import launch
 from tests.support.waiting import until
 
 ROLES = ("router", "model", "tool", "wait", "retrieve", "compute")
+EVERY_ROLE = "all"
 APP = Path(__file__).with_name("app.py")
 
 _forks = multiprocessing.get_context("forkserver")
@@ -17,10 +19,11 @@ _forks.set_forkserver_preload([launch.__name__])
 
 
 class Member:
-    def __init__(self, role: str, env: dict[str, str], output: Path) -> None:
+    def __init__(self, role: str, env: dict[str, str], output: Path, flags: Sequence[str]) -> None:
         self.role, self.output, self.born = role, output, time.time()
         output.touch()
-        arguments = ["worker", str(APP), f"--role={role}", "--concurrency=8"]
+        roles = [] if role == EVERY_ROLE else [f"--role={role}"]
+        arguments = ["worker", str(APP), *roles, "--concurrency=8", *flags]
         self.process = _forks.Process(
             target=launch.plait, args=(arguments, env, str(output.parent), str(output))
         )
@@ -41,21 +44,28 @@ class Member:
 
 
 class Fleet:
-    def __init__(self, folder: Path, env: dict[str, str]) -> None:
-        self.folder, self.env = folder, env
+    def __init__(self, folder: Path, env: dict[str, str], flags: Sequence[str] = ()) -> None:
+        self.folder, self.env, self._flags = folder, env, flags
+        self.supervised = False  # unless it is, a worker that ends by itself ends the phase
         self.members: list[Member] = []
         self._count = 0
 
     def add(self, role: str) -> Member:
         self._count += 1
-        self.members.append(Member(role, self.env, self.folder / f"{role}-{self._count}.log"))
+        output = self.folder / f"{role}-{self._count}.log"
+        self.members.append(Member(role, self.env, output, self._flags))
         return self.members[-1]
 
     def of(self, role: str) -> list[Member]:
         return [member for member in self.members if member.role == role]
 
     async def ready(self) -> None:
-        await until(lambda: all(member.ready for member in self.members), timeout=90)
+        if not self.supervised:
+            await until(lambda: all(member.ready for member in self.members), timeout=90)
+
+    def replace(self, member: Member) -> None:
+        self.kill(member)
+        self.add(member.role)
 
     def kill(self, member: Member) -> None:
         member.process.kill()

@@ -13,7 +13,9 @@ from scripts.servers.native import RabbitMQ
 from scripts.servers.programs import locate
 from tests.campaign.disk import filled, small_disk
 from tests.campaign.fleet import ROLES, Member
+from tests.campaign.harm import held_gil, poison, unfenced_gil
 from tests.campaign.proxy import Proxy
+from tests.campaign.restore import restore
 from tests.campaign.stage import LEASE, Stage
 from tests.campaign.trial import Fault, Trial
 from tests.support.waiting import until
@@ -34,18 +36,23 @@ async def kills(stage: Stage) -> None:
 
 
 async def freezes(stage: Stage) -> None:
-    """One worker of each role stops for longer than the lease, and less than the grace."""
-    async with stage.load(GRACE=str(3 * LEASE)) as trial:
+    """One worker of each role stops for longer than lease and grace, and must not wake up."""
+    async with stage.load(GRACE="1") as trial:
         for _ in stage.times(3):
             others = [random.choice(trial.fleet.of(role)) for role in ROLES if role != "tool"]
-            async with _frozen(await trial.next_payer(), *others):
-                await asyncio.sleep(2 * LEASE)
+            frozen = [await trial.next_payer(), *others]
+            async with _frozen(*frozen):
+                await asyncio.sleep(3 * LEASE)
+            for member in frozen:
+                await until(lambda member=member: not member.process.is_alive())
+                trial.fleet.replace(member)
             await trial.mended()
+            await trial.fleet.ready()
 
 
 async def long_freezes(stage: Stage, *, honours_keys: bool = True) -> None:
-    """A worker stops just before it pays, until another has made that payment."""
-    async with stage.load(honours_keys=honours_keys, GRACE="1") as trial:
+    """A worker with no fence stops just before it pays, until another has made that payment."""
+    async with stage.load(honours_keys=honours_keys, fence=False, GRACE="1") as trial:
         for _ in stage.times(3):
             async with _frozen(await trial.next_payer()):
                 await trial.catch_up()
@@ -210,6 +217,10 @@ FULL: list[Phase] = [
     deploy,
     full_disk,
     long_freezes,
+    poison,
+    held_gil,
+    restore,
 ]
 SHORT: list[Phase] = [kills, postgres_crash, cuts]
-NAMED = {phase.__name__.replace("_", "-"): phase for phase in (*FULL, ignored_keys)}
+CONTROLS: list[Phase] = [ignored_keys, unfenced_gil]  # each must fail
+NAMED = {phase.__name__.replace("_", "-"): phase for phase in (*FULL, *CONTROLS)}

@@ -1,13 +1,11 @@
 """What a phase is given: private servers, a folder, and a way to put them under load."""
 
-import asyncio
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from plait import Client
 from scripts.servers.native import Postgres, RabbitMQ
 from tests.campaign.bank import Bank
 from tests.campaign.fleet import ROLES, Fleet
@@ -32,26 +30,28 @@ class Stage:
 
     @asynccontextmanager
     async def load(
-        self, log: str = "", broker: str = "", *, honours_keys: bool = False, **env: str
+        self,
+        log: str = "",
+        broker: str = "",
+        *,
+        honours_keys: bool = False,
+        roles: Sequence[str] = ROLES * 2,
+        fence: bool = True,
+        **env: str,
     ) -> AsyncIterator[Trial]:
         """Runs flow for the length of the block, and are then judged. `env` is the workers'."""
         kind = "embedded" if log.startswith("sqlite") else "distributed"
         urls = log or self.postgres.url, broker or self.rabbitmq.url
         backend = Backend(kind, *urls, f"c{secrets.token_hex(4)}")
-        async with Client(**backend.settings) as client:
-            table = await Table(backend).create()
-            env = backend.env | {"PLAIT_LEASE": str(LEASE), "INSERT": table.insert} | env
-            with closing(Fleet(self.folder, env)) as fleet:
-                for role in ROLES * 2:
-                    fleet.add(role)
-                await fleet.ready()
-                trial = Trial(client, fleet, Bank(self.folder, honours_keys=honours_keys), table)
-                try:
-                    await trial.next_payer()
-                    with suppress(Stuck):
-                        yield trial
-                        await trial.finish()
-                finally:
-                    trial.loader.cancel()
-                    await asyncio.wait([trial.loader])
+        table = await Table(backend).create()
+        env = backend.env | {"PLAIT_LEASE": str(LEASE), "INSERT": table.insert} | env
+        bank = Bank(self.folder, honours_keys=honours_keys)
+        with closing(Fleet(self.folder, env, [] if fence else ["--no-fence"])) as fleet:
+            async with aclosing(Trial(backend, fleet, bank, table)) as trial:
+                await trial.open(roles)
+                await trial.next_payer()
+                with suppress(Stuck):
+                    yield trial
+                    await trial.finish()
+                await trial.stop_load()
                 self.verdict = await judge(trial)

@@ -3,12 +3,14 @@
 import asyncio
 import itertools
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import NamedTuple
 
 from plait import Client, Unavailable
 from tests.campaign.bank import Bank
 from tests.campaign.fleet import Fleet, Member
+from tests.support.backends import Backend
 from tests.support.tables import Table
 from tests.support.waiting import until
 
@@ -26,27 +28,67 @@ class Stuck(Exception):
     """Ends a phase's faults early. The verdict counts the runs."""
 
 
+@asynccontextmanager
+async def meanwhile(chore: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+    """Do a chore again and again, for the length of the block."""
+
+    async def repeat() -> None:
+        while not over.is_set():
+            await asyncio.sleep(0.1)
+            await chore()
+
+    over, task = asyncio.Event(), asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        over.set()
+        await task
+
+
 class Trial:
-    def __init__(self, client: Client, fleet: Fleet, bank: Bank, table: Table) -> None:
-        self.client, self.fleet, self.bank, self.table = client, fleet, bank, table
-        self.log = client._session.wire.log
-        self.accepted: list[str] = []
+    def __init__(self, backend: Backend, fleet: Fleet, bank: Bank, table: Table) -> None:
+        self.backend, self.fleet, self.bank, self.table = backend, fleet, bank, table
+        self.accepted: list[str] = []  # the runs that have to complete
         self.faults: list[Fault] = []
+        self.findings: list[str] = []
         self.notes: list[str] = []
-        self.loading = True
+        self._numbers = itertools.count()
+        self._opened = AsyncExitStack()
+
+    async def open(self, roles: Sequence[str]) -> None:
+        """Start these workers, a client, and the load."""
+        for role in roles:
+            self.fleet.add(role)
+        await self.fleet.ready()
+        self.client = await self._opened.enter_async_context(Client(**self.backend.settings))
+        self.log = self.client._session.wire.log
         self._completed: set[str] = set()
+        self.loading = True
         self.loader = asyncio.create_task(self._load())
+        self._opened.push_async_callback(self.stop_load)
+
+    async def stop_load(self) -> None:
+        self.loader.cancel()
+        await asyncio.wait([self.loader])
+
+    async def aclose(self) -> None:
+        """Stop the load and the client."""
+        await self._opened.aclose()
+
+    def expect(self, holds: object, otherwise: str) -> None:
+        if not holds:
+            self.findings.append(otherwise)
 
     async def _load(self) -> None:
-        for number in itertools.count():
+        for number in self._numbers:
             while self.loading and await self._is_crowded():
                 await asyncio.sleep(1 / RATE)
             if not self.loading:
                 return
-            while len(self.accepted) == number:
+            while (id := f"order-{number}") not in self.accepted:
                 with suppress(Unavailable):  # the same id makes it safe to repeat
-                    run = await self.client.start("orders", {}, id=f"order-{number}")
-                    self.accepted.append(run.id)
+                    await self.client.start("orders", {}, id=id)
+                    self.accepted.append(id)
                 await asyncio.sleep(1 / RATE)
 
     async def finish(self) -> None:
@@ -62,7 +104,7 @@ class Trial:
 
     async def catch_up(self) -> None:
         runs, give_up = set(self.accepted), time.monotonic() + PATIENCE
-        while runs & await self._open():
+        while runs & await self.unfinished():
             await self.fleet.ready()
             if time.monotonic() > give_up:
                 raise Stuck
@@ -76,9 +118,9 @@ class Trial:
 
     async def _is_crowded(self) -> bool:
         unseen = len(self.accepted) - len(self._completed)
-        return unseen >= MOST_OPEN and len(await self._open()) >= MOST_OPEN
+        return unseen >= MOST_OPEN and len(await self.unfinished()) >= MOST_OPEN
 
-    async def _open(self) -> set[str]:
+    async def unfinished(self) -> set[str]:
         with suppress(Unavailable):
             rows = await self.log.runs(set(self.accepted) - self._completed)
             self._completed |= {id for id, row in rows.items() if row.status == "completed"}

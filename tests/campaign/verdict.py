@@ -7,6 +7,8 @@ from statistics import median
 
 from plait.audit.doctor import examine_all
 from plait.core.events import Event
+from plait.core.recovery import MAX_DEATHS
+from plait.core.transitions import LOSSES
 from tests.campaign.trial import Fault, Trial
 
 DONE = ["assess", "price", "pay", "book"]
@@ -42,6 +44,7 @@ async def judge(trial: Trial) -> Verdict:
     completed = [run for run, snapshot in snapshots.items() if snapshot.status == "completed"]
     ledgers = Counter(trial.bank.payments()), Counter(await trial.table.entries())
     findings = [f"{each.run}: {each.problem}" for each in await examine_all(trial.log)]
+    findings += trial.findings
     findings += [f"{run}: wrong state" for run in completed if snapshots[run].state["done"] != DONE]
     if tracebacks := trial.fleet.count("Traceback"):
         findings.append(f"the workers logged {tracebacks} tracebacks")
@@ -56,6 +59,9 @@ async def judge(trial: Trial) -> Verdict:
     notes = list(trial.notes)
     if any(fault.killed for fault in trial.faults):
         notes.append(f"{len(recoveries)} kills hit a claim")
+    if streaks := Counter(streak for log in logs for streak in _deaths_in_a_row(log)):
+        counts = ", ".join(f"{n} met {deaths}" for deaths, n in sorted(streaks.items()))
+        notes.append(f"deaths in a row, of which {MAX_DEATHS} fail an innocent step: {counts}")
     results = Counter(e.data["result"] for log in logs for e in log if e.type == "outcome")
     notes.append("outcomes: " + ", ".join(f"{n} {result}" for result, n in results.most_common()))
     return Verdict(
@@ -76,6 +82,19 @@ async def judge(trial: Trial) -> Verdict:
 
 def _succeeds(event: Event) -> bool:
     return event.type == "outcome" and event.data["result"] == "success"
+
+
+def _deaths_in_a_row(log: list[Event]) -> list[int]:
+    """For each body or reconcile function that met a death of its worker, the longest series."""
+    series, longest = Counter(), Counter()
+    for event in log:
+        code = event.step, "check" in event.data
+        if event.type == "outcome" and "died" in event.data:
+            series[code] += 1
+            longest |= series
+        elif event.type == "outcome" and event.data["result"] not in LOSSES:
+            series[code] = 0
+    return list(longest.values())
 
 
 def _unanswered_claims(logs: list[list[Event]]) -> list[tuple[Event, float]]:
