@@ -34,7 +34,7 @@ def do_harm(state: Order) -> None:
         about_to_pay.wait(30)  # the first time, at the worst moment for a neighbour
     bank.announce(state.tag)
     if state.harm == "gil":
-        ctypes.PyDLL(None).sleep(round(3 * float(os.environ["PLAIT_LEASE"])))
+        ctypes.PyDLL(None).sleep(int(os.environ["HOLD"]))
     else:
         os.kill(os.getpid(), signal.SIGKILL)
 

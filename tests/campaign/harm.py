@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from plait.core.events import Event
 from tests.campaign.fleet import EVERY_ROLE, Member
-from tests.campaign.stage import Stage
+from tests.campaign.stage import LEASE, Stage
 from tests.campaign.trial import PATIENCE, Fault, Trial, meanwhile
 from tests.support.waiting import until
 
@@ -26,17 +26,19 @@ async def poison(stage: Stage) -> None:
         await _suffer(trial, ["body", "edge"] * len(stage.times(3)))
 
 
-async def held_gil(stage: Stage, *, fence: bool = True) -> None:
+async def held_gil(stage: Stage, *, fence: bool = True, leases: int = 3) -> None:
     """A body holds the GIL for three leases, just as another thread is about to pay."""
-    async with stage.load(roles=SHARED, fence=fence, GRACE="1") as trial:
+    hold = str(round(leases * LEASE))
+    # With next to no grace, only the fence stands between a payment and its repeat.
+    async with stage.load(roles=SHARED, fence=fence, GRACE="0.01", HOLD=hold) as trial:
         for member in await _suffer(trial, ["gil" for _ in stage.times(3)]):
             told = "in do_harm\n" in member.said and "raise PLAIT_LEASE" in member.said
             trial.expect(told, f"{member.output.name} lacks the guilty frame or the remedy")
 
 
 async def unfenced_gil(stage: Stage) -> None:
-    """A control, which must fail: the same, with workers that do not end themselves."""
-    await held_gil(stage, fence=False)
+    """A control, which must fail: with no fence, and time for another worker to pay meanwhile."""
+    await held_gil(stage, fence=False, leases=8)
 
 
 async def _suffer(trial: Trial, harms: list[str]) -> list[Member]:

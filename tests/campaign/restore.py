@@ -1,12 +1,13 @@
 """The manual's restore, from a dump taken under load: the log goes back, and the bank does not."""
 
 import asyncio
+import time
 from collections import Counter
 from functools import partial
 
 from tests.campaign.fleet import ROLES
 from tests.campaign.stage import Stage
-from tests.campaign.trial import Trial, meanwhile
+from tests.campaign.trial import Fault, Trial, meanwhile
 from tests.support import backups
 from tests.support.shell import Shell
 
@@ -32,6 +33,7 @@ async def restore(stage: Stage) -> None:
             marked = (await asyncio.to_thread(shell.json, "plait db restored"))["marked"]
             before, trial.accepted = trial.accepted, []
             await trial.open(ROLES * 2)
+            trial.faults.append(Fault(time.time()))
 
             # Runs that began after the dump are gone. One from before it has to complete.
             kept = (safe | set(await trial.log.runs(before))) - set(early)
@@ -40,7 +42,7 @@ async def restore(stage: Stage) -> None:
             trial.notes.append(f"{marked} runs were marked, and {gone} began after the dump")
             await _resume(trial, early + late)
             async with meanwhile(partial(_settle_doubts, trial, settled)):
-                await trial.mended()
+                await trial.catch_up()
             await asyncio.to_thread(shell, "plait db restored --clear --all")
         trial.notes.append(f"doubts: {settled[True]} had happened, and {settled[False]} had not")
         trial.expect(settled[True] and settled[False], "doubts of both kinds should have arisen")

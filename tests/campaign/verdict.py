@@ -50,6 +50,7 @@ async def judge(trial: Trial) -> Verdict:
         findings.append(f"the workers logged {tracebacks} tracebacks")
 
     logs = [[event async for event in trial.log.events(run)] for run in trial.accepted]
+    logs = [[e for e in log if e.type != "restore"] for log in logs]  # cleared after a run's end
     claims = _unanswered_claims(logs)
     delays = [
         list(_after_kill(fault, claims) if fault.killed else _after_outage(fault, logs))
