@@ -85,7 +85,8 @@ class Worker:
             needs["transactional"] = True
         intent = Append(command.run, "claim", command.step, effect, None, needs, job.follows)
         body = node.reconcile if command.task == "check" else node.body
-        permit = Permit(command.deaths, acts=node.effect != "none" and command.task != "check")
+        acts = node.effect != "none" or node.transactional
+        permit = Permit(command.deaths, acts and command.task != "check")
         self._claims.hold(turn := _turn_id(command))
         try:  # it is claimed only once nothing can keep it from starting
             await self._quarantine.enter(permit)
