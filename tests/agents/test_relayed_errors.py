@@ -31,6 +31,30 @@ class AsyncIndex:
         raise Fail("no such index")
 
 
+class Delegating:
+    def retrieve(self, query):
+        return self.search(query)
+
+    async def search(self, query):
+        raise Retry("busy")
+
+
+def when_busy(method):
+    async def retrying(*arguments):
+        try:
+            return await method(*arguments)
+        except ConnectionError:
+            raise Retry("busy") from None
+
+    return retrying
+
+
+class Decorated:
+    @when_busy
+    async def retrieve(self, query):
+        raise ConnectionError
+
+
 def refuse():
     raise Fail("declined")
 
@@ -58,6 +82,8 @@ CALLS = {
     "misuse": lambda ctx: busy("hi", ctx),
     "langchain": lambda ctx: LangChainModel(FakeListChatModel(responses=["a"]))(ctx, "hi"),
     "retriever": lambda ctx: AsyncIndex().retrieve("q"),
+    "delegating": lambda ctx: Delegating().retrieve("q"),
+    "decorated": lambda ctx: Decorated().retrieve("q"),
     "thread": lambda ctx: asyncio.to_thread(Index().retrieve, "q"),
     "loop": lambda ctx: asyncio.to_thread(asyncio.run, busy(ctx, "hi")),
     "gather": lambda ctx: asyncio.gather(busy(ctx, "hi")),
@@ -94,6 +120,12 @@ async def test_an_error_that_a_tool_lets_through_leaves_it_in_doubt(name):
     assert outcomes == ["error"] and ADVICE in snapshot.doubts[0].cause
 
 
+@pytest.mark.parametrize("name", ["model", "subclass", "retriever", "async node"])
+async def test_so_does_one_from_a_coroutine_that_the_tool_returns(name):
+    snapshot, outcomes = await settled(single(lambda ctx: CALLS[name](ctx))[0])
+    assert outcomes == ["error"] and ADVICE in snapshot.doubts[0].cause
+
+
 async def test_an_undo_is_a_tool_too(backend):
     graph = Graph("trip", State)
     book = graph.tool(lambda: None, name="book")
@@ -102,7 +134,7 @@ async def test_an_undo_is_a_tool_too(backend):
     async with serve(backend, graph) as runtime:
         run, snapshot = await settle(runtime, graph)
         assert await results(run) == ["success", "fail", "error"]
-    assert "Retry: busy. This came from the tool's call of Index.retr" in snapshot.doubts[0].cause
+    assert "Retry: busy. This came from the tool's call of Index," in snapshot.doubts[0].cause
 
 
 async def own_word(ctx):

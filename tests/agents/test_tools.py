@@ -1,6 +1,7 @@
 """Tools: their schemas, their failures, and calls in doubt."""
 
 import asyncio
+import typing
 from pathlib import Path
 
 import pytest
@@ -173,3 +174,17 @@ async def test_a_search_is_a_retrieve_step(backend, tmp_path: Path):
     assert "policy.md" in hit and "Damaged goods" in hit
     assert miss == "Nothing was found."
     assert {m["kind"] for m in moves if m["do"] == "step" and m["node"] == "search"} == {"retrieve"}
+
+
+async def test_a_typed_dict_from_typing_serves_as_an_argument_and_as_output(backend):
+    class Item(typing.TypedDict):
+        count: int
+
+    def buy(item: Item) -> str:
+        return f"bought {item['count']}"
+
+    script = ScriptedModel([("buy", {"item": {"count": "2"}}), {"count": 2}])
+    graph = agent("shop", script, tools=[buy], output=Item)
+    async with serve(backend, graph) as runtime:
+        state = await (await runtime.start(graph, {"prompt": "Buy."})).result(30)
+    assert (state.messages[2]["content"], state.output) == ("bought 2", {"count": 2})

@@ -4,7 +4,7 @@ from datetime import date
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel, model_validator
+from pydantic import AfterValidator, BaseModel, Field, create_model, model_validator
 
 from plait import END, START, Client, Graph, InvalidValue, NotWaiting, append, local
 from plait.audit.blame import blame
@@ -115,3 +115,21 @@ async def test_a_signal_to_a_mailbox_goes_to_the_step_that_it_names(backend):
                 await run.signal("done", "x", step=absent)
         await run.signal("done", "a", step=steps["A"])
         assert (await run.result()).out == ["A: a", "B: b"]
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (Annotated[str, Field(pattern=r"^\d+$")], "12\n"),
+        (dict[Annotated[str, Field(pattern="^a$")], bool], {"b": True}),
+        (int, 1e30),
+    ],
+)
+async def test_where_json_schema_is_laxer_than_pydantic_the_code_decides(backend, hint, value):
+    graph = Graph("form", create_model("Form", answer=(hint | None, None)))
+    graph.chain(START, graph.wait("ask", into="answer"), END)
+    async with serve(backend, graph) as runtime, Client(**backend.settings) as client:
+        run, _ = await settle(runtime, graph)
+        await client.run(run.id).signal("ask", value)
+        snapshot = await run.settled()
+    assert snapshot.waits[0].problem and snapshot.state["answer"] is None

@@ -18,6 +18,7 @@ from plait.graph.context import Context
 from plait.graph.outcomes import Fail, Retry, describe_error
 from plait.graph.plain import plain_data
 from plait.graph.relays import Callee
+from plait.graph.state.stand_ins import for_pydantic
 
 T = TypeVar("T")
 
@@ -210,7 +211,7 @@ class Model(Callee, ABC):
 
 @lru_cache(maxsize=256)
 def _adapter(output: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(output)
+    return TypeAdapter(for_pydantic(output))
 
 
 def _parse(adapter: TypeAdapter[T], text: str) -> T:

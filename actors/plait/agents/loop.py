@@ -22,6 +22,7 @@ from plait.core.errors import InvalidGraph
 from plait.core.names import END, START
 from plait.graph.graph import Graph
 from plait.graph.nodes import positive
+from plait.graph.state.stand_ins import for_pydantic
 
 _MAILBOX: Final = "message"
 _OWN_NODES: Final = {
@@ -75,7 +76,7 @@ def agent(
         raise InvalidGraph("An agent's state must be a subclass of plait.agents.Conversation.")
     _check_fields(state)
     if output is not None:
-        typed: Any = (output | None, None)
+        typed: Any = (for_pydantic(output) | None, None)
         state = create_model(state.__name__, __base__=state, output=typed)
     turns = Turns(
         model,

@@ -20,6 +20,7 @@ from plait.graph.functions import is_async
 from plait.graph.nodes import duration
 from plait.graph.relays import call_as_callee
 from plait.graph.retriever import Retriever
+from plait.graph.state.stand_ins import for_pydantic
 
 Arguments = dict[str, Any]
 
@@ -220,7 +221,7 @@ def _arguments_model(name: str, function: Any, described: Mapping[str, str | Non
                 about: Any = {"description": text} if (text := described.get(each.name)) else {}
                 # Under an alias, since a parameter may be named like a method of pydantic's.
                 info = PydanticField(default, alias=each.name, **about)
-                fields[f"field_{len(fields)}"] = (hints.get(each.name, Any), info)
+                fields[f"field_{len(fields)}"] = (for_pydantic(hints.get(each.name, Any)), info)
         model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
         model.model_json_schema()
     except (TypeError, NameError, RuntimeError) as error:

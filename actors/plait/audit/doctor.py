@@ -100,7 +100,7 @@ def _read_index(run: str) -> Transaction[_Stored]:
 
 
 def _same(one: Fold, other: Fold) -> bool:
-    return bool(unpack(pack_checkpoint(one)) == unpack(pack_checkpoint(other)))
+    return bool(unpack(pack_checkpoint(one)[32:]) == unpack(pack_checkpoint(other)[32:]))
 
 
 def _index_faults(fold: Fold, stored: _Stored) -> Iterator[str]:

@@ -36,7 +36,8 @@ async def order(
 
 async def retry(session: Session, run: str, by: str | None, reason: str | None) -> None:
     row = await session.row(run)
-    doubts = await _doubts(session, run) if row.end != "failed" and not row.undo_failed else {}
+    only_doubts = row.end != "failed" and not (row.undo_failed or row.stall)
+    doubts = await _doubts(session, run) if only_doubts else {}
     if doubts and not any([await _can_settle(session, *doubt) for doubt in doubts.values()]):
         raise Conflict(
             f"Run {run!r} is in doubt, and a retry could repeat an effect. Find out whether it "

@@ -6,18 +6,14 @@ The traceback says who spoke, also through threads, `gather` and a second `raise
 """
 
 import inspect
-import re
 import traceback
 from collections.abc import Awaitable, Callable
 from itertools import dropwhile
-from types import FrameType
-from typing import Any, Final, NoReturn
+from types import CodeType, FrameType
+from typing import Any, NoReturn
 
 from plait.core.errors import PlaitError
 from plait.graph.outcomes import Fail, Retry
-
-# A retriever has no base class, so it is known by the name of its method.
-_RETRIEVES: Final = re.compile(r"\w\._?a?retrieve(_async)?(\.<locals>\.|$)")
 
 
 class Callee:
@@ -31,6 +27,11 @@ def call_as_callee(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 
 async def _await_callee(value: Awaitable[Any]) -> Any:
+    return await value
+
+
+async def await_returned(value: Awaitable[Any]) -> Any:
+    """Await what a plain `def` returned. Its own frame is gone by now, so this stands for it."""
     return await value
 
 
@@ -60,7 +61,8 @@ def _source(
     if meant and not isinstance(error, Retry | Fail):
         return None
     # Until the author's first frame nothing can have acted. A tool of an MCP listing has none.
-    inside = list(dropwhile(_is_plaits, frames))[1:]
+    returned = any(frame.f_code is await_returned.__code__ for frame in frames)
+    inside = frames if returned else list(dropwhile(_is_plaits, frames))[1:]
     if source := next(filter(None, map(_callee, inside)), None):
         return source
     reported = any(frame.f_code is fail_as_read_only.__code__ for frame in frames)
@@ -72,11 +74,28 @@ def _is_plaits(frame: FrameType) -> bool:
     return module.startswith("plait.") and not module.startswith("plait.cli.")  # the demo's tools
 
 
+def _subject(frame: FrameType) -> object:
+    """Its `self`, also where a decorator passes that on among its `*args`."""
+    given = inspect.getargvalues(frame)
+    if given.args:
+        return given.locals.get(given.args[0])
+    rest = given.locals.get(given.varargs or "")
+    return rest[0] if isinstance(rest, tuple) and rest else None
+
+
 def _callee(frame: FrameType) -> str | None:
     if frame.f_code in (call_as_callee.__code__, _await_callee.__code__):
         return "another node or tool that the tool called"
-    if issubclass(owner := type(frame.f_locals.get("self")), Callee):
-        return f"the tool's call of {owner.__name__}"
-    if _RETRIEVES.search(frame.f_code.co_qualname):
-        return f"the tool's call of {frame.f_code.co_qualname}"
+    subject = frame.f_locals.get("self", _subject(frame))
+    if issubclass(type(subject), Callee) or _retrieves(subject, frame.f_code):
+        return f"the tool's call of {type(subject).__name__}"
     return None
+
+
+def _retrieves(subject: object, code: CodeType) -> bool:
+    """A retriever has no base class, so it is known by its method, or a coroutine that it made."""
+    if (method := getattr(type(subject), "retrieve", None)) is None:
+        return False
+    own = getattr(method, "__code__", code)
+    delegated = bool(code.co_flags & inspect.CO_COROUTINE) and code.co_name in own.co_names
+    return code is own or delegated or code.co_name.strip("_") in ("retrieve", "aretrieve")

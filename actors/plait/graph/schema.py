@@ -1,6 +1,8 @@
 """A graph's state class, as the bridge between the typed values of nodes and the plain log."""
 
 import dataclasses
+import json
+import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, cast, get_origin
@@ -12,6 +14,7 @@ from typing_extensions import is_typeddict
 from plait.core.errors import InvalidGraph, InvalidValue
 from plait.core.patches import Patch, apply
 from plait.core.values import MAX_VALUE, Plain, brief, check_bounds, check_value, clone, is_small
+from plait.graph.json_checks import field_schema
 from plait.graph.reducers import Replace
 from plait.graph.state.assemble import Assembler, assembler
 from plait.graph.state.blueprint import Blueprint
@@ -35,6 +38,8 @@ _REDUCED = "the state after this patch"
 _STORED = "the stored state"
 _ITEMS = "the items of the map"
 _LARGE = 4096
+# JSON Schema and pydantic differ on whole floats, on dialects of patterns, and on keys.
+_INEXACT = re.compile('"(integer|multipleOf|pattern|patternProperties|propertyNames)"')
 _READER = Reader()  # one for all graphs, so that its bound holds for the process
 
 
@@ -73,7 +78,13 @@ class StateSchema(Generic[S]):
     def is_exact(self, field: str) -> bool:
         """Whether its JSON Schema alone refuses every update that this class would."""
         found = self._field(field, "the graph")
-        return found.operand.native and not (found.check_result or self._entangled)
+        if not found.operand.native or found.check_result or self._entangled:
+            return False
+        return not _INEXACT.search(json.dumps(field_schema(self._described, field)))
+
+    @cached_property
+    def _described(self) -> dict[str, Any]:
+        return self.json_schema()
 
     def first(self, input: object, limit: int = MAX_VALUE) -> tuple[State, State]:
         """A run's first state, in two parts: the fields given, and the defaults of the rest."""

@@ -14,7 +14,7 @@ from plait.graph.context import Context
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
 from plait.graph.program import Program
-from plait.graph.relays import why_unsure
+from plait.graph.relays import await_returned, why_unsure
 from plait.graph.tracebacks import format_traceback, user_error
 from plait.graph.watch import announce
 from plait.roles.consumer import Job
@@ -43,7 +43,9 @@ async def call(body: Body, state: Any, turn: "Turn", threads: Threads) -> Return
     if body.is_async:
         return await _in_a_task(lambda: body.call(state, ctx), turn)
     value, error = await threads.run(turn.permit, lambda: body.call(state, ctx))
-    return await _in_a_task(lambda: value, turn) if inspect.isawaitable(value) else (value, error)
+    if inspect.isawaitable(value):
+        return await _in_a_task(lambda: await_returned(value), turn)
+    return value, error
 
 
 async def _in_a_task(begin: Callable[[], Awaitable[Any]], turn: "Turn") -> Returned:

@@ -12,7 +12,7 @@ import typing
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
 import typing_extensions
-from pydantic import TypeAdapter
+from pydantic import GetPydanticSchema, TypeAdapter
 from typing_extensions import is_typeddict
 
 from plait.graph.state.hints import field_hints
@@ -28,6 +28,14 @@ def core_schema_of(cls: Any) -> Any:
     if twins:
         _put_back(adapter.core_schema, {id(twin): real for real, twin in twins.items()})
     return adapter.core_schema
+
+
+def for_pydantic(hint: Any) -> Any:
+    """The hint, or one that means the same and that pydantic takes on Python 3.11 too."""
+    if sys.version_info >= (3, 12) or not _holds_refused(hint, set()):
+        return hint
+    inner, *metadata = get_args(hint) if get_origin(hint) is Annotated else (hint,)
+    return Annotated[object, GetPydanticSchema(lambda *_: core_schema_of(inner)), *metadata]
 
 
 def _admitted(hint: Any, twins: dict[type, Any]) -> Any:
