@@ -115,7 +115,7 @@ class Picky(BaseModel):
         return {"": "", "good": "good"}[text]  # not the ValueError that pydantic expects
 
 
-async def test_validators_refuse_at_once_with_the_code_and_fail_the_run_without(backend):
+async def test_validators_refuse_at_once_with_the_code_and_later_without(backend):
     graph = Graph("picky", Picky)
     graph.chain(START, graph.wait("ask", into="text"), END)
     async with serve(backend, graph) as runtime, Client(**backend.settings) as client:
@@ -126,5 +126,5 @@ async def test_validators_refuse_at_once_with_the_code_and_fail_the_run_without(
             await run.signal("ask", "bad")
         await client.run(run.id).signal("ask", "bad")
         blind = await client.start("picky", {"text": "bad"})
-        for each in run, blind:
-            assert "does not fit its schema" in (await each.settled(30)).error
+        assert "does not fit its schema" in (await blind.settled(30)).error
+        assert "text" in (await run.settled(30)).waits[0].problem

@@ -111,5 +111,3 @@ async def test_a_run_whose_workers_may_be_about_to_start_is_not(backend, shell, 
         assert "It waits: no live worker serves the router" in shown.stdout
         monkeypatch.setattr(unserved, "_FRESH", -1)
         assert [bool((await run.snapshot()).stalled) for run in runs] == [True, False]
-        monkeypatch.setattr(unserved, "_PATIENCE", -1)
-        assert "Start `plait worker`" in (await runs[1].snapshot()).stalled

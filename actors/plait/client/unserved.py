@@ -10,14 +10,12 @@ from plait.core.values import unpack
 from plait.wire import Wire
 from plait.wire.history import LATEST
 
-# How long workers may be on their way, before a run without any counts as stalled.
-_FRESH: Final = 10.0  # for a new run, whatever its version
-_PATIENCE: Final = 60.0  # for a version that nothing has superseded
+_FRESH: Final = 10.0  # for which a new run's workers may be on their way
 
 
 class Unserved(NamedTuple):
     reason: str
-    stalled: bool  # or else its workers may be about to start
+    stalled: bool  # its version has been left behind, so no worker is about to start
 
 
 class _Need(NamedTuple):
@@ -38,15 +36,14 @@ async def find_unserved(wire: Wire, family: Collection[Fold]) -> Unserved | None
         return None
     loads = [(graph, version, first) for _, graph, version, first in await fetch("list_shapes")]
     now, found = wire.log.now(), []
-    for run, queue, what, since in needs:
+    for run, queue, what, _ in needs:
         successor = _successor(run, loads, served)
         fresh = not run.decisions and now - run.created < _FRESH
         reason = f"no live worker serves {what} of {run.graph!r} version {run.version!r}"
         reason += f" (the queue {queue}). Start `plait worker` with that version's code"
         if successor is not None:
             reason += f", or move the run to version {successor!r} with `plait migrate`"
-        stalled = (successor is not None and not fresh) or now - since > _PATIENCE
-        found.append(Unserved(reason, stalled))
+        found.append(Unserved(reason, successor is not None and not fresh))
     return max(found, key=lambda each: each.stalled)
 
 
