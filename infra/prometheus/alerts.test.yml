@@ -110,6 +110,23 @@ tests:
           - exp_labels: { graph: refund, severity: page }
             exp_annotations: { summary: "Over 5% of the runs of refund fail." }
 
+  # Each pod fails one run. Only the step up from zero shows it, and zeros alone are silent.
+  - name: PlaitRunsFailing
+    interval: 1m
+    input_series:
+      - { series: 'plait_runs_ended_total{graph="refund", status="failed", pod="a"}', values: 0 1x20 }
+      - { series: 'plait_runs_ended_total{graph="refund", status="failed", pod="b"}', values: _x5 0 1x14 }
+      - { series: 'plait_runs_ended_total{graph="idle", status="failed"}', values: 0x20 }
+      - { series: 'plait_retries_total{graph="idle", node="pay"}', values: 0x20 }
+      - { series: 'plait_attempts_total{graph="idle", node="pay"}', values: 0x20 }
+    alert_rule_test:
+      - { alertname: PlaitRetriesHigh, eval_time: 12m }
+      - alertname: PlaitRunsFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { graph: refund, severity: page }
+            exp_annotations: { summary: "Over 5% of the runs of refund fail." }
+
   - name: PlaitProcessDown
     interval: 1m
     input_series:

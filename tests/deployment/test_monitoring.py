@@ -69,7 +69,7 @@ async def test_queries_name_only_metrics_and_labels_that_exist(backend, tmp_path
     assert used and {name for _, name, _ in used} <= set(exported)
     for grouping, name, selector in used:
         labels = {*re.findall(r"\w+", grouping), *re.findall(r"(\w+)[=!]", selector)}
-        assert labels <= exported[name] or not exported[name], name
+        assert labels <= exported[name], name
 
 
 def test_each_alert_has_a_rule_test_and_a_remedy():

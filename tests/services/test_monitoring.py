@@ -39,6 +39,10 @@ async def scrape(get):
     return {(s.name, *(s.labels[name] for name in sorted(s.labels))): s.value for s in samples}
 
 
+def counted(key):
+    return key[0].startswith("plait_") and key[0].endswith("_total")
+
+
 async def queues(runtime):
     return {queue.name: queue for queue in (await read_status(runtime._session.wire)).queues}
 
@@ -103,16 +107,19 @@ async def test_metrics_count_attempts_tokens_doubts_and_ends(backend):
 
     graph, _ = single(work)
     async with probed(runtime := serve(backend, graph)) as get:
+        before = {key: n for key, n in (await scrape(get)).items() if counted(key)}
+        assert set(before.values()) == {0}
         for text in ("flaky", "fail", "doubt"):
             await settle(runtime, graph, {"text": text})
         await (await runtime.start(graph, delay="1h")).cancel()
 
         async def all_ended():
             found = await scrape(get)
-            return found if ("plait_runs_ended_total", "single", "cancelled") in found else None
+            return found if found["plait_runs_ended_total", "single", "cancelled"] else None
 
         found = await until(all_ended)
-    assert {key: n for key, n in found.items() if key[0].endswith("_total") and key[1:]} == {
+    assert set(filter(counted, found)) == set(before)  # no series began above zero
+    assert {key: n for key, n in found.items() if counted(key) and n} == {
         **{
             ("plait_attempts_total", "single", "work", result): 1
             for result in ("success", "retry", "fail", "error")

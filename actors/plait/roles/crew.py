@@ -13,6 +13,7 @@ from plait.graph.program import Program
 from plait.roles import ROLES
 from plait.roles.collector import patient_collector
 from plait.roles.consumer import Consumer
+from plait.roles.endings import Endings
 from plait.roles.exits import contained_exits
 from plait.roles.fence import fenced
 from plait.roles.inbox import Inbox
@@ -24,6 +25,7 @@ from plait.roles.routing import RoutingCode
 from plait.roles.scheduler import Scheduler
 from plait.roles.sweeper import Sweeper
 from plait.roles.threads import Threads
+from plait.roles.tracing import Tracing
 from plait.roles.waiter import Waiter
 from plait.roles.warden import Warden
 from plait.roles.worker import Worker
@@ -91,6 +93,10 @@ class Crew:
     ) -> None:
         self._fence = fence
         self._wire, self._pulse, self._threads, self.lease = wire, pulse, threads, pulse.lease
+        tracing, endings = Tracing.if_on(wire.settings.namespace), Endings()
+        endings.listeners += [each.on_end for each in (meter, tracing) if each]
+        if endings.listeners:
+            wire.log.listeners.append(endings.on_commit)
         if meter:
             wire.log.listeners.append(meter.on_commit)
         routed = {q: program for q, (program, role) in duties.queues.items() if role == "router"}
@@ -99,14 +105,14 @@ class Crew:
         code = self._code = RoutingCode(wire, quarantine)
         routers: dict[str, Router] = {}
         workers: dict[str, Consumer] = {}
-        self._worker = Worker(wire, pulse.lease, threads, deps, routers, quarantine, code)
+        self._worker = Worker(wire, pulse.lease, threads, deps, routers, quarantine, code, tracing)
         waiter = Waiter(wire, {(each.name, each.version): each for each in duties.programs}, code)
         self._consumers: list[Consumer] = []
         for queue, (program, role) in duties.queues.items():
             inbox = Inbox(wire, queue, self._sweeper.on_marker)
             self._sweeper.inboxes[queue] = inbox
             if role == "router":
-                routers[queue] = Router(wire, program, inbox, meter, workers, code)
+                routers[queue] = Router(wire, program, inbox, endings, workers, code)
             elif role == "wait":
                 handle = partial(waiter.handle, program)
                 self._consumers.append(Consumer(wire, inbox, handle, _WAITS_AT_ONCE))

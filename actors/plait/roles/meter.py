@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
-from plait.core.appends import Append
 from plait.core.changes import News
 from plait.core.events import Event
-from plait.core.rows import RunRow
+from plait.core.rows import ENDS, End, RunRow
 from plait.extras import require
+from plait.graph.nodes import WorkSpec
 from plait.graph.program import Program
 
 _BUCKETS: Final = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 _TOKENS: Final = ("input", "output", "cache_read", "cache_write")
+_RESULTS: Final = ("success", "fail", "yielded")
+_BODY_RESULTS: Final = ("retry", "error", "invalid", "timeout", "interrupted", "lost", "unstarted")
 _MAX_CLAIMS: Final = 100_000
 
 
@@ -39,6 +41,19 @@ class Meter:
         )
         self._programs = {(each.name, each.version): each for each in programs}
         self._claimed: dict[tuple[str, str | None, int], float] = {}
+        for program in self._programs.values():
+            self._start_at_zero(program)
+
+    def _start_at_zero(self, program: Program) -> None:
+        """Prometheus sees no increase in a series whose first sample is already 1."""
+        for status in ENDS:
+            self._ended.labels(program.name, status)
+        for type in _TOKENS:
+            self._tokens.labels(program.name, type)
+        for name, node in program.nodes.items():
+            self._retries.labels(program.name, name)
+            for result in _RESULTS + (_BODY_RESULTS if isinstance(node, WorkSpec) else ()):
+                self._attempts.labels(program.name, name, result)
 
     def render(self) -> bytes:
         return bytes(self._prometheus.generate_latest(self._registry))
@@ -61,8 +76,8 @@ class Meter:
             if (event.attempt or 1) > 1:
                 self._retries.labels(run.graph, event.node).inc()
 
-    def count_end(self, graph: str, status: str) -> None:
-        self._ended.labels(graph, status).inc()
+    def on_end(self, run: RunRow, end: End, time: float) -> None:
+        self._ended.labels(run.graph, end).inc()
 
     def _count_outcome(self, run: RunRow, event: Event, claimed: float | None) -> None:
         self._attempts.labels(run.graph, event.node, event.data["result"]).inc()
@@ -73,16 +88,6 @@ class Meter:
         if b"usage" in event.payload_bytes:  # most payloads need no decoding
             for type, count in tokens_used(event.payload.get("facts", {})).items():
                 self._tokens.labels(run.graph, type).inc(count)
-
-
-def ending(run: RunRow, decision: Append) -> str | None:
-    """The end that this decision brings about, or for a cancel is the first to read."""
-    if decision.type != "decision":
-        return None
-    if run.end:
-        return run.end if run.end == "cancelled" and run.control > run.read else None
-    moves = {move["do"] for move in decision.data["moves"]}
-    return "failed" if "fail" in moves else "completed" if "complete" in moves else None
 
 
 def tokens_used(facts: Mapping[str, Any]) -> dict[str, int]:

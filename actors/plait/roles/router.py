@@ -12,14 +12,14 @@ from plait.core.errors import Unavailable, UnknownRun, UnreadableLog
 from plait.core.fold import Fold
 from plait.core.foresight import foresee, next_command
 from plait.core.messages import Message, Nudge
-from plait.core.rows import RunRow
+from plait.core.rows import End, RunRow
 from plait.core.rules import Misfit
 from plait.diagnostics import logger
 from plait.graph.outcomes import describe_error
 from plait.graph.program import Program
 from plait.roles.consumer import Consumer
+from plait.roles.endings import Endings, ending
 from plait.roles.inbox import Inbox
-from plait.roles.meter import Meter, ending
 from plait.roles.routing import RoutingCode, Withheld, trial_ref
 from plait.roles.sealer import Sealer
 from plait.wire import Wire
@@ -36,12 +36,12 @@ class Router:
         wire: Wire,
         program: Program,
         inbox: Inbox,
-        meter: Meter | None,
+        endings: Endings,
         workers: Mapping[str, Consumer],
         routing: RoutingCode,
     ) -> None:
         """`workers` are those of this process, by queue."""
-        self._meter, self._workers, self._routing = meter, workers, routing
+        self._endings, self._workers, self._routing = endings, workers, routing
         self._started = wire.log.now()
         self._on_trial: set[str] = set()
         self._sealer = Sealer(wire.log, wire.signer) if wire.signer else None
@@ -159,13 +159,14 @@ class Router:
     def _submit(self, fold: Fold, decision: Append) -> asyncio.Future[list[Receipt]]:
         """A worker of this process gets the next step at once, so its claim shares the commit."""
         logged = self._wire.log.append_all([decision])
-        end = ending(fold.run, decision) if self._meter else None
-        logged.add_done_callback(partial(self._note, decision.run, end))
+        end = ending(fold.run, decision) if self._endings.listeners else None
+        logged.add_done_callback(partial(self._note, fold.run, end))
         if self._workers and (step := next_command(fold, decision)) and step[0] in self._workers:
             self._workers[step[0]].offer(step[1], (decision.token, fold.run.seq + 1))
         return logged
 
-    def _note(self, run: str, end: str | None, logged: asyncio.Future[list[Receipt]]) -> None:
+    def _note(self, row: RunRow, end: End | None, logged: asyncio.Future[list[Receipt]]) -> None:
+        run = row.id
         if logged.cancelled():
             return
         if error := logged.exception():
@@ -173,8 +174,8 @@ class Router:
         elif (event := logged.result()[0].event) and event.type == "stall":
             logger().warning("this code does not fit a run", run=run, **event.payload)
         elif event:
-            if end and self._meter:
-                self._meter.count_end(self._program.name, end)
+            if end:
+                self._endings.report(row, end, event.time)
             if b"tracebacks" in event.payload_bytes and "tracebacks" in (payload := event.payload):
                 error, traceback = payload["errors"]["run"], payload["tracebacks"]["run"]
                 logger().warning("routing failed", run=run, error=error, traceback=traceback)

@@ -1,26 +1,42 @@
-"""OpenTelemetry: a span for each attempt. Nothing is imported unless the user has turned it on."""
+"""OpenTelemetry: spans for runs and attempts. Nothing is imported unless it is turned on."""
 
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from hashlib import sha256
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
-from plait.core.errors import InvalidSetting
 from plait.core.names import root_of
-from plait.diagnostics import logger
+from plait.core.rows import End, RunRow
 from plait.extras import require
 from plait.roles.bodies import Turn
+from plait.roles.exporters import provider_from_environment
 from plait.roles.meter import tokens_used
 
-_ENDPOINTS: Final = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 _USAGE: Final = {
     "input": "gen_ai.usage.input_tokens",
     "output": "gen_ai.usage.output_tokens",
     "cache_read": "gen_ai.usage.cache_read.input_tokens",
     "cache_write": "gen_ai.usage.cache_write.input_tokens",
 }
+
+
+class _RootIds(NamedTuple):
+    """An id generator, as the SDK knows them, for one run's root span."""
+
+    trace: int
+    span: int
+
+    def generate_trace_id(self) -> int:
+        return self.trace
+
+    def generate_span_id(self) -> int:
+        return self.span
+
+    def is_trace_id_random(self) -> bool:
+        return False
 
 
 class Tracing:
@@ -34,7 +50,9 @@ class Tracing:
 
     @classmethod
     def if_on(cls, namespace: str) -> "Tracing | None":
-        provider = _users_provider() or _provider_from_environment()
+        if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+            return None
+        provider = _users_provider() or provider_from_environment()
         return cls(provider, namespace) if provider else None
 
     @contextmanager
@@ -70,10 +88,37 @@ class Tracing:
                     span.set_status(trace.StatusCode.ERROR)
                 _describe_model_calls(span, ctx._facts)
 
-    def _parent(self, run: str) -> Any:
-        """Every process derives the same one from the top run's id, so no message carries it."""
+    def on_end(self, run: RunRow, end: End, time: float) -> None:
+        """The root span is made whole from the log's times, so no process holds it open."""
+        # Only the SDK's tracers let a span's id be chosen.
+        if run.id != root_of(run.id) or not hasattr(self._tracer, "id_generator"):
+            return
+        tracer = copy(self._tracer)  # bodies in other threads are using the original
+        tracer.id_generator = self._root_ids(run.id)
+        attributes = {
+            "plait.graph": run.graph,
+            "plait.version": run.version,
+            "plait.run": run.id,
+            "plait.status": end,
+        }
+        span = tracer.start_span(
+            f"run {run.graph}",
+            self._no_context,
+            attributes=attributes,
+            start_time=int(run.created * 1e9),
+        )
+        if end == "failed":
+            span.set_attribute("error.type", end)
+            span.set_status(self._trace.StatusCode.ERROR)
+        span.end(int(time * 1e9))
+
+    def _root_ids(self, run: str) -> _RootIds:
+        """Every process derives the same ones from the top run's id, so no message carries them."""
         digest = sha256(f"{self._namespace}\0{root_of(run)}".encode()).digest()
-        trace_id, span_id = int.from_bytes(digest[:16]), int.from_bytes(digest[16:24])
+        return _RootIds(int.from_bytes(digest[:16]), int.from_bytes(digest[16:24]))
+
+    def _parent(self, run: str) -> Any:
+        trace_id, span_id = self._root_ids(run)
         # A sampler follows the parent's flag, so it is first asked as if there were no parent.
         verdict = self._sampler and self._sampler.should_sample(self._no_context, trace_id, "run")
         flags = self._trace.TraceFlags(int(not verdict or verdict.decision.is_sampled()))
@@ -101,20 +146,3 @@ def _users_provider() -> Any:
         if not isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
             return provider
     return None
-
-
-def _provider_from_environment() -> Any:
-    """It becomes the global one, for the libraries that bodies use, and is flushed at exit."""
-    if not any(map(os.environ.get, _ENDPOINTS)) or os.environ.get("OTEL_TRACES_EXPORTER") == "none":
-        return None
-    try:
-        sdk = require("opentelemetry.sdk.trace", "tracing")
-        otlp = require("opentelemetry.exporter.otlp.proto.http.trace_exporter", "tracing")
-    except InvalidSetting as error:  # a platform may set the variable for every process
-        logger().warning("no traces are sent", reason=str(error))
-        return None
-    provider = sdk.TracerProvider()
-    batching = require("opentelemetry.sdk.trace.export", "tracing").BatchSpanProcessor
-    provider.add_span_processor(batching(otlp.OTLPSpanExporter()))
-    require("opentelemetry.trace", "tracing").set_tracer_provider(provider)
-    return provider

@@ -43,6 +43,7 @@ class Worker:
         routers: Mapping[str, Router],
         quarantine: Quarantine,
         routing: RoutingCode,
+        tracing: Tracing | None,
     ) -> None:
         """`routers` are those of this process, by queue."""
         self._routers, self._quarantine, self._routing = routers, quarantine, routing
@@ -53,7 +54,7 @@ class Worker:
         self.timed = Tasks()  # bodies that have a timeout, and those that have outlived it
         self._transactions = Transactions(wire.log, lease, threads, self.timed)
         self._streams, self._interrupts = Streams(wire.log), Interrupts(wire.log)
-        self._tracing = Tracing.if_on(wire.settings.namespace)
+        self._tracing = tracing
         self.draining = False
 
     def start(self) -> None:
