@@ -146,7 +146,7 @@ async def test_one_trace_follows_a_run_and_its_child_across_processes(tmp_path):
     assert not any(b"private" in body for body in bodies)
     batches = [x for b in bodies for x in ExportTraceServiceRequest.FromString(b).resource_spans]
     spans = [span for batch in batches for scope in batch.scope_spans for span in scope.spans]
-    chat, failed, paid, inside = sorted(spans, key=lambda span: span.start_time_unix_nano)
+    root, chat, failed, paid, inside = sorted(spans, key=lambda span: span.start_time_unix_nano)
     assert len({span.trace_id for span in spans}) == 1
     assert (chat.name, paid.name) == ("chat fake", "execute_tool pay")
     assert inside.parent_span_id == paid.span_id
