@@ -150,6 +150,7 @@ async def test_one_trace_follows_a_run_and_its_child_across_processes(tmp_path):
     assert len({span.trace_id for span in spans}) == 1
     assert (chat.name, paid.name) == ("chat fake", "execute_tool pay")
     assert inside.parent_span_id == paid.span_id
+    assert chat.parent_span_id == paid.parent_span_id == root.span_id
     assert (failed.status.code, paid.status.code) == (failed.status.STATUS_CODE_ERROR, 0)
     counts = {each.key: each.value.int_value for each in chat.attributes}
     assert (counts["gen_ai.usage.input_tokens"], counts["gen_ai.usage.output_tokens"]) == (7, 2)
