@@ -7,9 +7,11 @@ import traceback
 from urllib.parse import urlsplit
 
 import pytest
+from structlog.testing import capture_logs
 
 from plait.core.errors import InvalidSetting, Unavailable, UnreadableLog
 from plait.core.names import safe_namespace
+from plait.log import make_database
 from plait.log.database import execute
 from plait.log.upgrade import migrations
 from plait.wire import Settings, Wire
@@ -84,7 +86,7 @@ async def test_namespaces_are_apart(url, namespace, connect):
         "sqlite:///",
         "sqlite:///:memory:",
         f"mysql://me:{SECRET}@127.0.0.1/db",
-        f"postgresql+asyncpg://me:{SECRET}@127.0.0.1/db",
+        f"postgresql://me:p@{SECRET}@127.0.0.1/db",
         f"postgresql://me:{SECRET}@127.0.0.1:port/db",
         f"postgresql://me:{SECRET}@127.0.0.1:99999/db",
         f"postgresql://me:{SECRET}@[::1/db",
@@ -109,6 +111,18 @@ async def test_a_wrong_login_or_database(postgres_url):
     assert "stranger" in await complaint(stranger.geturl(), InvalidSetting)
     absent = parts._replace(path="/absent")
     assert "does not exist" in await complaint(absent.geturl(), InvalidSetting)
+
+
+async def test_options_after_a_files_name_make_no_second_log(tmp_path):
+    url = f"sqlite:///{tmp_path}/s.db?timeout=30"
+    assert "takes no options" in await complaint(url, InvalidSetting)
+    assert not list(tmp_path.iterdir())
+    (odd := tmp_path / "s.db?timeout=30").touch()
+    with capture_logs() as logs:
+        database = make_database(url, "default")
+    await database.open()
+    await database.close()
+    assert odd.stat().st_size and "takes no options" in str(logs)
 
 
 async def test_a_file_that_is_not_a_database_is_left_alone(tmp_path):

@@ -3,8 +3,8 @@
 import re
 
 # Patterns and not a parser, because a URL is most often shown when it is malformed.
-_SCHEME = re.compile(r"[A-Za-z][\w+.-]*:/{1,2}")
-_PARAMETER = re.compile(r"(password\s*=\s*)[^&]*", re.IGNORECASE)
+_SCHEME = re.compile(r"(?:jdbc:)?[A-Za-z][\w+.-]*:/{1,2}")
+_PARAMETER = re.compile(r"((?:password|_secret|scram_\w+_key)\s*=\s*)[^&]*", re.IGNORECASE)
 _PORT = re.compile(r"\d{1,5}([/?,]|$)")
 
 

@@ -1,18 +1,27 @@
 """The log, in SQLite or in PostgreSQL."""
 
+import os
+import re
 from pathlib import Path
 
 from plait.core.errors import InvalidSetting
 from plait.core.urls import redact
+from plait.diagnostics import logger
 from plait.log.database import Database
+
+# Also as JDBC and SQLAlchemy write it.
+_POSTGRES = re.compile(r"(jdbc:)?postgres(ql)?(\+\w+)?://")
+_OPTIONS = re.compile(r"\?\w+=")
 
 
 def make_database(url: str, namespace: str) -> Database:
     if (path := sqlite_path(url)) is not None:
         from plait.log.sqlite import SqliteDatabase
 
+        if _OPTIONS.search(path.name):
+            logger().warning("SQLite's URL takes no options; opening this file", file=str(path))
         return SqliteDatabase(path, namespace)
-    if url.startswith(("postgresql://", "postgres://")):
+    if _POSTGRES.match(url):
         from plait.log.postgres import PostgresDatabase
 
         return PostgresDatabase(url, namespace)
@@ -26,4 +35,13 @@ def sqlite_path(url: str) -> Path | None:
     name = url.removeprefix("sqlite:///")
     if name == ":memory:":
         raise InvalidSetting("A log in memory would not be durable. Name a file: sqlite:///FILE.")
-    return Path(name).expanduser() if name != url and name.isprintable() and name else None
+    if name == url or not name or not name.isprintable():
+        return None
+    path = Path(name).expanduser()
+    if _OPTIONS.search(path.name) and not os.path.exists(path):
+        raise InvalidSetting(
+            f"SQLite's URL takes no options, so {redact(url)!r} would make a new log of that whole "
+            "name. Remove the ? and what follows. If you do mean that name, make the file first, "
+            "empty."
+        )
+    return path

@@ -11,7 +11,7 @@ from typing import Any, Final
 import asyncpg
 
 from plait.core.changes import Writes
-from plait.core.errors import InvalidSetting, Unavailable
+from plait.core.errors import InvalidSetting, InvalidValue, Unavailable
 from plait.core.urls import redact
 from plait.log.database import Each, Query, Records, Script, Swap, T, Transaction, read_queries
 from plait.log.postgres_dialer import Dialer
@@ -195,6 +195,11 @@ class PostgresDatabase:
                 if isinstance(error, _OUTAGES) and not isinstance(error, ValueError):
                     await self.close()  # the others are likely to be as dead
                     raise self._unavailable(error) from None
+                if isinstance(error, asyncpg.UntranslatableCharacterError):
+                    raise InvalidValue(
+                        f"The log's database cannot hold this id, name or label: {error.args[0]}. "
+                        "Use other text, or keep the log in a database made with ENCODING 'UTF8'."
+                    ) from None
                 if isinstance(error, _LOST_STATEMENTS):
                     raise InvalidSetting(
                         f"The pooler at {redact(self._url)} does not keep prepared statements. "

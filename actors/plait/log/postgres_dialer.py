@@ -1,26 +1,33 @@
 """Making one connection to PostgreSQL, and telling a wrong setting from an outage."""
 
-import os
+import random
+from itertools import product
 from typing import Final
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import urlencode
 
 import asyncpg
 
 from plait.core.errors import InvalidSetting
 from plait.core.urls import redact
-from plait.credentials import HUNG_UP, read_file, read_password, tls_problem, was_reset
+from plait.credentials import HUNG_UP, tls_problem, was_reset
+from plait.log.postgres_tls import system_context
+from plait.log.postgres_url import FORM, Host, Target, read_url
 
-_CONNECT_TIMEOUT: Final = 5.0
 _STATEMENTS: Final = 100
 _REFUSALS: Final = (
     asyncpg.InvalidAuthorizationSpecificationError,
     asyncpg.InvalidCatalogNameError,
     asyncpg.InsufficientPrivilegeError,
+)
+_WRONG_SETTINGS: Final = (
     asyncpg.UndefinedObjectError,
+    asyncpg.InvalidNameError,
+    asyncpg.InvalidParameterValueError,
+    asyncpg.CantChangeRuntimeParamError,
+    asyncpg.PostgresSyntaxError,
 )
 # PgBouncer gives its refusals and its outages the same code.
 _POOLER_REFUSALS: Final = ("authentication failed", "no such database", "no such user", "SSL req")
-_FORM: Final = "The form is postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
 
 
 class Dialer:
@@ -28,41 +35,61 @@ class Dialer:
         self._url = url
         self._name = f"PostgreSQL at {redact(url)}"
         self._pooled: bool | None = None
+        self._last: Host | None = None
 
     async def connect(self, timeout: float | None, *, caching: bool) -> asyncpg.Connection:
-        """Raises `InvalidSetting`, or the driver's own error for whatever may pass."""
+        """Raises `InvalidSetting`, or an `OSError` or the driver's own for whatever may pass."""
         try:
-            return await self._connect(timeout, caching)
+            target = read_url(self._url, self._name)
         except InvalidSetting:
             raise
-        except Exception as error:
-            if problem := _problem(error):
-                raise InvalidSetting(f"{self._name} cannot be used: {problem}") from None
-            lost = was_reset(error) or isinstance(error, asyncpg.ConnectionDoesNotExistError)
-            if lost and "sslcert=" in self._url:
-                raise ConnectionError(HUNG_UP) from None
-            raise
+        except ValueError as error:
+            raise self._explain(error, {}) from None
+        hosts = list(target.hosts)
+        if target.shuffled:
+            random.shuffle(hosts)
+        else:  # or every new connection would wait for a silent host again
+            hosts.sort(key=lambda host: host != self._last)
+        failures: dict[Host, Exception] = {}
+        for session, host in product(target.sessions, hosts):
+            try:
+                connection = await self._connect(target, host, session, timeout, caching)
+            except Exception as error:
+                failures[host] = self._explain(error, target.driver)
+            else:
+                self._last = host
+                return connection
+        for failure in failures.values():
+            if len(failures) == 1 or isinstance(failure, InvalidSetting):
+                raise failure from None
+        raise ConnectionError("; ".join(f"{h.name}:{h.port}: {e}" for h, e in failures.items()))
 
-    async def _connect(self, timeout: float | None, caching: bool) -> asyncpg.Connection:
-        options = dict(parse_qsl(urlsplit(self._url).query))
-        password = read_password(options, self._name)
-        options.pop("password_file", None)
-        for name in options.keys() & {"sslrootcert", "sslcert", "sslkey", "sslcrl"}:
-            read_file(options, name, self._name)
-        if "sslrootcert" in options and "PGSSLMODE" not in os.environ:
-            options.setdefault("sslmode", "verify-full")  # the driver would ignore the CA
-        chosen = options.pop("statement_cache_size", None)
-        size = int(chosen or (0 if self._pooled else _STATEMENTS))
-        connection = await asyncpg.connect(
-            f"{self._url.partition('?')[0]}?{urlencode(options)}",
-            password=password,
-            timeout=_CONNECT_TIMEOUT,
-            command_timeout=timeout,
-            statement_cache_size=size if caching else 0,
-        )
-        if caching and not chosen and not self._pooled and await self._finds_pooler(connection):
+    async def _connect(
+        self, target: Target, host: Host, session: str, timeout: float | None, caching: bool
+    ) -> asyncpg.Connection:
+        size = target.statements
+        if size is None:
+            size = 0 if self._pooled else _STATEMENTS
+        query = urlencode(target.driver | {"target_session_attrs": session})
+        try:
+            connection = await asyncpg.connect(
+                f"postgresql://?{query}",
+                host=host.name,
+                port=host.port,
+                ssl=system_context(target.driver),
+                server_settings=target.settings,
+                timeout=target.timeout,
+                command_timeout=timeout,
+                statement_cache_size=size if caching else 0,
+            )
+        except TimeoutError:
+            raise ConnectionError(f"no answer in {target.timeout} s") from None
+        except asyncpg.TargetServerAttributeNotMatched:
+            raise ConnectionError(f"it is not a {session} server") from None
+        guessed = caching and target.statements is None and not self._pooled
+        if guessed and await self._finds_pooler(connection):
             connection.terminate()
-            return await self._connect(timeout, caching)
+            return await self._connect(target, host, session, timeout, caching)
         return connection
 
     async def _finds_pooler(self, connection: asyncpg.Connection) -> bool:
@@ -76,6 +103,14 @@ class Dialer:
                 raise
         return self._pooled
 
+    def _explain(self, error: Exception, options: dict[str, str]) -> Exception:
+        if problem := _problem(error):
+            return InvalidSetting(f"{self._name} cannot be used: {problem}")
+        lost = was_reset(error) or isinstance(error, asyncpg.ConnectionDoesNotExistError)
+        if lost and options.get("sslnegotiation") == "direct":
+            return ConnectionError("it hung up, as one before 17 does on sslnegotiation=direct")
+        return ConnectionError(HUNG_UP) if lost and "sslcert" in options else error
+
 
 def _problem(error: Exception) -> str | None:
     if problem := tls_problem(error, "sslrootcert=", "sslcert= and sslkey="):
@@ -83,13 +118,18 @@ def _problem(error: Exception) -> str | None:
     text = str(error)
     if isinstance(error, ConnectionError) and "rejected SSL upgrade" in text:
         return "it does not offer TLS. Turn on its ssl setting, or check the port."
-    if isinstance(error, _REFUSALS) or (
-        isinstance(error, asyncpg.ProtocolViolationError)
-        and any(words in text for words in _POOLER_REFUSALS)
-    ):
-        return f"{text}. Check the login, the database and the TLS options. {_FORM}"
+    if isinstance(error, asyncpg.FeatureNotSupportedError) and "conversion between" in text:
+        return f"{text}. Keep the log in a database made with ENCODING 'UTF8'."
+    pooler = isinstance(error, asyncpg.ProtocolViolationError)
+    if isinstance(error, _WRONG_SETTINGS) or (pooler and "unsupported startup param" in text):
+        return f"{text}. Correct or remove that option of the URL, which is sent as a setting."
+    if isinstance(error, _REFUSALS) or (pooler and any(each in text for each in _POOLER_REFUSALS)):
+        return f"{text}. Check the login, the database and the TLS options. {FORM}"
     if isinstance(error, asyncpg.ClientConfigurationError) and "root certificate" in text:
-        return "its certificate cannot be verified without a CA. Name that file in sslrootcert=."
+        return (
+            "its certificate cannot be verified without a CA. Name that file in sslrootcert=, "
+            "or write sslrootcert=system for a public one."
+        )
     if isinstance(error, ValueError | OverflowError):
-        return f"the URL is malformed. {_FORM}"  # a parser's own words can quote the password
+        return f"the URL is malformed. {FORM}"  # a parser's own words can quote the password
     return None

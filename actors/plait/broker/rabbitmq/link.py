@@ -15,8 +15,9 @@ from aio_pika.abc import AbstractChannel, AbstractConnection
 from aiormq.exceptions import AuthenticationError, InvalidFrameError, ProbableAuthenticationError
 from yarl import URL
 
+from plait.broker.base import Refused
 from plait.broker.rabbitmq.address import parse, tls_context, with_password
-from plait.broker.rabbitmq.refusals import read_refusal
+from plait.broker.rabbitmq.refusals import closing_words, read_limit, read_refusal
 from plait.core.errors import InvalidSetting, Unavailable
 from plait.core.urls import redact
 from plait.credentials import HUNG_UP, tls_problem, was_reset
@@ -56,6 +57,8 @@ class Link:
             # another error. Only the task knows whether it was cancelled.
             if task.cancelling() > cancellations:
                 raise asyncio.CancelledError from None
+            if isinstance(error, Refused):
+                raise
             if isinstance(error, InvalidSetting):
                 raise Unavailable(str(error)) from None
             if refused := read_refusal(error, self._name):
@@ -109,7 +112,7 @@ class Link:
 
     async def _dial_any(self) -> AbstractConnection:
         """The nodes take turns, so the one that was lost or kept silent is the last to be tried."""
-        refusal = None
+        refusal: InvalidSetting | Refused | None = None
         for left in reversed(range(len(self._nodes))):
             node = self._nodes[0]
             self._nodes.rotate(-1)
@@ -117,8 +120,10 @@ class Link:
                 async with self.attempt(CONNECT_TIMEOUT) if left else nullcontext():
                     try:
                         return await self._dial(node)
-                    except InvalidSetting as error:
+                    except Refused as error:  # the setting is right, whatever other nodes say
                         refusal = error
+                    except InvalidSetting as error:
+                        refusal = refusal or error
             except Exception:
                 if not left and not refusal:
                     raise
@@ -135,7 +140,11 @@ class Link:
         except (AuthenticationError, ProbableAuthenticationError):
             problem = "refused the login. Check the user name and the password."
         except InvalidFrameError as error:
-            # aiormq drops the server's reason, and says only which reply it had hoped for.
+            words = closing_words(error)
+            if limit := read_limit(words, self._name):
+                raise limit from None
+            if words.startswith("INTERNAL_ERROR"):  # as when the virtual host is down
+                raise ConnectionError(words) from None
             if "OpenOk" in str(error):
                 problem = "refused the virtual host. Check its name and the user's permissions."
             else:

@@ -1,6 +1,9 @@
 """What it means when RabbitMQ answers, and says no."""
 
+from traceback import walk_tb
+
 from aiormq.exceptions import ChannelAccessRefused, ChannelPreconditionFailed, DeliveryError
+from pamqp.commands import Connection
 
 from plait.broker.base import Refused
 
@@ -8,6 +11,28 @@ _RIGHTS = (
     "Let the user configure, write and read `^plait\\.`, and also write to `amq.default`: "
     "rabbitmqctl set_permissions -p VHOST USER '^plait\\.' '^(plait\\.|amq\\.default$)' '^plait\\.'"
 )
+
+
+def closing_words(error: BaseException) -> str:
+    """Why the server ended a handshake. aiormq drops that, and its error's stack alone has it."""
+    values = (each for frame, _ in walk_tb(error.__traceback__) for each in frame.f_locals.values())
+    return next((each.reply_text or "" for each in values if type(each) is Connection.Close), "")
+
+
+def read_limit(words: str, server: str) -> Refused | None:
+    if "connection limit" not in words:
+        return None
+    if "node connection limit" in words:
+        whose, setting = "node", "connection_max"
+    else:
+        whose = "user" if "user connection limit" in words else "virtual host"
+        setting = "max-connections"
+    what = f"a connection, being at the {whose}'s limit"
+    return Refused(
+        f"{server} refuses {what}: {words}. Raise the {whose}'s {setting}: a worker holds two "
+        "connections, and a rolling deploy runs old and new workers together.",
+        f"the broker refuses {what}",
+    )
 
 
 def read_refusal(error: BaseException, server: str) -> Refused | None:
