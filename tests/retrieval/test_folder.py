@@ -112,3 +112,23 @@ def test_long_text_is_cut_without_losing_a_word(separator):
     pieces = [text for _, text in chunks(separator.join(words))]
     assert max(map(len, pieces)) <= MAX_CHUNK
     assert " ".join(pieces).split() == words
+
+
+@pytest.mark.parametrize(
+    ("text", "other", "query"),
+    [
+        ("สินค้าชำรุดเปลี่ยนได้ทันที", "ร้านเปิดทุกวัน", "ชำรุด"),
+        ("ຂ້ອຍຮັກພາສາລາວ", "ສະບາຍດີ", "ພາສາ"),
+        ("ខ្ញុំស្រលាញ់ភាសាខ្មែរ", "អរគុណ", "ភាសា"),
+        ("မြန်မာစာအုပ်ဆိုင်", "ကျေးဇူး", "စာအုပ်"),
+        ("我们卖绿茶", "配送需要三天", "茶"),
+        ("तीन दिन", "बड़ा दान", "दिन"),
+        ("كَتَبَ الوَلَدُ", "ذهب", "كتب"),
+        ("שָׁלוֹם", "תודה", "שלום"),
+        ("\u26a0\ufe0fFragile", "Sturdy", "fragile"),
+    ],
+)
+def test_scripts_without_spaces_or_with_marks(tmp_path, text, other, query):
+    (tmp_path / "note.txt").write_text(text, encoding="utf-8")
+    (tmp_path / "other.txt").write_text(other, encoding="utf-8")
+    assert [passage.text for passage in FolderRetriever(tmp_path).retrieve(query)] == [text]

@@ -21,7 +21,9 @@ from plait.retrieval.terms import match_expression, searchable
 _TABLES = """
 CREATE TABLE passages (id INTEGER PRIMARY KEY, path TEXT, line INTEGER, text TEXT);
 CREATE INDEX passages_by_path ON passages (path);
-CREATE VIRTUAL TABLE words USING fts5(text, tokenize = 'porter unicode61 remove_diacritics 2');
+CREATE VIRTUAL TABLE words USING fts5(
+    text, tokenize = "porter unicode61 remove_diacritics 2 categories 'L* N* Co Mn Mc'"
+);
 """
 _SEARCH = """
 SELECT passages.text, path, line, -bm25(words) AS score
