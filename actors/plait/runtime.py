@@ -1,6 +1,7 @@
 """`Runtime`: a client that also runs actors. And `run`, for scripts."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -143,7 +144,7 @@ def run(
     if not _in_a_loop():
         return asyncio.run(main())
     with ThreadPoolExecutor(1) as thread:  # as in a notebook
-        return thread.submit(lambda: asyncio.run(main())).result()
+        return thread.submit(contextvars.copy_context().run, lambda: asyncio.run(main())).result()
 
 
 def _in_a_loop() -> bool:
