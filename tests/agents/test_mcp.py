@@ -196,3 +196,44 @@ async def test_mistakes_are_refused_before_anything_starts(bank):
     with pytest.raises(Fail, match="not JSON"):
         await bank.tools().call(Context(), "pay", {"amount": object()})
     assert not bank.notes("pid")
+
+
+@pytest.fixture
+def echo():
+    with McpTools([sys.executable, Path(__file__).with_name("mcp_echo.py")]) as tools:
+        yield tools
+
+
+async def test_structured_content_reaches_the_model_once(echo):
+    async def shown(data, *blocks):
+        content = [{"type": "text", "text": b} if isinstance(b, str) else b for b in blocks]
+        result = {"content": content} | ({"structuredContent": data} if data else {})
+        return await echo.call(Context(), "echo", {"result": result})
+
+    assert await shown({"ids": [1, 2]}, "Found 2.") == 'Found 2.\n{"ids": [1, 2]}'
+    assert await shown({"a": 1, "b": 2}, '{"b":2,"a":1}') == '{"b":2,"a":1}'
+    assert await shown({"result": "Paid."}, "Paid.") == "Paid."
+    assert await shown({"result": ["a", 2]}, "a", "2") == "a\n2"
+    link = {"type": "resource_link", "uri": "file:///a", "name": "a", "description": "Sales."}
+    blob = {"uri": "file:///b", "mimeType": "text/csv", "blob": "YSxi"}
+    text = await shown(None, link, {"type": "resource", "resource": blob})
+    assert text == "[resource_link: file:///a] a Sales.\na,b"
+
+
+async def test_a_protocol_error_is_definite_only_if_it_says_that_the_tool_never_ran(echo, tmp_path):
+    for code, message, raised in [
+        (-32602, "MCP error -32602: Tool echo not found", Fail),
+        (-32602, "Invalid arguments for tool echo: n is required", Fail),
+        (-32602, "Unknown tool: another", Unavailable),
+        (-32602, "Output validation error: Invalid structured content for tool echo", Unavailable),
+        (-32602, "Invalid request parameters", Unavailable),
+        (-32601, "Method not found", Unavailable),
+        (-32603, "Unknown tool: echo", Unavailable),
+    ]:
+        with pytest.raises(raised):
+            await echo.call(Context(), "echo", {"error": {"code": code, "message": message}})
+    gone = {"error": {"code": -32602, "message": "Unknown tool: echo"}}
+    graph = agent("teller", ScriptedModel([("echo", gone), "Sorry"]), tools=[echo])
+    async with runtime_of(graph, tmp_path) as runtime:
+        state = await (await runtime.start(graph, {"prompt": "Go"})).result(30)
+    assert "Unknown tool" in state.messages[2]["content"]

@@ -1,24 +1,32 @@
 """The tools' side of an agent. Each call of a turn is a strand, and ends with a result."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, Final
 
 from pydantic_core import to_json
 
+from plait.agents.callables import call_with, layers
 from plait.agents.messages import CONFIRMED, ToolCall, open_calls, result
+from plait.agents.results import as_text, drain, drain_async
 from plait.agents.state import Conversation, Verdict
-from plait.agents.tools import Approval, Tool, call_with
-from plait.core.errors import InvalidValue
+from plait.agents.tools import Approval, Tool, takes_state
+from plait.core.errors import InvalidValue, PlaitError
 from plait.core.values import clean_text
 from plait.graph.context import Context
-from plait.graph.functions import is_async
+from plait.graph.functions import is_async, is_async_generator, is_generator
 from plait.graph.outcomes import NOT_DONE, Fail, Retry
 
-MAX_RESULT: Final = 200_000  # characters
 DONE: Final = "inbox"  # the node at which the strands join
 
 Patch = dict[str, Any]
+
+
+class CallApproval(Approval):
+    """An approval whose functions have given their roles for one call."""
+
+    allow: str | Sequence[str] | None
+    escalate_to: str | Sequence[str] | None
 
 
 class Calls:
@@ -39,10 +47,13 @@ class Calls:
         asks = approval and (approval.when is None or call_with(approval.when, arguments, ctx))
         return {"call": call, "next": "approval" if asks else self._nodes[tool.name]}
 
-    def approval(self, state: Conversation) -> Approval:
-        """An approval that a deploy has since dropped is asked for all the same."""
+    def approval(self, state: Conversation) -> CallApproval:
+        """With the roles for this call. One that a deploy has since dropped is still asked for."""
         tool = self._tools.get(_call(state)["name"])
-        return (tool and tool.approval) or Approval()
+        if tool is None or (approval := tool.approval) is None:
+            return CallApproval()
+        allow, later = (_roles(r, tool, state) for r in (approval.allow, approval.escalate_to))
+        return CallApproval(**vars(approval) | {"allow": allow, "escalate_to": later})
 
     def question(self, state: Conversation) -> dict[str, Any]:
         call = _call(state)
@@ -64,6 +75,21 @@ class Calls:
         return {"call": call | {"arguments": verdict.arguments}, "next": self._nodes[call["name"]]}
 
 
+def _roles(given: Any, tool: Tool, state: Conversation) -> Any:
+    if not callable(given):
+        return given
+    if takes_state(given, tool):
+        roles = given(state)
+    else:
+        roles = call_with(given, tool.parse(_call(state)["arguments"]), None)
+    if not roles:  # which must not come to mean anyone
+        raise InvalidValue(
+            f"The function that gives the roles for {tool.name!r} gave none. "
+            'Return a role, or "*" for anyone.'
+        )
+    return roles
+
+
 def tool_body(tool: Tool, function: Callable[..., Any], *, reconciles: bool = False) -> Any:
     """A node's body that calls `function`: in a thread, unless it is async."""
 
@@ -81,19 +107,28 @@ def tool_body(tool: Tool, function: Callable[..., Any], *, reconciles: bool = Fa
     def end(state: Conversation, value: Any) -> Any:
         if reconciles and (value is None or value is NOT_DONE):
             return value
-        return _answered(state, value)
+        try:
+            return _answered(state, drain(value))
+        except (Fail, Retry) as error:
+            if is_generator(layers(function)[-1]) or tool.policy.get("read_only"):
+                raise
+            raise PlaitError(
+                f"An iterator that the tool returned raised {error!r}, "
+                "which does not say whether the tool had already acted."
+            ) from error
 
     async def awaited(state: Conversation, value: Any) -> Any:
-        return end(state, await value if inspect.isawaitable(value) else value)
+        return end(state, await drain_async(value))
 
     async def async_body(state: Conversation, ctx: Context) -> Any:
         return await awaited(state, begin(state, ctx))
 
     def body(state: Conversation, ctx: Context) -> Any:
         value = begin(state, ctx)
-        return awaited(state, value) if inspect.isawaitable(value) else end(state, value)
+        later = inspect.isawaitable(value) or isinstance(value, AsyncIterator)
+        return awaited(state, value) if later else end(state, value)
 
-    return async_body if is_async(function) else body
+    return async_body if is_async(function) or is_async_generator(function) else body
 
 
 def query(state: Conversation) -> str:
@@ -133,12 +168,7 @@ def _call(state: Conversation) -> ToolCall:
 
 
 def _answered(state: Conversation, value: Any) -> Patch:
-    """Whatever a tool returns becomes text: its effect must not fall in doubt over a format."""
-    try:
-        text = value if isinstance(value, str) else to_json(value, fallback=repr).decode()
-    except (ValueError, TypeError):
-        text = repr(value)
-    text = "Done." if value is None else clean_text(text, MAX_RESULT)
+    text = "Done." if value is None else as_text(value)
     if isinstance(state.verdict, Verdict) and state.verdict.arguments is not None:
         edited = to_json(state.verdict.arguments).decode()
         text = f"A person changed the arguments to {edited}.\n{text}"

@@ -1,10 +1,11 @@
 """`McpTools`: the tools of an MCP server, run under our policy and not the server's hints."""
 
+import base64
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any, Final, Self, Unpack
 
@@ -120,7 +121,7 @@ class McpTools(Callee):
         return [self._tool(listed[name]) for name in wanted]
 
     def _tool(self, listed: Any) -> Tool:
-        if "ctx" in listed.input_schema.get("properties", ()):
+        if "ctx" in (listed.input_schema.get("properties") or ()):
             raise InvalidGraph(
                 f"The MCP tool {listed.name!r} has an argument named ctx, which Plait reserves. "
                 "Leave it out with only=, or wrap it in a @tool that uses McpTools.call."
@@ -143,14 +144,37 @@ def _safe(name: str) -> str:
 
 
 def _text(result: Any) -> str:
-    parts = [_block(each) for each in result.content]
-    if result.structured_content is not None and all(b.type != "text" for b in result.content):
-        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    parts, data = [_block(each) for each in result.content], result.structured_content
+    if data is not None and not _repeats(
+        data, [b.text for b in result.content if b.type == "text"]
+    ):
+        parts.append(json.dumps(data, ensure_ascii=False))
     return "\n".join(parts)
+
+
+def _repeats(data: Any, texts: list[str]) -> bool:
+    """Most servers send the data as text too. SDKs wrap a bare value, and split up a list."""
+
+    def says(text: str, value: Any) -> bool:
+        with suppress(ValueError, RecursionError):
+            return bool(text == value or json.loads(text) == value)
+        return False
+
+    inner = next(iter(data.values())) if isinstance(data, dict) and len(data) == 1 else data
+    if isinstance(inner, list) and len(inner) == len(texts) > 0 and all(map(says, texts, inner)):
+        return True
+    return any(says(text, data) or says(text, inner) for text in texts)
 
 
 def _block(block: Any) -> str:
     inner = getattr(block, "resource", block)
     if isinstance(text := getattr(inner, "text", None), str):
         return text
-    return f"[{block.type}: {getattr(inner, 'uri', None) or getattr(inner, 'mime_type', '')}]"
+    kind = getattr(inner, "mime_type", None) or ""
+    if hasattr(inner, "blob") and re.match(r"text/|application/(.*\+)?(json|xml)", kind):
+        with suppress(ValueError):
+            return base64.b64decode(inner.blob).decode()
+    about = (getattr(inner, each, None) for each in ("name", "title", "description"))
+    return " ".join(
+        [f"[{block.type}: {getattr(inner, 'uri', None) or kind}]", *filter(None, about)]
+    )

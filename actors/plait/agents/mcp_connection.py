@@ -6,6 +6,7 @@ them in turn. The SDK's client must be left by the task that entered it: that ta
 
 import asyncio
 import atexit
+import re
 import threading
 from collections import deque
 from collections.abc import Coroutine
@@ -15,10 +16,27 @@ from typing import Any, Final, TypeVar
 from plait.agents.mcp_server import THREAD, Server
 from plait.core.errors import Unavailable
 from plait.core.values import clean_text
-from plait.graph.outcomes import Retry
+from plait.graph.outcomes import Fail, Retry
 
 T = TypeVar("T")
 _MAX_PAGES: Final = 1000
+_METHOD_NOT_FOUND: Final = -32601
+_INVALID_PARAMS: Final = -32602
+
+
+def _was_refused(name: str, error: Exception) -> bool:
+    """The code alone proves nothing: SDKs also send it for a result that is invalid, and for an
+    error that escapes from the tool. So the words must say that this tool was never started.
+    """
+    if getattr(error, "code", None) not in (_METHOD_NOT_FOUND, _INVALID_PARAMS):
+        return False
+    it = rf"""['"`]?{re.escape(name)}['"`]?"""
+    unknown = (
+        rf"(unknown tool|tool not found)(:? {it})?\.?|tool {it} (not found|disabled)(: .*|\.)?"
+    )
+    invalid = rf"(input validation error: )?invalid arguments for tool {it}(: .*)?"
+    words = rf"(MCP error -\d+: )*({unknown}|{invalid})"
+    return re.fullmatch(words, str(error), re.IGNORECASE | re.DOTALL) is not None
 
 
 class _Link:
@@ -81,7 +99,7 @@ class Connection:
         return self._submit(self._list()).result()
 
     async def call(self, name: str, arguments: Any, meta: dict[str, str], timeout: float) -> Any:
-        """Raises `Retry` if the call was not sent, and `Unavailable` if it may have been."""
+        """Raises `Retry` if it was not sent, `Fail` if refused, and `Unavailable` if unsure."""
         return await asyncio.wrap_future(self._submit(self._call(name, arguments, meta, timeout)))
 
     def close(self) -> None:
@@ -152,6 +170,8 @@ class Connection:
             return await client.call_tool(name, arguments, read_timeout_seconds=timeout, meta=meta)
         except Exception as error:
             why = self._explain(error, link)
+            if _was_refused(name, error):
+                raise Fail(f"{self._server.name} did not run {name!r}: {why}") from None
             raise Unavailable(f"{self._server.name} gave no result for {name!r}: {why}") from None
         finally:
             link.release(retire=False)

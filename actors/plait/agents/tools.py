@@ -1,28 +1,26 @@
 """Tools that a model may call. Each becomes a node of the agent's graph."""
 
 import functools
-import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, TypedDict, Unpack, get_type_hints, overload
+from typing import Any, Literal, Self, TypedDict, Unpack, overload
 
-import docstring_parser
-from pydantic import ConfigDict, ValidationError, create_model
-from pydantic import Field as PydanticField
-from pydantic_core import to_json
+from pydantic import ValidationError
 
 from plait.agents.base import problems
+from plait.agents.callables import VARIADIC, is_context, layers, parameters
+from plait.agents.schemas import check_arguments, storable
+from plait.agents.signatures import Signature, name_of
 from plait.core.durations import Duration
 from plait.core.errors import InvalidGraph, InvalidValue
-from plait.graph.context import Context
-from plait.graph.functions import is_async
+from plait.graph.functions import is_async, is_generator
 from plait.graph.nodes import duration
 from plait.graph.relays import call_as_callee
 from plait.graph.retriever import Retriever
-from plait.graph.state.stand_ins import for_pydantic
 
 Arguments = dict[str, Any]
+Roles = str | Sequence[str] | Callable[..., str | Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -30,14 +28,22 @@ class Approval:
     """Who has to agree to a call, with exactly its arguments, before it is made."""
 
     when: Callable[..., object] | None = None  # it takes any of the tool's arguments, by name
-    allow: str | Sequence[str] | None = None
+    allow: Roles | None = None  # a function takes any of the arguments too, or else the state
     escalate_after: Duration | None = None
-    escalate_to: str | Sequence[str] | None = None
+    escalate_to: Roles | None = None
     expire_after: Duration | None = None  # counted from the first question
 
     def __post_init__(self) -> None:
-        if any(roles is not None and not roles for roles in (self.allow, self.escalate_to)):
-            raise InvalidGraph("An Approval's roles are empty. Name a role, or leave them out.")
+        for roles in (self.allow, self.escalate_to):
+            if roles is None or callable(roles):
+                continue
+            if not roles:
+                raise InvalidGraph("An Approval's roles are empty. Name a role, or leave them out.")
+            if not isinstance(roles, Collection) or not all(isinstance(r, str) for r in roles):
+                raise InvalidGraph(
+                    "An Approval's roles are a name, a list of names, or a function that gives "
+                    f"them; got {roles!r:.40}."
+                )
         if (self.escalate_after is None) != (self.escalate_to is None):
             raise InvalidGraph("An Approval needs escalate_after and escalate_to together.")
         if (second := self._timeouts[1]) is not None and second <= 0:
@@ -87,8 +93,9 @@ class Tool:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise InvalidGraph(
                 f"A model cannot call a tool named {self.name!r:.80}. "
-                "Use up to 64 letters, digits, _ and -."
+                "Use up to 64 letters, digits, _ and -, with name=."
             )
+        self.description, self.parameters = storable(self.description), storable(self.parameters)
         if unknown := sorted(self.policy.keys() - Policy.__optional_keys__):
             known = ", ".join(sorted(Policy.__optional_keys__))
             raise InvalidGraph(
@@ -100,6 +107,9 @@ class Tool:
         for option, function in (conditions | {"reconcile": self.policy.get("reconcile")}).items():
             if function:
                 self._check_takes_arguments(function, option)
+        for roles in (self.approval.allow, self.approval.escalate_to) if self.approval else ():
+            if callable(roles):
+                self._check_gives_roles(roles)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return call_as_callee(self.function, *args, **kwargs)
@@ -131,7 +141,8 @@ class Tool:
         if isinstance(arguments, str):
             raise InvalidValue(f"the arguments are not a JSON object: {arguments[:200]}")
         if self.parser is None:
-            return _fitting(self.parameters, arguments)
+            check_arguments(self.parameters, arguments)
+            return arguments
         try:
             return self.parser(arguments)
         except ValidationError as error:
@@ -145,30 +156,35 @@ class Tool:
             )
         if option == "approval" and is_async(function):
             raise InvalidGraph(f"The approval condition of {self.name!r} cannot be async.")
-        known = {*self.parameters.get("properties", ()), "ctx"}
-        for each in inspect.signature(function).parameters.values():
-            if (
-                each.default is each.empty
-                and each.kind != each.VAR_KEYWORD
-                and each.name not in known
-            ):
+        known = {*argument_names(self), "ctx"}
+        for each in parameters(function):
+            needed = each.default is each.empty and each.kind != each.VAR_KEYWORD
+            if needed and each.name not in known and not is_context(each):
                 raise InvalidGraph(
                     f"The {option} function of {self.name!r} takes {each.name!r}, which the tool "
                     f"does not. It may take: {', '.join(sorted(known))}."
                 )
 
+    def _check_gives_roles(self, function: Callable[..., Any]) -> None:
+        what, taken = f"The function that gives the roles for {self.name!r}", parameters(function)
+        if is_async(function) or is_generator(function) or any(map(is_context, taken)):
+            raise InvalidGraph(f"{what} must be a plain function that returns them, without ctx.")
+        if not takes_state(function, self):
+            self._check_takes_arguments(function, "roles")
 
-def call_with(function: Callable[..., Any], arguments: Arguments, ctx: Context) -> Any:
-    """Give a function those of the arguments that it names. One that was left out is None."""
-    parameters = inspect.signature(function).parameters
-    everything = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-    given = {name: value for name, value in arguments.items() if everything or name in parameters}
-    for name, each in parameters.items():
-        if name == "ctx":
-            given[name] = ctx
-        elif each.default is each.empty and each.kind != each.VAR_KEYWORD:
-            given.setdefault(name, None)
-    return function(**given)
+
+def argument_names(tool: Tool) -> set[str]:
+    """As `parse` gives them: a parameter with an alias has another name in the schema."""
+    if isinstance(tool.parser, Signature):
+        return set(tool.parser.names)
+    return set(tool.parameters.get("properties") or ())
+
+
+def takes_state(function: Callable[..., Any], tool: Tool) -> bool:
+    """Whether it needs one value, which is not an argument of the tool."""
+    needed = [p for p in parameters(function) if p.default is p.empty and p.kind not in VARIADIC]
+    by_place = len(needed) == 1 and needed[0].kind != needed[0].KEYWORD_ONLY
+    return by_place and needed[0].name not in argument_names(tool)
 
 
 @overload
@@ -179,18 +195,21 @@ def tool(function: Any = None, /, *, name: str | None = None, **policy: Unpack[P
     """Make a tool of a function. Its schema comes from the signature and the docstring."""
     if function is None:
         return functools.partial(tool, name=name, **policy)
-    name = name or getattr(function, "__name__", "")
-    doc = docstring_parser.parse(inspect.getdoc(function) or "")
-    model = _arguments_model(
-        name, function, {each.arg_name: each.description for each in doc.params}
-    )
-    schema = {key: value for key, value in model.model_json_schema().items() if key != "title"}
+    if not callable(function):
+        raise InvalidGraph(f"tool takes a function; got {function!r:.40}. A name goes in name=.")
+    name = name or name_of(function)
+    if any(map(_makes_context_manager, layers(function))):
+        raise InvalidGraph(
+            f"The tool {name!r} is a context manager, so calling it would run nothing. "
+            "Make the tool of a function that enters it."
+        )
+    signature = Signature(name, function)
+    return Tool(name, signature.description, signature.schema, function, policy, signature)
 
-    def parser(arguments: Arguments) -> Arguments:
-        parsed = model.model_validate_json(to_json(arguments))
-        return {each.alias: getattr(parsed, key) for key, each in model.model_fields.items()}
 
-    return Tool(name, (doc.description or "").strip(), schema, function, policy, parser)
+def _makes_context_manager(function: Any) -> bool:
+    module = getattr(function, "__globals__", {}).get("__name__")
+    return module == "contextlib" and is_generator(getattr(function, "__wrapped__", None))
 
 
 def search_tool(
@@ -207,40 +226,3 @@ def search_tool(
 
     made = tool(search, name=name, **policy).using(read_only=True)
     return replace(made, description=description, retriever=retriever)
-
-
-def _arguments_model(name: str, function: Any, described: Mapping[str, str | None]) -> Any:
-    fields: dict[str, Any] = {}
-    try:
-        hints = get_type_hints(function, include_extras=True)
-        for each in inspect.signature(function).parameters.values():
-            if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
-                raise TypeError(f"a model cannot pass {each}")
-            if each.name != "ctx":
-                default = ... if each.default is each.empty else each.default
-                about: Any = {"description": text} if (text := described.get(each.name)) else {}
-                # Under an alias, since a parameter may be named like a method of pydantic's.
-                info = PydanticField(default, alias=each.name, **about)
-                fields[f"field_{len(fields)}"] = (for_pydantic(hints.get(each.name, Any)), info)
-        model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-        model.model_json_schema()
-    except (TypeError, NameError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InvalidGraph(
-            f"The tool {name!r} has a parameter that has no JSON Schema ({cause}). "
-            "Give it named parameters of plain types, and pass other objects through ctx.deps."
-        ) from None
-    return model
-
-
-def _fitting(schema: dict[str, Any], arguments: Arguments) -> Arguments:
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-
-    # With a registry of its own, jsonschema fetches no reference.
-    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-    if problem := best_match(validator.iter_errors(arguments)):
-        raise InvalidValue(f"{problem.json_path}: {problem.message[:300]}")
-    return arguments

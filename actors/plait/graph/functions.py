@@ -1,5 +1,6 @@
 """What Plait reads off users' functions: which arguments they take, and how to show them."""
 
+import functools
 import inspect
 import linecache
 from collections.abc import Callable
@@ -68,9 +69,21 @@ def _located(function: Any) -> str:
 
 
 def is_async(function: Any) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
-        type(function).__call__
-    )
+    return _is(inspect.iscoroutinefunction, function)
+
+
+def is_generator(function: Any) -> bool:
+    return _is(inspect.isgeneratorfunction, function) or is_async_generator(function)
+
+
+def is_async_generator(function: Any) -> bool:
+    return _is(inspect.isasyncgenfunction, function)
+
+
+def _is(kind: Callable[[Any], bool], function: Any) -> bool:
+    if isinstance(function, functools.partial):
+        return _is(kind, function.func)
+    return kind(function) or kind(type(function).__call__)
 
 
 def label(function: Any) -> str:

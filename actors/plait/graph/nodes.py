@@ -1,7 +1,6 @@
 """The kinds of node, as they are declared."""
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
@@ -10,7 +9,7 @@ from plait.core.durations import Duration, seconds
 from plait.core.errors import InvalidGraph, InvalidValue
 from plait.core.names import DEFAULT_POOL, check_name
 from plait.core.rows import Duty, Effect, Kind
-from plait.graph.functions import is_async, with_two_arguments
+from plait.graph.functions import is_async, is_generator, with_two_arguments
 from plait.graph.relays import call_as_callee
 
 P = ParamSpec("P")
@@ -47,7 +46,7 @@ class Body:
 
     def __init__(self, function: Any, what: str) -> None:
         function = function.__wrapped__ if isinstance(function, Node) else function
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if is_generator(function):
             raise InvalidGraph(f"{what} is a generator. Return a patch, and stream with ctx.emit.")
         self.function = function
         self.call = with_two_arguments(function, what, "ctx")

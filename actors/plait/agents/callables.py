@@ -1,0 +1,106 @@
+"""What any Python callable takes, and how to call it with arguments that come by name."""
+
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Callable, Mapping
+from inspect import Parameter
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, Final, Union, get_args, get_origin, get_type_hints
+
+from plait.graph.context import Context
+
+VARIADIC: Final = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+def layers(function: Any) -> list[Any]:
+    """The callable, and all that it hands its call on to, from the outside in."""
+    if isinstance(function, functools.partial):
+        return [function, *layers(function.func)]
+    if inspect.isclass(function):
+        return [function]
+    if hasattr(function, "__wrapped__"):
+        return [function, *layers(function.__wrapped__)]
+    return [function] if inspect.isroutine(function) else [function, *layers(function.__call__)]
+
+
+def bound_names(function: Any) -> set[str]:
+    """What a partial has settled. It may be a key or an account, so nobody else may set it."""
+    partials = (each for each in layers(function) if isinstance(each, functools.partial))
+    return {name for each in partials for name in each.keywords}
+
+
+def parameters(function: Any) -> list[Parameter]:
+    """Those that a caller may fill. An annotation stays text if it cannot be evaluated."""
+    bound, names = bound_names(function), _namespace(layers(function)[-1])
+    return [
+        each.replace(annotation=_evaluated(each.annotation, names))
+        for each in _declared(function)
+        if each.name not in bound
+    ]
+
+
+def is_context(parameter: Parameter) -> bool:
+    return parameter.name == "ctx" or _names_context(parameter.annotation)
+
+
+def call_with(function: Callable[..., Any], arguments: Mapping[str, Any], ctx: object) -> Any:
+    """Give a function those of the arguments that it names. One that was left out is None."""
+    taken = parameters(function)
+    everything = any(each.kind == each.VAR_KEYWORD for each in taken)
+    by_place, by_name = [], dict(arguments) if everything else {}
+    for each in taken:
+        if each.kind in VARIADIC:
+            continue
+        default = None if each.default is each.empty else each.default
+        value = ctx if is_context(each) else arguments.get(each.name, default)
+        if each.kind == each.POSITIONAL_ONLY:
+            by_name.pop(each.name, None)
+            by_place.append(value)
+        elif is_context(each) or each.name in arguments or each.default is each.empty:
+            by_name[each.name] = value
+    return function(*by_place, **by_name)
+
+
+def _declared(function: Any) -> list[Parameter]:
+    if isinstance(function, functools.partial):  # anew, since `update_wrapper` hides what it binds
+        function = functools.partial(function.func, *function.args, **function.keywords)
+    inner = inspect.signature(function).parameters
+    if not (inspect.isfunction(function) and hasattr(function, "__wrapped__")):
+        return list(inner.values())
+    own = inspect.signature(function, follow_wrapped=False).parameters
+    kinds = {each.kind for each in own.values()}
+    if kinds == {Parameter.VAR_POSITIONAL}:
+        by_place = (each for each in inner.values() if each.kind <= each.POSITIONAL_OR_KEYWORD)
+        return [each.replace(kind=each.POSITIONAL_ONLY) for each in by_place]
+    # A decorator with other parameters than its function's supplies the rest itself.
+    passes_on = kinds.intersection(VARIADIC) or own.keys() >= inner.keys()
+    return list((inner if passes_on else own).values())
+
+
+def _namespace(target: Any) -> dict[str, Any]:
+    names: dict[str, Any] = {}
+    for base in reversed(target.__mro__) if inspect.isclass(target) else ():
+        names |= getattr(sys.modules.get(base.__module__), "__dict__", {})
+    generics = {each.__name__: each for each in getattr(target, "__type_params__", ())}
+    return {**names, **getattr(target, "__globals__", {}), **generics}
+
+
+def _evaluated(annotation: Any, names: dict[str, Any]) -> Any:
+    """One at a time: a name imported only for type checkers must not spoil the others."""
+    if annotation is Parameter.empty:
+        return Any
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    try:
+        return get_type_hints(holder, names, include_extras=True)["it"]
+    except (NameError, AttributeError, SyntaxError, TypeError):
+        return annotation if isinstance(annotation, str) else repr(annotation)
+
+
+def _names_context(hint: Any) -> bool:
+    if isinstance(hint, str):
+        return bool(re.fullmatch(r"(plait\.)?Context(\[.*\])?( \| None)?", hint))
+    if get_origin(hint) in (Annotated, Union, UnionType):
+        return any(_names_context(each) for each in get_args(hint) if not isinstance(each, str))
+    return (get_origin(hint) or hint) is Context
