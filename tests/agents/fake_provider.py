@@ -1,4 +1,7 @@
-"""A fake of the paid APIs: a local HTTP server, and replies in each API's wire format."""
+"""A fake of the paid APIs: a local HTTP server, and replies in each API's wire format.
+
+It refuses what `fake_rules` says that the API, and the server of its `profile`, refuse.
+"""
 
 import json
 import threading
@@ -7,6 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
+from urllib.parse import urlsplit
+
+from tests.agents import fake_rules
 
 Json = dict[str, Any]
 
@@ -26,20 +32,45 @@ class FakeProvider(ThreadingHTTPServer):
         self.answers: list[Answer] = []
         self.bodies: list[Json] = []
         self.headers: list[str] = []
+        self.paths: list[str] = []
+        self.ports: list[int] = []  # of the client, so one for each connection
+        self.refusals: list[str] = []
+        self.profile: str | None = None
+        self.window = 10_000_000  # bytes of a request
         self.hung_up = threading.Semaphore(0)
 
     def will(self, *answers: Answer | list[Json]) -> None:
         self.answers += [each if isinstance(each, Answer) else Answer(each) for each in answers]
 
+    def answer(self, path: str, raw: bytes) -> Answer:
+        self.bodies.append(body := json.loads(raw))
+        try:
+            fake_rules.need(len(raw) <= self.window, "This is over the maximum context length.")
+            fake_rules.APIS[urlsplit(path).path.rpartition("/")[2]](body)
+            if self.profile:
+                fake_rules.PROFILES[self.profile](body)
+        except fake_rules.Refused as refusal:
+            self.refusals.append(str(refusal))
+            return Answer(
+                {"error": {"type": "invalid_request_error", "message": str(refusal)}}, 400
+            )
+        answer = self.answers.pop(0)
+        for event in answer.body if answer.status == 200 else ():
+            if event.get("delta") and "signature" in event["delta"]:
+                event["delta"]["signature"] = fake_rules.signature(body, body["messages"])
+        return answer
+
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
     server: FakeProvider
 
     def do_POST(self) -> None:
-        self.server.bodies.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
         self.server.headers.append(str(self.headers))
-        answer = self.server.answers.pop(0)
+        self.server.paths.append(self.path)
+        self.server.ports.append(self.client_address[1])
+        answer = self.server.answer(self.path, self.rfile.read(int(self.headers["content-length"])))
         if isinstance(answer.body, list):
             kind, text = "text/event-stream", "".join(map(_frame, answer.body))
         else:
@@ -144,6 +175,22 @@ def responses(text: str, *calls: str, end: str = "done") -> list[Json]:
         *({"type": "response.output_item.done", "item": item} for item in items),
         {"type": f"response.{status}", "response": response},
     ]
+
+
+def chunks(*deltas: Json, finish: str = "stop", **last: Any) -> list[Json]:
+    """A reply of Chat Completions, delta by delta."""
+    events = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    return [*events, {"choices": [{"index": 0, "delta": {}, "finish_reason": finish}], **last}]
+
+
+def blocks(*parts: tuple[Json, ...], stop: str = "end_turn", **usage: Any) -> list[Json]:
+    """A reply of Claude's. Each part is a block, and then its deltas."""
+    events = anthropic("")[:1]
+    for index, (block, *deltas) in enumerate(parts):
+        events.append({"type": "content_block_start", "index": index, "content_block": block})
+        events += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
+    last = {"delta": {"stop_reason": stop}, "usage": {"output_tokens": 5, **usage}}
+    return [*events, {"type": "message_delta", **last}, {"type": "message_stop"}]
 
 
 def _two(text: str) -> list[str]:

@@ -6,20 +6,30 @@ import subprocess
 import sys
 import traceback
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import pytest
 from pydantic import BaseModel
 
 from plait import Context, Fail, Retry
-from plait.agents import AnthropicModel, OpenAIModel, Price, ScriptedModel, model
+from plait.agents import AnthropicModel, OpenAIModel, Price, ScriptedModel, agent, model, tool
 from plait.agents.messages import result
 from plait.agents.providers.failures import retry_after
 from plait.core.errors import InvalidSetting
 from tests.agents import fake_provider
-from tests.agents.fake_provider import Answer
+from tests.agents.fake_provider import Answer, blocks, chunks
+from tests.support.agents import asks, told
+from tests.support.graphs import PATIENCE, serve
 
 KEY = "fake-key-for-tests"
-LOOK = SimpleNamespace(spec={"name": "look", "description": "Look.", "parameters": {"a": "b"}})
+SCHEMA = {"type": "object", "properties": {"id": {"type": "integer"}}}
+LOOK = SimpleNamespace(spec={"name": "look", "description": "Look.", "parameters": SCHEMA})
+embedded = pytest.mark.parametrize("backend", ["embedded"], indirect=True)
+
+
+@tool(read_only=True)
+def look(id: int = 0) -> str:
+    return "line\n" * id or "seen"
 
 
 class Total(BaseModel):
@@ -95,7 +105,7 @@ async def test_calls_and_raw_blocks_go_back(api, server, make, says):
         assert same["tools"][0]["input_schema"] == LOOK.spec["parameters"]
         _, said, heard = same["messages"]
         assert said["content"][:2] == [
-            {"type": "thinking", "thinking": "Hm.", "signature": "sealed"},
+            {"type": "thinking", "thinking": "Hm.", "signature": ANY},
             {"type": "redacted_thinking", "data": "hidden"},
         ]
         assert [b["type"] for b in heard["content"]] == ["tool_result"] * 2 + ["text"] * 2
@@ -187,6 +197,8 @@ async def test_another_server_is_not_sent_the_users_key(server, make, says, monk
     for name in ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "ANTHROPIC_API_KEY"):
         monkeypatch.setenv(name, "users-own")
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "users-own")
+    for name in ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"):
+        monkeypatch.setenv(name, "X-Token: users-own\nAuthorization: Bearer users-own")
     server.will(says("Hello"))
     ctx = Context()
     await make(api_key=None, extra_headers={"x-gate": "gate-pass"})(ctx, "Hi")
@@ -201,22 +213,26 @@ async def test_a_missing_key_names_its_variable(kind, server, monkeypatch):
     variable = f"{kind._sdk.upper()}_API_KEY"
     monkeypatch.delenv(variable, raising=False)
     with pytest.raises(Fail, match=f"Set {variable}"):
-        await kind("m")(Context(), "Hi")
+        await kind("m", base_url=server.url)(Context(), "Hi")
     monkeypatch.setenv(variable, KEY)
     server.will(
         (fake_provider.responses if kind is OpenAIModel else fake_provider.anthropic)("Yes")
     )
-    assert (await kind("m")(Context(), "Hi")).text == "Yes"
+    assert (await kind("m", base_url=server.url)(Context(), "Hi")).text == "Yes"
     assert KEY in server.headers[0]
 
 
-def test_one_model_serves_several_loops_and_hangs_up(server, make, says):
-    shared = make()
+def test_calls_share_a_connection_until_their_loop_ends_but_no_key_or_cookie(server, make, says):
+    shared, other = make(), make(api_key="another-key")
     for _ in range(2):
-        server.will(says("Hello"))
+        server.will(Answer(says("Hello"), headers={"set-cookie": "who=first"}), says("Hello"))
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            assert runner.run(shared(Context(), "Hi")).text == "Hello"
-            assert server.hung_up.acquire(timeout=30)
+            for each in (shared, other):
+                assert runner.run(each(Context(), "Hi")).text == "Hello"
+        assert server.hung_up.acquire(timeout=30)
+        assert server.ports[-1] == server.ports[-2]
+        assert KEY not in server.headers[-1] and "who=first" not in server.headers[-1]
+    assert shared._client(KEY).timeout.read is None
 
 
 async def test_a_fallback_may_be_a_string(server):
@@ -241,3 +257,276 @@ def test_no_sdk_loads_before_a_call():
         "assert not {'openai', 'anthropic'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def compatible(server, profile=None, **options):
+    server.profile = profile
+    return OpenAIModel("m", base_url=server.url, **options)
+
+
+def calling(arguments="{}", **fields):
+    return {"function": {"name": "look", "arguments": arguments}, **fields}
+
+
+def foreign(call_id, name="look"):
+    """A call that another model made, and its result."""
+    call = {"id": call_id, "name": name, "arguments": {}}
+    return [{"role": "assistant", "content": "", "tool_calls": [call]}, result(call, "ok")]
+
+
+@embedded
+async def test_an_async_system_prompt_may_change_under_claudes_thinking(backend, server):
+    async def system(state):
+        return "Early." if state.turns == 0 else "Late."
+
+    server.will(*(fake_provider.anthropic("", "{}") for _ in range(2)))
+    server.will(fake_provider.anthropic("Done"))
+    graph = agent("a", AnthropicModel("m", base_url=server.url), tools=[look], system=system)
+    async with serve(backend, graph) as runtime:
+        assert (
+            await (await runtime.start(graph, {"prompt": "go"})).result(PATIENCE)
+        ).answer == "Done"
+    assert len(server.refusals) == 1  # and what it has thought since then goes back
+    assert str(server.bodies[-1]).count("sealed") == 1
+    assert server.bodies[-1]["system"] == "Late."
+
+
+async def test_an_empty_reply_is_no_answer(server, make, says):
+    server.will(says(" \n"))
+    with pytest.raises(Retry, match="empty"):
+        await make()(Context(), "Hi")
+
+
+async def test_a_claim_of_calls_without_one_is_no_answer(server):
+    server.will(chunks({"content": "Wait"}, finish="tool_calls"))
+    server.will(blocks(({"type": "text", "text": "Wait"},), stop="tool_use"))
+    for asked in (compatible(server), AnthropicModel("m", base_url=server.url)):
+        with pytest.raises(Retry, match="has no call"):
+            await asked(Context(), "Hi")
+
+
+async def test_claude_is_prompted_once_when_it_is_silent_after_results(server):
+    server.will(blocks(), fake_provider.anthropic("Paid"))
+    reply = await AnthropicModel("m", base_url=server.url)(Context(), ["Hi", *foreign("a")])
+    assert (reply.text, server.bodies[1]["messages"][-1]["content"][-1]["text"]) == (
+        "Paid",
+        "Continue.",
+    )
+
+
+class Tree(BaseModel):
+    children: list["Tree"] = []
+
+
+class Totals(BaseModel):
+    totals: dict[str, int]
+
+
+async def test_any_output_type_gets_its_real_value(api, server, make, says):
+    for output, text, value in [
+        (list[Total], '{"value": [{"amount": 1}]}', [Total(amount=1)]),
+        (int | None, '{"value": 1}', 1),
+        (tuple[int, str], '{"value": [1, "a"]}', (1, "a")),
+        (dict[str, int], '{"value": 1}', {"value": 1}),
+        (Tree, 'Here:\n```json\n{"children": [{}]}\n```', Tree(children=[Tree()])),
+        (Totals, '{"totals": {"a": 1}}', Totals(totals={"a": 1})),
+    ]:
+        server.will(says(text))
+        assert (await make()(Context(), "Hi", output=output)).output == value
+    assert server.refusals == []
+    if api == "anthropic":
+        assert ["output_config" in body for body in server.bodies] == [True] * 2 + [False] * 4
+        assert "totals" in server.bodies[-1]["system"]
+
+
+async def test_odd_histories_and_schemas_become_valid_requests(server, make, says):
+    one = {"properties": {"a": {"type": "integer"}}, "required": ["a"]}
+    union = {"anyOf": [{"$ref": "#/$defs/One"}, {"properties": {"b": {"type": "array"}}}]}
+    schemas = [{}, union | {"$defs": {"One": one}}]
+    tools = [SimpleNamespace(spec=LOOK.spec | {"parameters": each}) for each in schemas]
+    server.will(says("\n\n", "{}"), says("Done"))
+    reply = await make()(Context(), " ", tools=tools)
+    history = [" ", reply.message, "Early", result(reply.tool_calls[0], "")]
+    history += [*foreign("a.1", "multi.parallel"), *foreign("a.1", "")]
+    history += [{"role": "assistant", "content": text} for text in ("", "Well, ")]
+    assert (await make()(Context(), history, tools=tools)).text == "Done"
+    assert server.refusals == []
+    assert "'properties': {'a': {'type': 'integer'}, 'b':" in str(server.bodies[0])
+
+
+@pytest.mark.parametrize("profile", fake_provider.fake_rules.PROFILES)
+async def test_each_server_takes_over_a_conversation_that_another_began(server, profile):
+    asked = compatible(server, profile, max_tokens=9)
+    history = ["Hi", *foreign("x" * 50), "And?"]
+    for _ in range(2):
+        refused = len(server.refusals)
+        server.will(*[fake_provider.chat('{"amount": 1}')] * 2)
+        for tools in ([LOOK], []):
+            assert (await asked(Context(), history, tools=tools, output=Total)).output.amount == 1
+            assert "amount" in str(server.bodies[-1])
+    assert len(server.refusals) == refused  # it has learnt what this server needs
+
+
+SIGNED = {"extra_content": {"google": {"thought_signature": "sealed"}}}
+DETAIL = {"type": "reasoning.text", "index": 0}
+THOUGHT = [{"type": "thinking", "thinking": [{"type": "text", "text": "sealed"}]}]
+
+
+@embedded
+@pytest.mark.parametrize(
+    ("profile", "deltas", "on_call"),
+    [
+        ("gemini", [], SIGNED),
+        ("deepseek", [{"reasoning_content": "sea"}, {"reasoning_content": "led"}], {}),
+        ("vllm", [{"content": THOUGHT}], {}),
+        (
+            "openrouter",
+            [
+                {"reasoning_details": [DETAIL | piece]}
+                for piece in ({"text": "Hm,"}, {"text": " so."}, {"signature": "sealed"})
+            ],
+            {},
+        ),
+    ],
+)
+async def test_what_a_server_adds_goes_back_also_after_shortening(
+    backend, server, profile, deltas, on_call
+):
+    for number in range(3):
+        server.will(chunks(*deltas, {"tool_calls": [calling(id=f"c{number}", **on_call)]}))
+    server.will(chunks({"content": [{"type": "text", "text": "Done"}]}))
+    graph = agent("a", compatible(server, profile), tools=[look], max_messages=4)
+    async with serve(backend, graph) as runtime:
+        assert (
+            await (await runtime.start(graph, {"prompt": "go"})).result(PATIENCE)
+        ).answer == "Done"
+    assert server.refusals == []
+    assert [str(body).count("sealed") for body in server.bodies] == [0, 1, 1, 1]
+
+
+async def test_calls_are_told_apart_without_ids_or_indexes(server):
+    one, two = {"id": 1}, {"id": 2}
+    for parts, expected in [
+        ([calling('{"id": 1}', id=""), calling('{"id": 2}', id="")], [one, two]),
+        ([calling('{"id": 1}', index=0), calling('{"id": 2}', index=0)], [one, two]),
+        ([calling(""), calling("")], [{}, {}]),
+        ([calling('{"id"', index=0), calling(": 1}", index=0)], [one]),
+        (
+            [calling('{"id"', id="a"), calling('{"id": 2}', id="b"), calling(": 1}", id="a")],
+            [one, two],
+        ),
+    ]:
+        server.will(chunks({"tool_calls": parts}))
+        calls = (await compatible(server)(Context(), "Hi")).tool_calls
+        assert [call["arguments"] for call in calls] == expected
+        assert len({call["id"] for call in calls}) == len(expected)
+
+
+async def test_a_paused_turn_is_continued_and_kept_whole(server):
+    summary = {"content": "So far", "encrypted_content": "hidden"}
+    use = {"type": "mcp_tool_use", "id": "u", "name": "q", "server_name": "s", "input": {}}
+    compacted = [{"type": "compaction", "input_tokens": 100, "output_tokens": 7}]
+    first = blocks(
+        ({"type": "compaction", "content": None}, {"type": "compaction_delta", **summary}),
+        (use, {"type": "input_json_delta", "partial_json": '{"q": "tea"}'}),
+        stop="pause_turn",
+        iterations=compacted,
+    )
+    server.will(first, blocks(({"type": "text", "text": "Found"},)))
+    reply = await AnthropicModel("m", base_url=server.url)(Context(), "Hi")
+    paused = [{"type": "compaction", **summary}, use | {"input": {"q": "tea"}}]
+    assert (
+        server.bodies[1]["messages"][1]["content"] == paused == reply.message["raw"]["blocks"][:2]
+    )
+    assert (reply.text, reply.tool_calls) == ("Found", [])
+    assert (reply.usage.input_tokens, reply.usage.output_tokens) == (120, 17)
+
+
+async def test_reasoning_is_counted_once_wherever_it_is_reported(server):
+    details = {"completion_tokens_details": {"reasoning_tokens": 94}}
+    for used in [
+        {"completion_tokens": 9, "total_tokens": 135, **details},
+        {"completion_tokens": 9, "total_tokens": 135},
+        {"completion_tokens": 9, **details},
+        {"completion_tokens": 103, "total_tokens": 135, **details},
+    ]:
+        server.will(chunks({"content": "Hi"}, usage={"prompt_tokens": 32, **used}))
+        assert (await compatible(server)(Context(), "Hi")).usage.output_tokens == 103
+
+
+async def test_errors_are_read_by_their_text(server):
+    for status, kind, text, outcome in [
+        (429, "tokens", "Request too large for m on tokens per min", "rate limit"),
+        (429, "quota", "Quota exceeded for metric: requests, limit: 0", "Add credit"),
+        (400, "bad", "The input token count (9) exceeds the maximum", "max_messages"),
+        (400, "bad", "API key not valid", "api_key="),
+        (429, "tokens", "Please try again in 1m2.5s. Need 5 more? See /settings/billing", 62.5),
+        (429, "tokens", "Please try again in 250ms.", 0.25),
+        (429, "429", "Please retry after 20 seconds.", 20),
+        (429, "insufficient_quota", "Allocated quota exceeded, please increase it", None),
+        (400, "tool_use_failed", "Failed to call a function.", None),
+    ]:
+        server.will(error(status, kind, text))
+        with pytest.raises(Fail if isinstance(outcome, str) else Retry) as raised:
+            await compatible(server)(Context(), "Hi")
+        found = raised.value
+        assert outcome in str(found) if isinstance(found, Fail) else found.after == outcome
+
+
+async def test_a_query_stays_a_query_and_off_the_record(server):
+    server.profile, ctx = "azure", Context()
+    server.will(error(500, "oops", "at ?code=hush-hush"))
+    url = f"{server.url}/openai/deployments/d?api-version=1"
+    with pytest.raises(Retry):
+        await model(f"openai:m@{url}", api_key=KEY, extra_query={"code": "hush-hush"})(ctx, "Hi")
+    assert server.paths == ["/openai/deployments/d/chat/completions?api-version=1&code=hush-hush"]
+    assert f"api-key: {KEY}" in server.headers[0]
+    assert "hush-hush" not in str(ctx._facts)
+
+
+@embedded
+async def test_odd_text_from_a_model_ends_no_conversation(backend, server, make, says):
+    deep = '{"id": ' + "[" * 150 + "]" * 150 + "}"
+    huge = json.dumps({"id": "x" * 800_000})
+    server.will(says("a\ud800\0", deep, huge, '{"id": "\ud800"}'), says("a\ud83d\ude00 \udc00"))
+    graph = agent("a", make(), tools=[look], attempts=1)
+    async with serve(backend, graph) as runtime:
+        state = await (await runtime.start(graph, {"prompt": "go"})).result(PATIENCE)
+    assert state.answer == "a\U0001f600 \ufffd"
+    assert ["Not run" in text for text in told(state.messages)] == [True] * 3
+
+
+@embedded
+@pytest.mark.parametrize("summarize", [False, True])
+async def test_max_messages_frees_a_chat_that_one_result_overflowed(backend, server, summarize):
+    server.window = 20_000
+    server.will(fake_provider.chat("", '{"id": 20000}'), *[fake_provider.chat("ok")] * 3)
+    graph = agent("a", compatible(server), tools=[look], chat=True)
+    async with serve(backend, graph) as runtime:
+        run = await runtime.start(graph, {"prompt": "go"}, id="chat")
+        assert "set max_messages" in (await run.settled(PATIENCE)).error
+    options = {"max_messages": 2, "summarize": summarize}
+    graph = agent("a", compatible(server), tools=[look], chat=True, **options)
+    async with serve(backend, graph) as runtime:
+        await (run := runtime.run("chat")).retry()
+        snapshot = await asks(run, "message", "ok")
+    assert "was cut" in told(snapshot.state["messages"])[0]
+
+
+@embedded
+async def test_a_chat_outlives_a_message_that_is_refused(backend, server):
+    server.will(error(400, "content_filter", "Filtered"), fake_provider.chat("Hello"))
+    graph = agent("a", compatible(server), chat=True)
+    async with serve(backend, graph) as runtime:
+        run = await runtime.start(graph, {"prompt": "Rude"})
+        assert "refused" in (await asks(run, "message")).state["answer"]
+        await run.signal("message", "Sorry")
+        await asks(run, "message", "Hello")
+    assert "Rude" not in str(server.bodies[-1])
+
+
+async def test_a_script_refuses_calls_and_results_that_do_not_pair_up():
+    call, answer = foreign("a")
+    for history in ([call], [answer], [call, answer, answer], [call, "Hi", call, answer]):
+        with pytest.raises(Fail, match="no provider accepts"):
+            await ScriptedModel(lambda _: "ok")(Context(), ["Hi", *history])

@@ -1,13 +1,10 @@
 """`plait demo --model`, through OpenAI's real SDK, against a fake server on loopback."""
 
-import json
 import os
 import socket
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -15,32 +12,15 @@ import pytest
 from plait import Context
 from plait.agents import ScriptedModel
 from plait.cli.demo.assessor import consult
+from tests.agents import fake_provider
 
 EXTRAS = {"openai", "anthropic", "mcp", "llama_index", "langchain_core"}
 
 
-class FakeCompletions(BaseHTTPRequestHandler):
-    def do_POST(self) -> None:
-        self.server.asked.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        text, finish = self.server.reply
-        self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
-        self.end_headers()
-        for delta, reason in ({"role": "assistant", "content": text}, None), ({}, finish):
-            chunk = {"id": "1", "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
-            self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
-        self.wfile.write(b"data: [DONE]\n\n")
-
-
 @pytest.fixture
-def server() -> Iterator[HTTPServer]:
-    with HTTPServer(("127.0.0.1", 0), FakeCompletions) as fake:
-        fake.asked = []
-        thread = threading.Thread(target=fake.serve_forever, args=(0.02,))
-        thread.start()
+def server() -> Iterator[fake_provider.FakeProvider]:
+    with fake_provider.serve() as fake:
         yield fake
-        fake.shutdown()
-        thread.join()
 
 
 def tiny(port: int) -> str:
@@ -68,18 +48,18 @@ def without_extras(folder: Path) -> dict[str, str]:
 
 
 def test_a_ramble_that_is_cut_short_goes_to_a_person(server):
-    server.reply = "Espresso is a kind of coffee, which " * 20, "length"
+    server.will(fake_provider.chat("Espresso is a kind of coffee, which " * 20, end="long"))
     done = demo("--model", tiny(server.server_port))
     assert done.returncode == 0, done.stderr
     assert "cut short" in done.stdout and "holds one payment" in done.stdout
     assert "stand-in" not in done.stdout
-    [request] = server.asked  # the crash does not make it ask again
+    [request] = server.bodies  # the crash does not make it ask again
     assert request["model"] == "tiny"
     assert "refunded in full" in str(request) and "espresso machine" in str(request)
 
 
 def test_a_no_pays_nothing_and_cannot_drive_the_terminal(server):
-    server.reply = "No. \x1b]0;title\x07Sorry.", "stop"
+    server.will(fake_provider.chat("No. \x1b]0;title\x07Sorry."))
     done = demo("--model", tiny(server.server_port))
     assert done.returncode == 0, done.stderr
     assert "Sorry." in done.stdout and "said no, and the ledger is empty" in done.stdout

@@ -12,8 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from plait.agents.messages import Message, ToolCall, as_messages
 from plait.agents.record import describe_request
+from plait.agents.replies import json_text, storable, valid_text
 from plait.core.errors import InvalidSetting, InvalidValue
-from plait.core.values import brief, clean_text
+from plait.core.values import brief
 from plait.graph.context import Context
 from plait.graph.outcomes import Fail, Retry, describe_error
 from plait.graph.plain import plain_data
@@ -182,11 +183,11 @@ class Model(Callee, ABC):
     async def _try(self, ctx: Context, request: Request, adapter: Any) -> Reply[Any]:
         call: dict[str, Any] = {"request": describe_request(vars(request), ctx._state)}
         number = len(ctx._facts.get("calls", ())) + 1
-        progress = Progress(lambda text: ctx.emit(clean_text(text, len(text) + 1)))
+        progress = Progress(lambda text: ctx.emit(valid_text(text)))
         if number > 1:
             ctx.emit({"call": number})  # so that a follower can tell where one reply ends
         try:
-            message = await self.complete(request, progress)
+            message = storable(await self.complete(request, progress))
             output = None
             if adapter is not None and not message.get("tool_calls"):
                 output = _parse(adapter, message["content"])
@@ -215,9 +216,8 @@ def _adapter(output: Any) -> TypeAdapter[Any]:
 
 
 def _parse(adapter: TypeAdapter[T], text: str) -> T:
-    bare = text.strip().removeprefix("```json").removeprefix("```").removesuffix("```")
     try:
-        return adapter.validate_json(bare)
+        return adapter.validate_json(json_text(text))
     except ValidationError as error:
         raise Retry(f"the reply does not fit the output type: {problems(error)}") from None
 

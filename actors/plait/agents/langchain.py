@@ -1,9 +1,9 @@
 """LangChain's chat models, as Plait's."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, Final
 from uuid import uuid4
 
@@ -12,9 +12,17 @@ from pydantic_core import to_jsonable_python
 
 from plait.agents.base import Model, Price, Progress, Request, Usage
 from plait.agents.messages import Message, ToolCall
-from plait.agents.providers.failures import classify
-from plait.agents.providers.served import parse_arguments
+from plait.agents.providers.failures import (
+    STALE_THINKING,
+    check_answered,
+    classify,
+    no_calls,
+    refused,
+)
+from plait.agents.providers.schemas import in_words
+from plait.agents.providers.wire import parse_arguments, safe_name, sendable
 from plait.agents.tools import Arguments
+from plait.agents.trimming import without_thinking
 from plait.core.errors import InvalidGraph
 from plait.extras import require
 from plait.graph.outcomes import Fail, Retry
@@ -53,6 +61,16 @@ class LangChainModel(Model):
         self._chat, self._source = chat_model, f"langchain:{type(chat_model).__name__}:{name}"
 
     async def complete(self, request: Request, progress: Progress) -> Message:
+        request = replace(sendable(request), output=request.output)
+        try:
+            return await self._ask(request, progress)
+        except Fail as error:
+            if not re.search(STALE_THINKING, str(error), re.I):
+                raise
+        history = [without_thinking(each) for each in request.messages]
+        return await self._ask(replace(request, messages=history), progress)
+
+    async def _ask(self, request: Request, progress: Progress) -> Message:
         chat, reply = self._chat, None
         if request.tools:
             try:
@@ -68,16 +86,17 @@ class LangChainModel(Model):
                         progress.text(str(chunk.text))
         except Exception as error:
             raise self._failure(error) from None
-        _check_whole(reply)
-        return self._message(reply)
+        reason, message = _finish_reason(reply), self._message(reply)
+        if re.match("tool_|function_", reason, re.I) and "tool_calls" not in message:
+            raise no_calls()
+        check_answered(message)
+        return message
 
     def _prompt(self, request: Request) -> list[Any]:
-        kinds, system = langchain_core("messages"), [request.system] if request.system else []
+        kinds, system = langchain_core("messages"), request.system
         if request.output is not None:  # in words, since no native option is common to all models
-            system.append(
-                f"Answer with only JSON that fits this schema: {json.dumps(request.output)}"
-            )
-        prompt = [kinds.SystemMessage("\n\n".join(system))] if system else []
+            system = in_words(system, request.output)
+        prompt = [kinds.SystemMessage(system)] if system else []
         for each in request.messages:
             if each["role"] == "user":
                 prompt.append(kinds.HumanMessage(each["content"]))
@@ -92,7 +111,11 @@ class LangChainModel(Model):
                 own = raw["blocks"][0] if raw and raw["source"] == self._source else {}
                 # Some providers drop invalid calls, and then refuse the results that answer them.
                 calls = [
-                    {"id": call["id"], "name": call["name"], "args": _object(call["arguments"])}
+                    {
+                        "id": call["id"],
+                        "name": safe_name(call["name"]),
+                        "args": _object(call["arguments"]),
+                    }
                     for call in each.get("tool_calls", ())
                 ]
                 prompt.append(
@@ -124,7 +147,8 @@ class LangChainModel(Model):
         return failure
 
 
-def _check_whole(reply: Any) -> None:
+def _finish_reason(reply: Any) -> str:
+    """Raises unless the reply is whole."""
     said = reply.response_metadata if reply else {}
     reason = next((str(said[key]) for key in _REASONS if said.get(key)), None)
     if reason is None and (
@@ -134,8 +158,13 @@ def _check_whole(reply: Any) -> None:
             "the stream ended without a finish reason, so the reply may be cut short. "
             "If this chat model never gives one, set its disable_streaming=True"
         )
+    if re.match("schema_enforcement|server_timeout|pause_turn|malformed", reason or "", re.I):
+        raise Retry(f"the reply stopped unfinished: {reason}")
+    if re.match("refusal|content_filter|safety|prohibited", reason or "", re.I):
+        raise refused(reason)
     if reason is not None and not _WHOLE.fullmatch(reason):
         raise Fail(f"the reply was cut short ({reason}). If by length, raise the limit on tokens")
+    return reason or ""
 
 
 def _usage(counts: Mapping[str, Any]) -> Usage:

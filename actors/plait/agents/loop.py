@@ -6,7 +6,7 @@ START -> inbox -> think -> one strand for each call -> inbox ...
 """
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Final
 
 from pydantic import create_model
@@ -45,7 +45,7 @@ def agent(
     model: Model | str,
     *,
     tools: Iterable[Tool | Callable[..., Any] | Iterable[Tool]] = (),
-    system: str | Callable[[Any], str] | None = None,
+    system: str | Callable[[Any], str | Awaitable[str]] | None = None,
     output: type[Any] | None = None,
     chat: bool = False,
     budget: float | None = None,
@@ -88,6 +88,7 @@ def agent(
         max_mistakes,
         None if max_messages is None else positive(max_messages, "max_messages"),
         summarizer,
+        chat,
     )
     graph = Graph(name, state, version=version, max_steps=None)
     options: Any = {"attempts": attempts, "backoff": backoff, "timeout": timeout}

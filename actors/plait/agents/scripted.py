@@ -18,7 +18,8 @@ class ScriptedModel(Model):
     So it needs no memory, and a run that is killed or retried gets the same script. A reply is
     text; a `(tool, arguments)` pair or a list of them; other data, as structured output; an
     exception, to raise; or a function of the `Request` that returns any of these. A script that is
-    one function gives every reply. A word counts as a token.
+    one function gives every reply. A word counts as a token. Like every provider, it refuses a
+    history in which calls and results do not pair up.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class ScriptedModel(Model):
 
     async def complete(self, request: Request, progress: Progress) -> Message:
         self.requests.append(request)
+        _check_pairs(request.messages)
         progress.usage.input_tokens = sum(len(each["content"].split()) for each in request.messages)
         turn = sum(message["role"] == "assistant" for message in request.messages)
         if not callable(self._script) and turn >= len(self._script):
@@ -60,3 +62,24 @@ class ScriptedModel(Model):
             progress.text(" " * bool(number) + word)
             progress.usage.output_tokens += 1
         return {"role": "assistant", "content": text}
+
+
+def _check_pairs(messages: Sequence[Message]) -> None:
+    waiting: list[str] = []
+    for message in messages:
+        if message["role"] == "assistant":
+            if waiting:
+                break
+            waiting = [call["id"] for call in message.get("tool_calls", ())]
+        elif message["role"] == "tool":
+            if (answered := message.get("tool_call_id")) not in waiting:
+                raise Fail(
+                    f"no provider accepts this history: the result for {answered!r} answers no "
+                    "open call. Put it after the message that has the call, once."
+                )
+            waiting.remove(answered)
+    if waiting:
+        raise Fail(
+            f"no provider accepts this history: the call {waiting[0]!r} has no result. "
+            'Add a message with the role "tool" and that tool_call_id.'
+        )

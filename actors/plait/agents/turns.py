@@ -1,13 +1,16 @@
 """The model's side of an agent: a turn, and keeping the history short."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
-from plait.agents.base import Model
+from plait.agents.base import Model, Reply
 from plait.agents.messages import INTERRUPTED, Message, open_calls, result, user, with_results
+from plait.agents.providers.failures import is_overflow, is_refusal
 from plait.agents.state import Conversation
 from plait.agents.tools import Tool
+from plait.agents.trimming import halved, withheld, without_thinking
 from plait.graph.context import Context
 from plait.graph.outcomes import Fail
 from plait.graph.reducers import Replace
@@ -16,19 +19,21 @@ _SUMMARISE: Final = (
     "Summarise this conversation for the assistant who carries it on. Keep what the user wants, "
     "names, figures, and every action that was taken or refused."
 )
+_REFUSED: Final = "I cannot answer that: it was refused by the model or its provider."
 
 
 @dataclass(frozen=True)
 class Turns:
     model: Model
     tools: list[Tool]
-    system: str | Callable[[Any], str] | None
+    system: str | Callable[[Any], str | Awaitable[str]] | None
     output: type[Any] | None
     budget: float | None
     max_turns: int
     max_mistakes: int
     max_messages: int | None
     summarizer: Model | None
+    chat: bool
 
     async def think(self, state: Conversation, ctx: Context) -> dict[str, Any]:
         said = [*filter(None, [state.prompt]), *state.inbox]
@@ -45,10 +50,23 @@ class Turns:
             return _changed(state, patch | {"spent": spent})
 
         system = self.system(state) if callable(self.system) else self.system
+        system = await system if inspect.isawaitable(system) else system
         messages = with_results([*state.messages, *new])
-        reply = await self.model(ctx, messages, system=system, tools=self.tools, output=self.output)
+        try:
+            reply, sent = await self._ask(
+                self.model, ctx, messages, system=system, tools=self.tools, output=self.output
+            )
+        except Fail as error:
+            if not (self.chat and is_refusal(error)):
+                raise
+            # Left in the history, the same words would be refused in every later turn.
+            history = [*withheld(messages), {"role": "assistant", "content": _REFUSED}]
+            patch |= {"messages": Replace(history), "spent": None}
+            return _changed(state, patch | {"answer": _REFUSED, "output": None})
         patch |= {
-            "messages": [*new, reply.message],
+            "messages": [*new, reply.message]
+            if sent is messages
+            else Replace([*sent, reply.message]),
             "calls": reply.tool_calls,
             "turns": turns + 1,
             "spent": None,
@@ -58,22 +76,42 @@ class Turns:
             patch |= {"answer": reply.text, "output": reply.output}
         return _changed(state, patch)
 
+    async def _ask(
+        self, model: Model, ctx: Context, messages: list[Message], **options: Any
+    ) -> tuple[Reply[Any], list[Message]]:
+        """Also gives what was sent: with `max_messages`, long texts are cut until they fit."""
+        while True:
+            try:
+                return await model(ctx, messages, **options), messages
+            except Fail as error:
+                if not (self.max_messages and is_overflow(error) and (less := halved(messages))):
+                    raise
+                messages = less
+
     async def shorten(self, state: Conversation, ctx: Context) -> dict[str, Any]:
         """Keep the later half. Cutting seldom, and by much, keeps providers' caches of use."""
         messages = state.messages
         cut = _cut(messages, keep=(self.max_messages or 0) // 2)
         if cut < 2:
             return {}
-        if self.summarizer is not None:
-            transcript = "\n".join(map(_transcribe, messages[:cut]))
-            summary = await self.summarizer(ctx, transcript, system=_SUMMARISE)
-            opening = [user(f"A summary of the conversation so far:\n{summary.text}")]
+        if summary := await self._summary(messages[:cut], ctx):
+            opening = [user(f"A summary of the conversation so far:\n{summary}")]
         else:  # a history must begin with the user, whose last request is what matters most
             asked = [message for message in messages[:cut] if message["role"] == "user"]
             opening = [] if messages[cut]["role"] == "user" else asked[-1:]
-        # Raw blocks can be bound to all that came before them, so they cannot stay.
-        kept = [{k: v for k, v in message.items() if k != "raw"} for message in messages[cut:]]
-        return {"messages": Replace([*opening, *kept])}
+        return {"messages": Replace([*opening, *map(without_thinking, messages[cut:])])}
+
+    async def _summary(self, messages: list[Message], ctx: Context) -> str | None:
+        if self.summarizer is None:
+            return None
+        transcript = [user("\n".join(map(_transcribe, messages)))]
+        try:
+            reply, _ = await self._ask(self.summarizer, ctx, transcript, system=_SUMMARISE)
+        except Fail as error:
+            if self.chat and is_refusal(error):
+                return None
+            raise
+        return reply.text
 
     def is_crowded(self, state: Conversation) -> bool:
         return self.max_messages is not None and len(state.messages) > self.max_messages

@@ -36,6 +36,7 @@ GROUPS: Final = {
     "Prove": {
         "crashtest": ("crashtest", "Kill a graph at every boundary, and compare"),
         "doctor": ("doctor", "Check a log against Plait's guarantees"),
+        "check-model": ("check_model", "Try a model's tools, typed output and streaming"),
     },
     "Audit": {
         "keygen": ("auditing", "Make a pair of signing keys"),
@@ -89,7 +90,7 @@ def load(name: str) -> "Typer":
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     module = import_module(f"plait.cli.{MODULES[name]}")
-    found = getattr(module, "import_" if name == "import" else name)
+    found = getattr(module, "import_" if name == "import" else name.replace("-", "_"))
     if isinstance(found, Typer):
         app.add_typer(found, name=name)
     else:

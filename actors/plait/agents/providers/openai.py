@@ -1,12 +1,16 @@
 """OpenAI, and servers that speak its API."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from plait.agents.base import Model, Price, Request
-from plait.agents.providers import chat, responses
-from plait.agents.providers.served import Json, Reader, ServedModel
+from plait.agents.base import Model, Price, Progress, Request
+from plait.agents.messages import Message
+from plait.agents.providers import chat, dialects, responses
+from plait.agents.providers.failures import rejection
+from plait.agents.providers.schemas import in_words
+from plait.agents.providers.served import ServedModel, exchange
 from plait.core.errors import InvalidSetting
 from plait.core.values import brief
 
@@ -44,6 +48,7 @@ class OpenAIModel(ServedModel):
             **settings,
         )
         self.api = api or ("responses" if self._at_home else "chat")
+        self._dialects: set[dialects.Dialect] = set()  # those that this server has asked for
 
     def _connect(self, sdk: Any, **options: Any) -> Any:
         client = sdk.AsyncOpenAI(**options)
@@ -51,12 +56,33 @@ class OpenAIModel(ServedModel):
             client.organization = client.project = None
         return client
 
-    def _exchange(self, client: Any, request: Request) -> tuple[Any, Json, Reader]:
+    async def _converse(self, client: Any, request: Request, progress: Progress) -> Message:
         source = f"openai-{self.api}:{self.name}@{self._host}"
+        if request.tools and request.output is not None and not self._at_home:
+            # A server that holds the reply to a schema, as vLLM does, leaves no way to call a tool.
+            request = replace(request, system=in_words(request.system, request.output), output=None)
+        known: Sequence[dialects.Dialect]
         if self.api == "responses":
-            body = responses.body(request, source)
-            return client.responses.create, body, partial(responses.read, source)
-        body = chat.body(request, source)
-        if self._at_home and "max_tokens" in body:  # most other servers know only the old name
-            body["max_completion_tokens"] = body.pop("max_tokens")
-        return client.chat.completions.create, body, partial(chat.read, source)
+            create, known = client.responses.create, dialects.RESPONSES
+            body, read = responses.body(request, source), responses.read
+        else:
+            create, known = client.chat.completions.create, dialects.CHAT
+            body, read = chat.body(request, source), chat.read
+            if self._at_home:  # most other servers know only the old name
+                dialects.completion_tokens(body)
+        used = set(self._dialects)
+        for dialect in known:
+            body = dialect.of(body) if dialect in used else body
+        while True:
+            try:
+                reader = partial(read, source, progress=progress)
+                message = await exchange(create, request.model, body, reader)
+            except Exception as error:
+                asked = (d for d in known if d not in used and d.asked_by(rejection(error)))
+                if not (needed := next((d for d in asked if d.of(body) != body), None)):
+                    raise
+                used.add(needed)
+                body = needed.of(body)
+            else:
+                self._dialects |= {each for each in used if each.lasting}
+                return message

@@ -1,12 +1,14 @@
 """OpenAI's Responses API, without state: the log holds the conversation, and OpenAI does not."""
 
+import asyncio
 import json
+from contextlib import suppress
 
 from plait.agents.base import Progress, Request
 from plait.agents.messages import Message, ToolCall
 from plait.agents.providers.chat import usage
 from plait.agents.providers.failures import Reported, cut_off, refused, truncated
-from plait.agents.providers.served import (
+from plait.agents.providers.wire import (
     Events,
     Json,
     arguments_object,
@@ -14,6 +16,7 @@ from plait.agents.providers.served import (
     parse_arguments,
     raw_blocks,
     result_text,
+    safe_name,
 )
 
 
@@ -36,7 +39,10 @@ def body(request: Request, source: str) -> Json:
 
 def _items(message: Message, source: str) -> list[Json]:
     if raw := raw_blocks(message, source):
-        return raw
+        return [
+            item | {"name": safe_name(item["name"])} if item["type"] == "function_call" else item
+            for item in raw
+        ]
     if message["role"] == "tool":
         call_id = message["tool_call_id"]
         return [
@@ -47,7 +53,7 @@ def _items(message: Message, source: str) -> list[Json]:
         {
             "type": "function_call",
             "call_id": call["id"],
-            "name": call["name"],
+            "name": safe_name(call["name"]),
             "arguments": json.dumps(arguments_object(call), ensure_ascii=False),
         }
         for call in message.get("tool_calls", ())
@@ -74,8 +80,17 @@ async def read(source: str, events: Events, progress: Progress) -> Message:
                     if reason == "content_filter":
                         raise refused(reason)
                     raise truncated() if reason == "max_output_tokens" else cut_off()
+                await _drain(events)
                 return _reply(response.get("output") or done, source)
     raise cut_off()
+
+
+async def _drain(events: Events) -> None:
+    """Only a stream that was read to its end leaves a connection to use again."""
+    with suppress(Exception):  # the reply is whole already
+        async with asyncio.timeout(1):
+            async for _ in events:
+                pass
 
 
 def _reply(items: list[Json], source: str) -> Message:

@@ -1,26 +1,27 @@
 """What models behind an HTTP API share: keys, connections, and errors without secrets."""
 
 import asyncio
-import json
 import os
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
-from typing import Any, ClassVar
-from urllib.parse import urlsplit
+from typing import Any, ClassVar, TypeVar
+from urllib.parse import parse_qsl, quote_plus, urlsplit
 
 from plait.agents.base import Model, Price, Progress, Request
-from plait.agents.messages import Message, ToolCall
-from plait.agents.providers.failures import classify
+from plait.agents.messages import Message
+from plait.agents.providers.connections import shared_pool
+from plait.agents.providers.failures import check_answered, classify
+from plait.agents.providers.schemas import is_wrapped, unwrapped
+from plait.agents.providers.wire import Events, Json, sendable
 from plait.core.errors import InvalidSetting
 from plait.core.values import brief, clean_text
 from plait.extras import require
 from plait.graph.outcomes import Fail, Retry
 
-Json = dict[str, Any]
-Events = AsyncIterator[Json]
-Reader = Callable[[Events, Progress], Awaitable[Message]]
+T = TypeVar("T")
 _RESERVED = frozenset({"model", "messages", "input", "system", "instructions", "tools", "stream"})
+_CONNECT = 5  # seconds; after that, only the step's timeout ends a call
 
 
 class ServedModel(Model):
@@ -42,7 +43,8 @@ class ServedModel(Model):
             if type(max_tokens) is not int or max_tokens < 1:
                 raise InvalidSetting(f"max_tokens must be 1 or more; got {brief(max_tokens)}.")
             settings["max_tokens"] = max_tokens
-        # Headers may hold secrets, so they stay out of the settings, which are recorded.
+        # Headers and queries may hold secrets, so they stay out of the recorded settings.
+        query = dict(settings.pop("extra_query", {}))
         self._headers: dict[str, str] = dict(settings.pop("extra_headers", {}))
         settings |= settings.pop("extra_body", {})
         if taken := sorted(_RESERVED & settings.keys()):
@@ -51,30 +53,36 @@ class ServedModel(Model):
             raise InvalidSetting("Set timeouts and retries on the model's step, not on the model.")
         super().__init__(name, price=price, fallbacks=fallbacks, settings=settings)
         self._api_key = api_key
-        self._url = base_url or os.environ.get(f"{self._sdk.upper()}_BASE_URL") or self._home
-        self._host = _host(self._url)
+        usual = os.environ.get(f"{self._sdk.upper()}_BASE_URL") or self._home
+        self._host = _host(base_url or usual)
+        self._url, _, written = (base_url or usual).partition("?")
+        self._query = dict(parse_qsl(written, keep_blank_values=True)) | query
         self._at_home = self._url.removesuffix("/") == self._home
+        self._chosen_in_code = bool(base_url) and not self._at_home
 
     @abstractmethod
     def _connect(self, sdk: Any, **options: Any) -> Any: ...
 
     @abstractmethod
-    def _exchange(self, client: Any, request: Request) -> tuple[Any, Json, Reader]:
-        """The SDK's method, the body to send with it, and what reads the answer."""
+    async def _converse(self, client: Any, request: Request, progress: Progress) -> Message:
+        """The requests that it takes to get one whole reply."""
 
     async def complete(self, request: Request, progress: Progress) -> Message:
         key = self._key()
-        # A client for each call belongs to no event loop, and leaves no connection behind.
-        async with await asyncio.to_thread(self._client, key) as client:
-            create, body, read = self._exchange(client, request)
-            needed = {n: body.pop(n) for n in ("messages", "input", "max_tokens") if n in body}
-            try:
-                # As `extra_body`, settings reach servers that know more of them than the SDK does.
-                stream = await create(model=request.model, stream=True, extra_body=body, **needed)
-                async with stream, aclosing(_plain(stream)) as events:
-                    return await read(events, progress)
-            except Exception as error:
-                failure = self._failure(error, key)
+        try:
+            pool = await shared_pool(self._sdk)
+        except InvalidSetting as missing:
+            raise Fail(str(missing)) from None
+        client, sent = await asyncio.to_thread(self._client, key, pool), sendable(request)
+        try:
+            message = await self._converse(client, sent, progress)
+            check_answered(message)
+        except Exception as error:
+            failure = self._failure(error, key)
+        else:
+            if request.output is not None and is_wrapped(request.output):
+                message["content"] = unwrapped(message["content"])
+            return message
         raise failure  # out here, so that it does not hold on to the SDK's error, and so the key
 
     def _key(self) -> str:
@@ -86,21 +94,39 @@ class ServedModel(Model):
             raise Fail(f"The key for {self.name} has characters that no key has. Copy it again.")
         return key
 
-    def _client(self, key: str) -> Any:
-        try:
-            sdk = require(self._sdk, self._sdk)
-        except InvalidSetting as missing:
-            raise Fail(str(missing)) from None
-        # Given no key at all, an SDK would look for the user's own.
-        options = {"api_key": key or "none", "base_url": self._url}
-        return self._connect(sdk, max_retries=0, default_headers=self._headers, **options)
+    def _client(self, key: str, pool: Any = None) -> Any:
+        sdk, headers = require(self._sdk, self._sdk), self._headers
+        if key and "api-version" in self._query:  # Azure
+            headers = {"api-key": key} | headers
+        client = self._connect(
+            sdk,
+            api_key=key or "none",  # given no key at all, an SDK would look for the user's own
+            base_url=self._url,
+            default_headers=headers,
+            default_query=self._query,
+            max_retries=0,
+            timeout=sdk.Timeout(None, connect=_CONNECT),
+            http_client=pool,
+        )
+        if self._chosen_in_code:  # the SDKs add *_CUSTOM_HEADERS, and have no option not to
+            client._custom_headers = headers
+        return client
 
     def _failure(self, error: Exception, key: str) -> Exception:
         remedy = f"Check {self._sdk.upper()}_API_KEY or api_key=, and what that key may use."
         found = classify(error, remedy if self._at_home else "Pass this server's key as api_key=.")
         text = str(found)
-        headers = [part for value in self._headers.values() for part in value.split()[-1:]]
-        for secret in (key, urlsplit(self._url).password, *headers):
+        ambient = os.environ.get(f"{self._sdk.upper()}_CUSTOM_HEADERS", "").splitlines()
+        values = [*self._headers.values(), *(line.partition(":")[2] for line in ambient)]
+        headers = [part for value in values for part in value.split()[-1:]]
+        query = [str(value) for name, value in self._query.items() if name != "api-version"]
+        for secret in (
+            key,
+            urlsplit(self._url).password,
+            *headers,
+            *query,
+            *map(quote_plus, query),
+        ):
             if secret and len(secret) > 3:  # a shorter one is a placeholder
                 text = text.replace(secret, "***")
         text = f"{self.name} at {self._host}: {clean_text(text, 1500)}"
@@ -117,38 +143,18 @@ def _host(url: str) -> str:
     raise InvalidSetting("A model's base_url must look like http://localhost:8000/v1.")
 
 
+async def exchange(
+    create: Any, model: str, body: Json, read: Callable[[Events], Awaitable[T]]
+) -> T:
+    """One request, with the SDK's method `create`."""
+    needed = {name: body[name] for name in ("messages", "input", "max_tokens") if name in body}
+    # As `extra_body`, settings reach servers that know more of them than the SDK does.
+    rest = {name: value for name, value in body.items() if name not in needed}
+    stream = await create(model=model, stream=True, extra_body=rest, **needed)
+    async with stream, aclosing(_plain(stream)) as events:
+        return await read(events)
+
+
 async def _plain(stream: Any) -> Any:
     async for event in stream:
-        yield event.to_dict(mode="json", warnings=False)
-
-
-def raw_blocks(message: Message, source: str) -> list[Any] | None:
-    raw = message.get("raw")
-    return raw["blocks"] if raw and raw["source"] == source else None
-
-
-def parse_arguments(text: str) -> Json | str:
-    try:
-        found = json.loads(text.strip() or "{}")
-        json.dumps(found, allow_nan=False, ensure_ascii=False).encode()  # or it cannot be logged
-    except (ValueError, RecursionError):
-        return text
-    return found if isinstance(found, dict) else text
-
-
-def arguments_object(call: ToolCall) -> Json:
-    """Many servers refuse a history in which a call's arguments are not an object."""
-    arguments = call["arguments"]
-    return {"invalid_json": arguments} if isinstance(arguments, str) else arguments
-
-
-def result_text(message: Message) -> str:
-    """For an API that has no flag for a failed call."""
-    return ("Error: " if message.get("is_error") else "") + message["content"]
-
-
-def assistant(text: str, calls: list[ToolCall]) -> Message:
-    message: Message = {"role": "assistant", "content": text}
-    if calls:
-        message["tool_calls"] = calls
-    return message
+        yield event.to_dict(warnings=False)
