@@ -7,7 +7,7 @@ from functools import partial
 from typing import Final, NamedTuple
 
 from plait.core.appends import Append, Receipt
-from plait.core.errors import InvalidSetting, Unavailable, UnreadableLog
+from plait.core.errors import InvalidSetting, InvalidValue, Unavailable, UnreadableLog
 from plait.diagnostics import logger
 from plait.log.cipher import Cipher
 from plait.log.commit import Commit, commit
@@ -140,6 +140,6 @@ class Writer:
             await self._commit(requests[:half], repeated=True)
             await self._commit(requests[half:], repeated=True)
         elif not requests[0].receipts.done():
-            if not isinstance(error, UnreadableLog):  # which is one run's trouble
+            if not isinstance(error, UnreadableLog | InvalidValue):  # which are one run's trouble
                 self._refusal = error
             requests[0].receipts.set_exception(error)
