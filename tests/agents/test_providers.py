@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel
 
 from plait import Context, Fail, Retry
-from plait.agents import AnthropicModel, OpenAIModel, Price, ScriptedModel, agent, model, tool
+from plait.agents import AnthropicModel, OpenAIModel, Price, ScriptedModel, Tool, agent, model, tool
 from plait.agents.messages import result
 from plait.agents.providers.failures import retry_after
 from plait.core.errors import InvalidSetting
@@ -530,3 +530,36 @@ async def test_a_script_refuses_calls_and_results_that_do_not_pair_up():
     for history in ([call], [answer], [call, answer, answer], [call, "Hi", call, answer]):
         with pytest.raises(Fail, match="no provider accepts"):
             await ScriptedModel(lambda _: "ok")(Context(), ["Hi", *history])
+
+
+async def test_whole_calls_under_one_id_stay_apart(server):
+    calls = [{"id": "0", "function": {"name": "look", "arguments": f'{{"n": {n}}}'}} for n in "12"]
+    server.will(fake_provider.chunks({"tool_calls": calls}))
+    first, second = (await compatible(server, "vllm")(Context(), "Hi", tools=[LOOK])).tool_calls
+    assert (first["arguments"], second["arguments"]) == ({"n": 1}, {"n": 2})
+    assert first["id"] != second["id"]
+
+
+async def test_reasoning_left_in_the_text_does_not_spoil_typed_output(server):
+    server.will(fake_provider.chat('<think>Is it {"amount": 2}?</think>\n{"amount": 1}'))
+    assert (await compatible(server, "vllm")(Context(), "Hi", output=Total)).output.amount == 1
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [{"properties": []}, {"$defs": None}, {"anyOf": None}, {"oneOf": [{"required": True}]}],
+)
+async def test_a_malformed_part_of_a_schema_is_not_sent(server, odd):
+    made = Tool("look", "", {"type": "object", **odd}, lambda: "")
+    server.will(fake_provider.chat("Done"))
+    assert (await compatible(server, "vllm")(Context(), "Hi", tools=[made])).text == "Done"
+    assert server.bodies[0]["tools"][0]["function"]["parameters"]["properties"] == {}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"api_key": 5}, {"extra_headers": "x"}, {"extra_headers": {"a": 1}}, {"extra_body": 3}],
+)
+def test_an_option_of_the_wrong_type_is_named(options):
+    with pytest.raises(InvalidSetting, match=next(iter(options))):
+        OpenAIModel("m", **options)

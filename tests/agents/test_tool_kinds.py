@@ -304,3 +304,26 @@ async def test_nothing_that_a_langchain_tool_returns_is_dropped():
     both = theirs(lambda: (np.arange(1500), {"rows": 2}), response_format="content_and_artifact")
     assert "777" in both(ctx := Context())
     assert ctx._facts == {"artifact": {"rows": 2}}
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "Args:\n    query: What to find.\n    query.limit: In cents.",
+        "Parameters:\n    - query: In cents.",
+        "Parameters\n----------\nquery : dict\n    What to find.\n\nIn cents",
+    ],
+)
+def test_what_a_docstring_lists_reaches_the_model_even_if_it_names_no_parameter(section):
+    def find(query: dict): ...
+
+    find.__doc__ = f"Find.\n\n{section}"
+    assert "In cents" in str(tool(find).spec)
+
+
+async def test_a_function_that_dispatches_on_its_argument_is_a_tool():
+    @functools.singledispatch
+    def double(n: int):
+        return 2 * n
+
+    assert await answer(tool(double), n=2) == "4"

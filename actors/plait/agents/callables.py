@@ -69,6 +69,9 @@ def _declared(function: Any) -> list[Parameter]:
     inner = inspect.signature(function).parameters
     if not (inspect.isfunction(function) and hasattr(function, "__wrapped__")):
         return list(inner.values())
+    if hasattr(function, "dispatch") and inner:  # `singledispatch` looks at its first, by place
+        first, *rest = inner.values()
+        return [first.replace(kind=first.POSITIONAL_ONLY), *rest]
     own = inspect.signature(function, follow_wrapped=False).parameters
     kinds = {each.kind for each in own.values()}
     if kinds == {Parameter.VAR_POSITIONAL}:

@@ -22,7 +22,8 @@ def valid_text(text: str) -> str:
 
 def json_text(text: str) -> str:
     """A model that was asked for JSON in words may put it in a fence, with a remark around it."""
-    bare = text.strip()
+    # A server with no parser of reasoning leaves it in the text.
+    bare = re.sub(r"(?s)\A\s*<think>.*?</think>", "", text).strip()
     fenced = not bare.startswith(("{", "[", '"')) and re.search(r"```(?:json)?(.*)```", bare, re.S)
     return fenced[1] if fenced else bare.removeprefix("```json").strip("`")
 

@@ -65,8 +65,9 @@ class Signature:
             ) from None
         del self.schema["title"]
         self.names = list(fields)
-        # What is said of further keywords has no place in the schema, so it stays in the text.
-        moved = described and self.schema.get("additionalProperties") is False
+        # What is said of anything but a parameter has no place in the schema, so the list stays.
+        placed = described.keys() <= {*fields, *self._reserved}
+        moved = described and placed and self.schema.get("additionalProperties") is False
         self.description = (_PARAMETER_SECTIONS.sub("", text) if moved else text).strip()
 
     def __call__(self, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -32,9 +32,10 @@ def check_model(
 ) -> None:
     """Try a model's tool calls, typed output, streaming and usage, in seven short requests."""
     given: Any = read_json(options, "--options", MAX_VALUE)
-    if not isinstance(given, dict) or given.keys() & {"name", "fallbacks"}:
+    if not isinstance(given, dict) or given.keys() & {"name", "fallbacks", "price"}:
         raise InvalidSetting(
-            '--options takes an object such as {"max_tokens": 2000}, without name or fallbacks.'
+            '--options takes an object such as {"max_tokens": 2000}, '
+            "without name, price or fallbacks."
         )
     if not timeout > 0:
         raise InvalidSetting("--timeout must be more than 0 seconds.")

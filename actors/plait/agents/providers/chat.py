@@ -158,11 +158,21 @@ def _begins_another(call: Json, part: Json) -> bool:
     return bool(call["text"].strip()) and isinstance(parse_arguments(call["text"]), dict)
 
 
+def _reuses_id(call: Json, function: Json) -> bool:
+    """A whole call under the id of another that is whole. The same one again is no new call."""
+    if not (function.get("name") and isinstance(text := function.get("arguments"), str)):
+        return False
+    held, new = parse_arguments(call["text"]), parse_arguments(text)
+    return all(each and isinstance(each, dict) for each in (held, new)) and held != new
+
+
 def _add(calls: list[Json], part: Json) -> None:
     index, call_id, function = part.get("index"), part.get("id"), part.get("function") or {}
     alike = [each for each in reversed(calls) if each["index"] == index]
     call = next((each for each in alike if call_id and each["id"] == call_id), None)
-    if call is None and alike and not _begins_another(alike[0], part):
+    if call is not None and _reuses_id(call, function):
+        call = None
+    elif call is None and alike and not _begins_another(alike[0], part):
         call = alike[0]
     if call is None:
         calls.append(call := {"index": index, "id": "", "name": "", "text": "", "added": {}})

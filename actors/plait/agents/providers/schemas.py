@@ -10,6 +10,11 @@ from plait.agents.replies import json_text
 Json = dict[str, Any]
 _UNIONS: Final = ("anyOf", "oneOf", "allOf")
 _WRAPPER: Final = "value"
+_KINDS: Final[dict[str, Any]] = {
+    **dict.fromkeys(("properties", "$defs", "definitions"), dict),
+    **dict.fromkeys((*_UNIONS, "prefixItems", "required"), list | tuple),
+    "$ref": str,
+}
 
 
 def in_words(system: str | None, schema: Json) -> str:
@@ -20,6 +25,7 @@ def in_words(system: str | None, schema: Json) -> str:
 
 def parameters(schema: Json) -> Json:
     """A tool's schema as one object with properties: a union or `not` at the root is refused."""
+    schema = _well_formed(deepcopy(schema))
     root = _flat(deepcopy(schema), schema, frozenset())
     if rules := {name: schema[name] for name in (*_UNIONS, "not", "enum") if name in schema}:
         also = f"The arguments must also fit: {json.dumps(rules)}"
@@ -72,13 +78,27 @@ def _children(node: Json) -> Iterator[Json]:
     return (each for each in found if isinstance(each, dict))
 
 
+def _well_formed(node: Json) -> Json:
+    """Servers write null or [] for an empty part, and draft 3's `required: true`."""
+    for name, kind in _KINDS.items():
+        if name in node and not isinstance(node[name], kind):
+            del node[name]
+    for each in (*_children(node), *_definitions(node)):
+        _well_formed(each)
+    return node
+
+
+def _definitions(node: Json) -> Iterator[Json]:
+    found = [each for name in ("$defs", "definitions") for each in node.get(name, {}).values()]
+    return (each for each in found if isinstance(each, dict))
+
+
 def _with_items(node: Json) -> Json:
     """OpenAI refuses an array without `items`, which is how a tuple is written."""
     if node.get("type") == "array":
         node.setdefault("items", {})
-    for each in (*_children(node), *node.get("$defs", {}).values()):
-        if isinstance(each, dict):
-            _with_items(each)
+    for each in (*_children(node), *_definitions(node)):
+        _with_items(each)
     return node
 
 

@@ -44,9 +44,14 @@ class ServedModel(Model):
                 raise InvalidSetting(f"max_tokens must be 1 or more; got {brief(max_tokens)}.")
             settings["max_tokens"] = max_tokens
         # Headers and queries may hold secrets, so they stay out of the recorded settings.
-        query = dict(settings.pop("extra_query", {}))
-        self._headers: dict[str, str] = dict(settings.pop("extra_headers", {}))
-        settings |= settings.pop("extra_body", {})
+        query = _mapping(settings, "extra_query")
+        self._headers: dict[str, str] = _mapping(settings, "extra_headers")
+        settings |= _mapping(settings, "extra_body")
+        # A falsy value is the SDKs' `Omit`, which takes a header away.
+        if any(value and not isinstance(value, str) for value in self._headers.values()):
+            raise InvalidSetting("The values of extra_headers must be text.")
+        if not isinstance(api_key, str | None):
+            raise InvalidSetting(f"api_key must be text; got a {type(api_key).__name__}.")
         if taken := sorted(_RESERVED & settings.keys()):
             raise InvalidSetting(f"{taken[0]} is not a setting: Plait sets it for each call.")
         if "timeout" in settings or "max_retries" in settings:
@@ -118,7 +123,7 @@ class ServedModel(Model):
         text = str(found)
         ambient = os.environ.get(f"{self._sdk.upper()}_CUSTOM_HEADERS", "").splitlines()
         values = [*self._headers.values(), *(line.partition(":")[2] for line in ambient)]
-        headers = [part for value in values for part in value.split()[-1:]]
+        headers = [part for value in values if value for part in value.split()[-1:]]
         query = [str(value) for name, value in self._query.items() if name != "api-version"]
         for secret in (
             key,
@@ -131,6 +136,13 @@ class ServedModel(Model):
                 text = text.replace(secret, "***")
         text = f"{self.name} at {self._host}: {clean_text(text, 1500)}"
         return Retry(text, after=found.after) if isinstance(found, Retry) else Fail(text)
+
+
+def _mapping(settings: Json, name: str) -> Json:
+    try:
+        return dict(settings.pop(name, None) or {})
+    except (TypeError, ValueError):
+        raise InvalidSetting(f"{name} must map names to values.") from None
 
 
 def _host(url: str) -> str:
