@@ -30,12 +30,12 @@ async def fill(folder: Path, events: int) -> None:
     from pydantic import BaseModel
 
     from plait import END, START, Client, Graph, add
-    from plait.core.appends import Append
-    from plait.core.decide import decide
-    from plait.core.events import Event, chain_event, pack_payload
-    from plait.core.fold import fold
-    from plait.roles.sealer import Sealer
-    from plait.wire.keys import SigningKey, write_keys
+    from plait.engine.sealer import Sealer
+    from plait.machine.decide import decide
+    from plait.machine.fold import fold
+    from plait.protocol.events import Event, chain_event, pack_payload
+    from plait.protocol.requests import Append
+    from plait.signing import SigningKey, write_keys
 
     class State(BaseModel):
         count: Annotated[int, add] = 0
@@ -48,7 +48,7 @@ async def fill(folder: Path, events: int) -> None:
     key = SigningKey(str(write_keys(str(folder / "key"))[0]))
     async with Client(log=f"sqlite:///{folder}/plait.db", broker="memory://") as client:
         run = await client.start(graph, id="r")
-        log, program = client._session.wire.log, await client._session.learn(graph)
+        log, program = client._session.connection.store, await client._session.learn(graph)
         state, appends = fold("r", await run.events()), []
 
         def plan(append: Append) -> None:

@@ -9,36 +9,36 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-TESTS = ["tests/simulator/test_seeds.py::test_the_promises_hold", "tests/log", "tests/runtime"]
+TESTS = ["tests/simulator/test_seeds.py::test_the_promises_hold", "tests/store", "tests/runtime"]
 
 # The file, the guard, and what stands in its place.
 MUTANTS = {
     "claim": (
-        "core/guards.py",
+        "machine/guards.py",
         'if step is None or step.phase != "ready" or step.turn != needs["turn"]:',
         "if step is None:",
     ),
-    "decision order": ("core/guards.py", 'data["number"] == run.decisions + 1', "True"),
-    "cancel gate": ("core/guards.py", 'run.control <= data["read"]', "True"),
-    "pause gate": ("core/guards.py", "not step.held and ", ""),
-    "append token": ("log/commit.py", "if repeated else {}", "if False else {}"),
-    "unchanged run": ("log/sql/sqlite.sql", " AND data = $2", " AND length($2)"),
-    "same commit": ("core/batch.py", "if append.follows and", "if False and"),
-    "grace": ("core/recovery.py", "if step.began < trusted_from:", "if False:"),
-    "sweep": ("roles/sweeper.py", "sent=True", "sent=False"),
-    "lease": ("roles/warden.py", "if self._is_gone(holder):", "if False:"),
-    "idle claims": ("roles/claims.py", "if turn not in self._working:", "if False:"),
-    "insisting": ("roles/claims.py", "await self._insist(outcome, error)", "raise"),
-    "lost attempt": ("core/batch.py", "if step.unaccounted and", "if False and"),
-    "divergence": ("core/restores.py", 'run.mark = "diverged"', "pass"),
+    "decision order": ("machine/guards.py", 'data["number"] == run.decisions + 1', "True"),
+    "cancel gate": ("machine/guards.py", 'run.control <= data["read"]', "True"),
+    "pause gate": ("machine/guards.py", "not step.held and ", ""),
+    "append token": ("store/commit.py", "if repeated else {}", "if False else {}"),
+    "unchanged run": ("store/sql/sqlite.sql", " AND data = $2", " AND length($2)"),
+    "same commit": ("machine/batch.py", "if append.follows and", "if False and"),
+    "grace": ("machine/recovery.py", "if step.began < trusted_from:", "if False:"),
+    "sweep": ("dispatch/sweeper.py", "sent=True", "sent=False"),
+    "lease": ("engine/reaper.py", "if self._is_gone(holder):", "if False:"),
+    "idle claims": ("engine/claims.py", "if turn not in self._working:", "if False:"),
+    "insisting": ("engine/claims.py", "await self._insist(outcome, error)", "raise"),
+    "lost attempt": ("machine/batch.py", "if step.unaccounted and", "if False and"),
+    "divergence": ("machine/restores.py", 'run.mark = "diverged"', "pass"),
     "quarantine": (
-        "roles/quarantine.py",
+        "engine/quarantine.py",
         "if not self._suspects:\n            return",
         "if True:\n            return",
     ),
-    "five deaths": ("core/recovery.py", "step.deaths < MAX_DEATHS", "True"),
-    "one at a try": ("log/trials.py", "if written or all(", "if True or all("),
-    "routing trial": ("roles/routing.py", "if note and note.tries >= _TRIES:", "if False:"),
+    "five deaths": ("machine/recovery.py", "step.deaths < MAX_DEATHS", "True"),
+    "one at a try": ("store/trials.py", "if written or all(", "if True or all("),
+    "routing trial": ("engine/routing.py", "if note and note.tries >= _TRIES:", "if False:"),
 }
 
 

@@ -1,7 +1,13 @@
 """The names of `plait`. Only these, `plait.agents` and `plait.testing` are public."""
 
 from plait.client import Client, Run
-from plait.core.errors import (
+from plait.graph.context import Context
+from plait.graph.graph import Graph
+from plait.graph.outcomes import NOT_DONE, Fail, Retry
+from plait.graph.reducers import Replace, add, append, local, merge, replace, sensitive
+from plait.graph.retriever import Passage, Retriever
+from plait.machine.snapshot import Doubt, RunInfo, Snapshot, Wait
+from plait.protocol.errors import (
     AmbiguousWait,
     Conflict,
     InvalidGraph,
@@ -18,17 +24,11 @@ from plait.core.errors import (
     UnknownRun,
     UnreadableLog,
 )
-from plait.core.events import Event
-from plait.core.names import END, START
-from plait.core.snapshot import Doubt, RunInfo, Snapshot, Wait
-from plait.graph.context import Context
-from plait.graph.graph import Graph
-from plait.graph.outcomes import NOT_DONE, Fail, Retry
-from plait.graph.reducers import Replace, add, append, local, merge, replace, sensitive
-from plait.graph.retriever import Passage, Retriever
+from plait.protocol.events import Event
+from plait.protocol.names import END, START
 from plait.retrieval.folder import FolderRetriever
 from plait.runtime import Runtime, run
-from plait.wire.follower import Chunk
+from plait.store.follower import Chunk
 
 __all__ = [
     "END",

@@ -4,7 +4,7 @@ import ssl
 from collections.abc import Mapping
 from pathlib import Path
 
-from plait.core.errors import InvalidSetting
+from plait.protocol.errors import InvalidSetting
 
 
 def read_file(options: Mapping[str, str], name: str, server: str) -> bytes:

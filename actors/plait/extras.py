@@ -5,7 +5,7 @@ import json
 import shlex
 from typing import Any
 
-from plait.core.errors import InvalidSetting
+from plait.protocol.errors import InvalidSetting
 
 
 def require(module: str, extra: str) -> Any:

@@ -10,17 +10,17 @@ from types import TracebackType
 from typing import Any, Final, Self, TypeVar
 
 from plait.client import Client, Run
-from plait.core.durations import Duration, seconds
-from plait.core.errors import InvalidSetting
-from plait.core.shape import has_sensitive
 from plait.diagnostics import logger, withholding
+from plait.engine.engine import Assignment, Engine, LeaseKeeper
+from plait.engine.lease import Heartbeat
+from plait.engine.metrics import Metrics
+from plait.engine.threads import Threads
 from plait.graph.graph import Graph
-from plait.log.keyring import admit
-from plait.roles.crew import Crew, Duties, Pulse
-from plait.roles.lease import Heartbeat
-from plait.roles.meter import Meter
-from plait.roles.threads import Threads
-from plait.wire import Settings
+from plait.protocol.durations import Duration, seconds
+from plait.protocol.errors import InvalidSetting
+from plait.protocol.shape import has_sensitive
+from plait.settings import Settings
+from plait.store.encryption.keyring import admit
 
 S = TypeVar("S")
 
@@ -59,43 +59,45 @@ class Runtime(Client):
         )
         if type(concurrency) is not int or concurrency < 1:
             raise InvalidSetting(f"concurrency must be 1 or more; got {concurrency!r:.40}.")
-        self._duties = Duties.of(self._session.know(graphs), roles, pools)
+        self._assignment = Assignment.of(self._session.know(graphs), roles, pools)
         self._concurrency, self._deps, self._drain = concurrency, deps, seconds(drain, "drain")
         self._fence = fence
-        self._crew: Crew | None = None
+        self._engine: Engine | None = None
         self._withholding = ExitStack()
-        self._meter: Meter | None = None  # set by whoever serves the metrics
+        self._meter: Metrics | None = None  # set by whoever serves the metrics
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
-        if any(has_sensitive(program.shape) for program in self._duties.programs):
+        if any(has_sensitive(program.shape) for program in self._assignment.programs):
             self._withholding.enter_context(withholding())
         try:
-            wire, threads = self._session.wire, Threads()
-            if wire.log.cipher.writing:  # the log hears of the key before any message is under it
-                await wire.log.database.transact(lambda: admit(wire.log.cipher))
-            for program in self._duties.programs:
-                await wire.log.shapes.save(program.shape)
-            pulse = self._make_pulse(lambda: threads.busy)
-            crew = Crew(
-                wire,
-                self._duties,
-                pulse,
+            connection, threads = self._session.connection, Threads()
+            if (
+                connection.store.cipher.writing
+            ):  # the log hears of the key before any message is under it
+                await connection.store.database.transact(lambda: admit(connection.store.cipher))
+            for program in self._assignment.programs:
+                await connection.store.shapes.save(program.shape)
+            keeper = self._make_lease_keeper(lambda: threads.busy)
+            engine = Engine(
+                connection,
+                self._assignment,
+                keeper,
                 threads,
                 self._concurrency,
                 self._deps,
                 self._meter,
                 self._fence,
             )
-            await crew.start()
+            await engine.start()
         except BaseException:
             self._withholding.close()
             await super().__aexit__(None, None, None)
             raise
-        self._crew = crew
-        if wire.signer:
+        self._engine = engine
+        if connection.signer:
             self._session.sealing = {
-                q for q, (_, role) in self._duties.queues.items() if role == "router"
+                q for q, (_, role) in self._assignment.queues.items() if role == "router"
             }
         return self
 
@@ -105,16 +107,16 @@ class Runtime(Client):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        crew, self._crew = self._crew, None
+        engine, self._engine = self._engine, None
         try:
-            if crew is not None:
-                await crew.stop(self._drain)
+            if engine is not None:
+                await engine.stop(self._drain)
         finally:
             self._withholding.close()
             await super().__aexit__(kind, error, traceback)
 
-    def _make_pulse(self, bodies_alive: Callable[[], object]) -> Pulse:
-        return Heartbeat(self._session.wire, list(self._duties.queues), bodies_alive)
+    def _make_lease_keeper(self, bodies_alive: Callable[[], object]) -> LeaseKeeper:
+        return Heartbeat(self._session.connection, list(self._assignment.queues), bodies_alive)
 
 
 def run(

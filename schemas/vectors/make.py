@@ -14,14 +14,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from plait import END, START, Graph
-from plait.audit.export import event_line, heading, last_line, shape_line, spell
-from plait.core.appends import Append
-from plait.core.batch import Batch
-from plait.core.decide import decide
-from plait.core.events import chain_event, pack_payload, read_event
-from plait.core.fold import fold
+from plait.audit.records.export import event_line, heading, last_line, shape_line, spell
 from plait.graph.graph import programs_of
 from plait.graph.starts import start_append
+from plait.machine.batch import Batch
+from plait.machine.decide import decide
+from plait.machine.fold import fold
+from plait.protocol.events import chain_event, pack_payload, read_event
+from plait.protocol.requests import Append
 
 RUN, CHILD = "refund-7", "refund-7::2"
 TEST_KEY = Ed25519PrivateKey.from_private_bytes(sha256(b"plait test key").digest())

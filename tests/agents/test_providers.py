@@ -15,7 +15,7 @@ from plait import Context, Fail, Retry
 from plait.agents import AnthropicModel, OpenAIModel, Price, ScriptedModel, Tool, agent, model, tool
 from plait.agents.messages import result
 from plait.agents.providers.failures import retry_after
-from plait.core.errors import InvalidSetting
+from plait.protocol.errors import InvalidSetting
 from tests.agents import fake_provider
 from tests.agents.fake_provider import Answer, blocks, chunks
 from tests.support.agents import asks, told

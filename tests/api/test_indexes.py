@@ -4,7 +4,7 @@ import re
 
 from plait import Client
 from plait.client import inbox
-from plait.log.database import execute
+from plait.store.database import execute
 
 NUMBERS = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)"
 FILL = [
@@ -21,7 +21,7 @@ FILL = [
 async def test_listings_and_inboxes_use_indexes(backend, monkeypatch):
     sqlite = backend.name == "embedded"
     async with Client(log=backend.log, namespace=backend.namespace) as client:
-        log = client._session.wire.log
+        log = client._session.connection.store
         database, fetch, plans = log.database, log.database.fetch, []
         analyze = [] if sqlite else ["ANALYZE plait.runs, plait.labels, plait.steps"]
         for number, sql in enumerate(FILL + analyze):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plait import END, START
-from plait.audit.diagram import svg
+from plait.audit.diagrams.svg import svg
 
 NAMES = ["a", "<b>&", "a much longer name than most have", "d", "e"]
 EDGES = st.tuples(st.sampled_from([START, *NAMES]), st.sampled_from([*NAMES, END]), st.text())

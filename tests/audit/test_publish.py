@@ -21,11 +21,11 @@ from plait import (
     sensitive,
 )
 from plait.agents import Price, ScriptedModel
-from plait.audit.file_source import FileSource
+from plait.audit.records.file_source import FileSource
+from plait.audit.records.source import LogSource
 from plait.audit.site.posts import Identity, identity
 from plait.audit.site.record import folder_name
 from plait.audit.site.site import publishing
-from plait.audit.source import LogSource
 from plait.graph.graph import programs_of
 from plait.testing.crash.report import Boundary, Report, Trial
 from tests.support.graphs import PATIENCE, State
@@ -83,7 +83,7 @@ async def parked(runtime, graph, text, id="r", **options):
 async def publish(folder, runtime, *runs, reports=(), **options):
     with publishing(folder, **options) as site:
         for run in runs:
-            await site.add(LogSource(runtime._session.wire.log, run))
+            await site.add(LogSource(runtime._session.connection.store, run))
         for report in reports:
             site.add_crashtest(report)
 

@@ -10,14 +10,14 @@ from plait import END, START, Graph, InvalidValue, PlaitError, Runtime, append, 
 from plait.audit.against import against
 from plait.audit.blame import blame
 from plait.audit.compare import compare
-from plait.audit.export import export_lines
-from plait.audit.file_source import FileSource
 from plait.audit.narrator import Narrator
+from plait.audit.records.export import export_lines
+from plait.audit.records.file_source import FileSource
+from plait.audit.records.source import LogSource
 from plait.audit.replay import Replay
-from plait.audit.source import LogSource
 from plait.audit.wording import by_text
-from plait.core.events import chain_event, pack_payload
 from plait.graph.graph import programs_of
+from plait.protocol.events import chain_event, pack_payload
 from tests.support.graphs import PATIENCE, reaches, settle
 from tests.support.shell import Shell
 
@@ -35,7 +35,7 @@ def serve(tmp_path):
 
 
 def source(run):
-    return LogSource(run._session.wire.log, run.id)
+    return LogSource(run._session.connection.store, run.id)
 
 
 async def exported(run, path, **options):

@@ -8,7 +8,7 @@ import pytest
 
 from plait import Client
 from plait.audit.verify import verify
-from plait.core.seals import key_id
+from plait.protocol.seals import key_id
 from tests.support.graphs import PATIENCE, logged, serve, settle, single
 from tests.support.sealed import Key, approval, relink, source
 from tests.support.waiting import until

@@ -10,11 +10,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from plait import Event, InvalidValue, Runtime
-from plait.audit import json_lines
-from plait.audit.export import event_line, spell
-from plait.audit.file_source import FileSource
-from plait.core.events import pack_payload
-from plait.core.seals import seal_data
+from plait.audit.records import json_lines
+from plait.audit.records.export import event_line, spell
+from plait.audit.records.file_source import FileSource
+from plait.protocol.events import pack_payload
+from plait.protocol.seals import seal_data
 from tests.support.graphs import PATIENCE
 from tests.support.sealed import Key, approval, exported, rechain, relink, verify_file, write_events
 

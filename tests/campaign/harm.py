@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from plait.core.events import Event
+from plait.protocol.events import Event
 from tests.campaign.fleet import EVERY_ROLE, Member
 from tests.campaign.stage import LEASE, Stage
 from tests.campaign.trial import PATIENCE, Fault, Trial, meanwhile

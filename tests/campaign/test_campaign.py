@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from plait.log.database import Script
+from plait.store.database import Script
 from tests.campaign.phases import SHORT
 from tests.campaign.stage import Stage
 from tests.campaign.verdict import judge

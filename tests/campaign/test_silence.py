@@ -6,8 +6,8 @@ from contextlib import aclosing
 import asyncpg
 import pytest
 
-from plait.log import postgres_session
-from plait.log.postgres import PostgresDatabase
+from plait.store.postgres import session as postgres_session
+from plait.store.postgres.database import PostgresDatabase
 from tests.campaign.proxy import Proxy
 
 

@@ -61,7 +61,7 @@ class Trial:
             self.fleet.add(role)
         await self.fleet.ready()
         self.client = await self._opened.enter_async_context(Client(**self.backend.settings))
-        self.log = self.client._session.wire.log
+        self.log = self.client._session.connection.store
         self._completed: set[str] = set()
         self.loading = True
         self.loader = asyncio.create_task(self._load())

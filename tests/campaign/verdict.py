@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from plait.audit.doctor import examine_all
-from plait.core.events import Event
-from plait.core.recovery import MAX_DEATHS
-from plait.core.transitions import LOSSES
+from plait.admin.doctor import examine_all
+from plait.machine.recovery import MAX_DEATHS
+from plait.machine.transitions import LOSSES
+from plait.protocol.events import Event
 from tests.campaign.trial import Fault, Trial
 
 DONE = ["assess", "price", "pay", "book"]

@@ -3,8 +3,8 @@
 import pytest
 
 from plait import InvalidSetting, InvalidValue
-from plait.audit.files import replacing
-from plait.wire.keys import write_keys
+from plait.audit.records.files import replacing
+from plait.signing import write_keys
 from tests.support.shell import Shell
 
 APP = """

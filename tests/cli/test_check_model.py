@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from plait.cli.commands import load
-from plait.core.errors import InvalidSetting
+from plait.protocol.errors import InvalidSetting
 from tests.agents import fake_provider
 from tests.agents.fake_provider import Answer, chat, chunks
 

@@ -5,8 +5,9 @@ import asyncio
 import pytest
 from yarl import URL
 
-from plait.core.errors import InvalidSetting
-from plait.log import make_database, postgres
+from plait.protocol.errors import InvalidSetting
+from plait.store import make_database
+from plait.store.postgres import database as postgres
 from scripts.servers import POSTGRES
 from scripts.servers.native import Postgres
 from scripts.servers.pgbouncer import PgBouncer

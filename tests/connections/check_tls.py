@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from yarl import URL
 
-from plait.core.errors import Unavailable
 from plait.credentials import HUNG_UP
+from plait.protocol.errors import Unavailable
 from scripts.servers import POSTGRES, RABBITMQ
 from scripts.servers.base import HOST, USER, free_port
 from scripts.servers.native import Postgres, RabbitMQ

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from plait.log import sweeps
+from plait.store import sweeps
 from scripts.servers import POSTGRES
 from scripts.servers.native import Postgres
 from scripts.servers.programs import locate
@@ -71,7 +71,7 @@ async def test_a_warden_that_starts_just_after_a_promotion_waits_a_lease(two_loo
         async with payment.serve(standby.url, roles=["router"]) as router:
             await two_looks()
             proxy.flowing.set()
-            await until(lambda: worker._crew.lease.lasts(0))
+            await until(lambda: worker._engine.lease.lasts(0))
             payment.done.set()
             await router.run(id).result(PATIENCE)
             assert await results(router.run(id)) == ["success"]
@@ -87,7 +87,7 @@ async def test_a_log_that_can_only_be_read_costs_nobody_a_claim(own_postgres, tw
         await until(lambda: sql(url, LAPSED))
         await two_looks()
         await reload(url, default_transaction_read_only="off")
-        await until(lambda: runtime._crew.lease.lasts(0))
+        await until(lambda: runtime._engine.lease.lasts(0))
         payment.done.set()
         await run.result(PATIENCE)
         assert await results(run) == ["success"]

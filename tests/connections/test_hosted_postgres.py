@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from yarl import URL
 
-from plait.core.errors import InvalidSetting, InvalidValue, Unavailable
-from plait.log import make_database
-from plait.log.postgres_dialer import Dialer
-from plait.log.postgres_options import OPTIONS
-from plait.log.postgres_url import read_url
+from plait.protocol.errors import InvalidSetting, InvalidValue, Unavailable
+from plait.store import make_database
+from plait.store.postgres.dialer import Dialer
+from plait.store.postgres.options import OPTIONS
+from plait.store.postgres.url import read_url
 from scripts.servers import POSTGRES
 from scripts.servers.base import HOST
 from scripts.servers.native import Postgres

@@ -9,11 +9,11 @@ import httpx
 import pytest
 from yarl import URL
 
-from plait.broker import make_broker
-from plait.broker.base import Refused
-from plait.core.errors import InvalidSetting
-from plait.wire.health import Health
-from plait.wire.startup import enter_when_up
+from plait.cli.startup import enter_when_up
+from plait.dispatch.brokers import make_broker
+from plait.dispatch.brokers.base import Refused
+from plait.health import Health
+from plait.protocol.errors import InvalidSetting
 from scripts.servers import RABBITMQ
 from scripts.servers.base import HOST, USER
 from scripts.servers.native import RabbitMQ

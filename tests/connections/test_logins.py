@@ -6,10 +6,10 @@ import asyncpg
 import pytest
 from yarl import URL
 
-from plait.broker import make_broker
-from plait.broker.rabbitmq import link
-from plait.core.errors import InvalidSetting, Unavailable
-from plait.log import make_database, upgrade
+from plait.dispatch.brokers import make_broker
+from plait.dispatch.brokers.rabbitmq import link
+from plait.protocol.errors import InvalidSetting, Unavailable
+from plait.store import make_database, upgrade
 from scripts.servers.base import free_port
 from tests.support.connections import refusal, sql, works
 from tests.support.shell import Shell

@@ -56,7 +56,7 @@ async def writes_follow_reloads(direct, log):
     await connection.close()
     await reload(direct, synchronous_commit="off", jit="on")
     async with serve(Backend("", log, None, "spied"), graph) as runtime:
-        await runtime._session.wire.log.database.grant("app")
+        await runtime._session.connection.store.database.grant("app")
         assert await seen("what, sync") == {("CREATE TABLE", "on"), ("GRANT", "on")}
     for table in ("events", "workers"):
         await sql(direct, AT_COMMIT.format(table))
@@ -70,9 +70,9 @@ async def writes_follow_reloads(direct, log):
             ("off", "read committed", "on"),
         ]:
             await reload(direct, synchronous_commit=level, default_transaction_isolation=isolation)
-            await runtime._crew.lease.renew(runtime._session.wire.log.database)
+            await runtime._engine.lease.renew(runtime._session.connection.store.database)
             await sql(direct, "TRUNCATE seen")
-            await runtime._crew.lease.renew(runtime._session.wire.log.database)
+            await runtime._engine.lease.renew(runtime._session.connection.store.database)
             for _ in range(3):
                 await (await runtime.start(graph)).result(PATIENCE)
             assert await seen("sync, isolation") == {(expected, "read committed")}

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from plait import Client
-from plait.core.durations import seconds
+from plait.protocol.durations import seconds
 from plait.runtime import DRAIN
 from tests.deployment.compose import COMPOSE, SERVICES, Container, free_ports
 from tests.support.waiting import until

@@ -7,7 +7,7 @@ import pytest
 
 from plait import END, START, Client, Graph
 from tests.deployment import app
-from tests.processes.ledger import lines, results
+from tests.engine.ledger import lines, results
 from tests.support.graphs import serve
 from tests.support.processes import Workers
 from tests.support.waiting import until

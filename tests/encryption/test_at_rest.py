@@ -9,15 +9,15 @@ import pytest
 from structlog.testing import capture_logs
 
 from plait import END, START, Client, Context, Graph, Runtime
-from plait.broker import make_broker
-from plait.core.errors import InvalidSetting, UnreadableLog
-from plait.core.messages import Nudge
-from plait.log import chunks
-from plait.log import reencrypt as rewriting
-from plait.log.database import execute
-from plait.log.key_file import key_id, new_key, write_keys
-from plait.log.keyring import spent_keys
-from plait.log.reencrypt import reencrypt
+from plait.dispatch.brokers import make_broker
+from plait.protocol.errors import InvalidSetting, UnreadableLog
+from plait.protocol.messages import Nudge
+from plait.store import chunks
+from plait.store.database import execute
+from plait.store.encryption import reencrypt as rewriting
+from plait.store.encryption.key_file import key_id, new_key, write_keys
+from plait.store.encryption.keyring import spent_keys
+from plait.store.encryption.reencrypt import reencrypt
 from tests.support.messages import dead_bodies
 from tests.support.tables import Table
 from tests.support.waiting import until
@@ -65,7 +65,7 @@ def keyed(backend, tmp_path):
 
 
 def log_of(client):
-    return client._session.wire.log
+    return client._session.connection.store
 
 
 async def parked(runtime, id):
@@ -174,17 +174,19 @@ async def test_a_process_that_was_there_first_writes_no_plaintext(backend, keyed
     async with Runtime(graph, **backend.settings) as keyless:
         async with Runtime(graph, **keyed(OLD)) as runtime:
             if backend.broker:
-                wire = runtime._session.wire
-                [queue] = [each for each in wire.post.consumed if each.endswith("router")]
+                connection = runtime._session.connection
+                [queue] = [
+                    each for each in connection.publisher.consumed if each.endswith("router")
+                ]
                 with capture_logs() as lines:
 
                     async def stands_aside():
-                        await wire.post.publish(queue, [Nudge("nobody", 1)])
+                        await connection.publisher.publish(queue, [Nudge("nobody", 1)])
                         return any(line["event"] == "taking no work" for line in lines)
 
                     await until(stands_aside)
             await finish(await parked(runtime, "r"))
-            assert await dead_bodies(runtime._session.wire.broker) == []
+            assert await dead_bodies(runtime._session.connection.broker) == []
         with pytest.raises(InvalidSetting, match="lacks its key"):
             await keyless.run("r").snapshot()
         with pytest.raises(InvalidSetting, match="lacks its key"):
@@ -247,7 +249,7 @@ async def test_damage_spoils_one_run_and_keeps_the_old_key(keyed, byte):
         damaged[byte] ^= 1
         await execute(database, "rewrite_events", bytes(damaged), stored, "bad", 1)
     async with Client(**keyed(NEW, OLD)) as client:
-        folds = await client._session.wire.history.folds({"bad": 0, "good": 0})
+        folds = await client._session.connection.cache.folds({"bad": 0, "good": 0})
         assert isinstance(folds["bad"], UnreadableLog)
         assert folds["good"].state["secret"] == SECRET
         with pytest.raises(UnreadableLog, match="run 'bad' does not decrypt"):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from plait.core.errors import InvalidSetting, UnreadableLog
-from plait.log.cipher import Cipher, MissingKey
-from plait.log.key_file import key_id, new_key, read_keys, write_keys
+from plait.protocol.errors import InvalidSetting, UnreadableLog
+from plait.store.encryption.cipher import Cipher, MissingKey
+from plait.store.encryption.key_file import key_id, new_key, read_keys, write_keys
 from tests.support.shell import Shell, offered
 
 KEY = new_key()

@@ -7,7 +7,7 @@ from functools import reduce
 
 from hypothesis import strategies as st
 
-from plait.core.values import pack, unpack
+from plait.protocol.values import pack, unpack
 
 CPU_SECONDS = 5  # of this process's own time, so a loaded machine does not count
 MEMORY = 32 << 20

@@ -14,17 +14,17 @@ from hypothesis import strategies as st
 
 from plait import END, START, Graph, InvalidValue, UnreadableLog, append
 from plait.cli.json_input import read_json
-from plait.core.checkpoint import pack_checkpoint, read_checkpoint
-from plait.core.durations import describe, seconds
-from plait.core.events import chain_event, pack_payload, read_event
-from plait.core.fold import Fold, fold
-from plait.core.messages import Command, Marker, Nudge, View, pack_batches, read_batch
-from plait.core.rows import LaneRow, RunRow, StepRow, pack_row, read_row
-from plait.core.snapshot import moment
-from plait.core.text import decode_text
-from plait.core.values import pack, unpack
+from plait.machine.checkpoint import pack_checkpoint, read_checkpoint
+from plait.machine.fold import Fold, fold
+from plait.machine.rows import LaneRow, RunRow, StepRow, pack_row, read_row
+from plait.machine.snapshot import moment
+from plait.protocol.durations import describe, seconds
+from plait.protocol.events import chain_event, pack_payload, read_event
+from plait.protocol.messages import Command, Marker, Nudge, View, pack_batches, read_batch
+from plait.protocol.values import pack, unpack
+from plait.store.fold_cache import FoldCache
 from plait.testing import sandbox
-from plait.wire.history import History
+from plait.text import decode_text
 from tests.fuzz.mutations import HUGE, capped, corruptions, mutants
 
 
@@ -196,7 +196,7 @@ def test_a_well_chained_event_of_the_wrong_shape_spoils_its_own_run_alone(data):
         st.tuples(mutants(good[at][0]), st.just(good[at][1]))
         | st.tuples(st.just(good[at][0]), mutants(good[at][1]))
     )
-    history = History(FakeLog(bad=rechained("bad", bad), good=rechained("good", good)))
+    history = FoldCache(FakeLog(bad=rechained("bad", bad), good=rechained("good", good)))
     with capped():
         found = asyncio.run(history.folds({"bad": 0, "good": 0}))
         assert found["good"].run.status == "completed"
@@ -211,4 +211,4 @@ async def test_a_decision_of_the_wrong_shape_is_unreadable(change):
     at = next(event.seq - 1 for event in sample() if event.type == "decision")
     contents[at:] = [({**contents[at][0], **change}, contents[at][1])]
     with pytest.raises(UnreadableLog, match="run 'bad'"):
-        await History(FakeLog(bad=rechained("bad", contents))).fold("bad")
+        await FoldCache(FakeLog(bad=rechained("bad", contents))).fold("bad")

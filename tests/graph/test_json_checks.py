@@ -6,10 +6,10 @@ from uuid import UUID
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from plait.core.errors import InvalidValue
 from plait.graph.json_checks import field_schema, field_value, first_state
 from plait.graph.reducers import append
 from plait.graph.schema import StateSchema
+from plait.protocol.errors import InvalidValue
 
 
 class Price(BaseModel):

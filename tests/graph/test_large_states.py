@@ -17,10 +17,10 @@ import typing_extensions
 from pydantic import AfterValidator, BaseModel, ConfigDict, PrivateAttr, TypeAdapter, with_config
 
 from plait import END, START, Graph, InvalidValue, append
-from plait.core.patches import apply
 from plait.graph import schema as schemas
 from plait.graph.schema import StateSchema
 from plait.graph.state.reuse import Reader
+from plait.protocol.patches import apply
 from tests.support.graphs import serve, settle
 
 T = TypeVar("T")

@@ -12,10 +12,10 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, field_validator, model_validator
 
-from plait.core.errors import InvalidGraph, InvalidValue
-from plait.core.patches import apply
 from plait.graph.reducers import Replace, add, append, local, merge
 from plait.graph.schema import StateSchema
+from plait.protocol.errors import InvalidGraph, InvalidValue
+from plait.protocol.patches import apply
 
 built = []
 

@@ -16,10 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, computed_field, create_model
 
-from plait.core.errors import InvalidValue
-from plait.core.values import pack, unpack
 from plait.graph.json_checks import field_value
 from plait.graph.schema import StateSchema
+from plait.protocol.errors import InvalidValue
+from plait.protocol.values import pack, unpack
 
 T = TypeVar("T")
 

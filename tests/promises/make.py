@@ -15,9 +15,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 from plait import Client, Runtime
-from plait.broker.rabbitmq import RabbitBroker
-from plait.core.messages import Marker, pack_batches
-from plait.core.snapshot import as_json
+from plait.dispatch.brokers.rabbitmq import RabbitBroker
+from plait.machine.snapshot import as_json
+from plait.protocol.messages import Marker, pack_batches
 from scripts.servers import POSTGRES, RABBITMQ, private
 from scripts.servers.programs import locate
 from tests.support.shell import Shell

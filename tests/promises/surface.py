@@ -26,7 +26,7 @@ PUBLIC = ("plait", "plait.agents", "plait.testing", "pytest_plait")
 GIVEN = {
     "node": "plait.graph.nodes:Node",
     "ctx.db": "plait.graph.context:Db",
-    "snapshot.unread[]": "plait.core.snapshot:Unread",
+    "snapshot.unread[]": "plait.machine.snapshot:Unread",
     "model_calls[]": "plait.agents.model_log:ModelCall",
     "report.trials[]": "plait.testing.crash.report:Trial",
     "trial.boundary": "plait.testing.crash.report:Boundary",

@@ -13,9 +13,9 @@ import asyncpg
 import pytest
 
 from plait import Client, Conflict, Runtime, UnreadableLog
-from plait.core.snapshot import as_json
-from plait.core.values import pack, unpack
-from plait.roles.sweeper import Sweeper
+from plait.dispatch.sweeper import Sweeper
+from plait.machine.snapshot import as_json
+from plait.protocol.values import pack, unpack
 from tests.promises.format1 import app
 from tests.support.messages import dead_bodies
 from tests.support.shell import Shell
@@ -116,7 +116,7 @@ async def test_its_messages_move_their_runs(stored, monkeypatch):
     # It would find the work without them.
     monkeypatch.setattr(Sweeper, "_turn", lambda _: asyncio.Event().wait())
     async with Runtime(app.graph, **stored.settings, deps=(bank := app.Bank())) as runtime:
-        broker = runtime._session.wire.broker
+        broker = runtime._session.connection.broker
         for queue, body in json.loads((STORED / "messages.json").read_text()):
             await broker.publish(queue, base64.b64decode(body))
         for id in ("queued", "unrouted"):

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from structlog.testing import capture_logs
 
-from plait.core.errors import InvalidSetting, InvalidValue
 from plait.graph.retriever import Retriever
+from plait.protocol.errors import InvalidSetting, InvalidValue
 from plait.retrieval import FolderRetriever
 from plait.retrieval.chunks import MAX_CHUNK, chunks
 

@@ -3,11 +3,11 @@ from typing import Annotated, Any
 import pytest
 from pydantic import BaseModel
 
-from plait.core.errors import InvalidValue
-from plait.core.patches import apply
 from plait.graph.reducers import append
 from plait.graph.retriever import Passage, can_hold_passages, fit_passages
 from plait.graph.schema import StateSchema
+from plait.protocol.errors import InvalidValue
+from plait.protocol.patches import apply
 
 
 class State(BaseModel):

@@ -3,8 +3,8 @@
 import pytest
 
 from plait import END, START, Graph
-from plait.core import appends
-from plait.log import commit
+from plait.protocol import requests as appends
+from plait.store import commit
 from tests.support.graphs import PATIENCE, State, note, reaches, serve, settle
 
 

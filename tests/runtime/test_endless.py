@@ -1,8 +1,8 @@
 """A long run reloads from its checkpoint."""
 
 from plait import END, START, Graph
-from plait.core.fold import Fold
-from plait.wire import history
+from plait.machine.fold import Fold
+from plait.store import fold_cache as history
 from tests.support.graphs import PATIENCE, State, serve, settle
 
 ITEMS = 2500  # two events each: enough for a checkpoint at the real thresholds

@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from plait import END, START, Graph, Retry
-from plait.core.messages import Command, Marker
-from plait.log import sweeps
+from plait.protocol.messages import Command, Marker
+from plait.store import sweeps
 from tests.support.graphs import PATIENCE, State, logged, reaches, serve, settle, single
 from tests.support.waiting import until
 
@@ -38,7 +38,7 @@ async def finish(runs):
 
 
 async def crowded(runtime):
-    await until(lambda: sweeps.crowded_lanes(runtime._session.wire.log))
+    await until(lambda: sweeps.crowded_lanes(runtime._session.connection.store))
 
 
 @pytest.mark.parametrize("scope", ["graph", "nodes", "pool"])
@@ -172,8 +172,8 @@ async def test_steps_that_wait_for_a_removed_limit_go_on(backend):
 
 
 async def test_a_stuck_backlog_gathers_no_markers(backend, monkeypatch):
-    monkeypatch.setattr("plait.roles.sweeper._FIRST_GAP", 0.001)
-    monkeypatch.setattr("plait.roles.sweeper._LONGEST_GAP", 0.001)
+    monkeypatch.setattr("plait.dispatch.sweeper._FIRST_GAP", 0.001)
+    monkeypatch.setattr("plait.dispatch.sweeper._LONGEST_GAP", 0.001)
     gauge, overdue, markers, survey = Gauge(""), [], [], sweeps.survey
     graph, _ = single(gauge.work)
 
@@ -184,7 +184,7 @@ async def test_a_stuck_backlog_gathers_no_markers(backend, monkeypatch):
 
     monkeypatch.setattr(sweeps, "survey", counted)
     async with serve(backend, graph, concurrency=1) as runtime:
-        post = runtime._session.wire.post
+        post = runtime._session.connection.publisher
         send = post.send
 
         def noted(queue, message):
@@ -211,7 +211,7 @@ async def test_a_place_is_not_held_by_a_command_that_was_lost(backend, monkeypat
         await until(lambda: gauge.began)
         second = await runtime.start(graph)
         await crowded(runtime)
-        post = runtime._session.wire.post
+        post = runtime._session.connection.publisher
         send = post.send
 
         def lose_one(queue, message):

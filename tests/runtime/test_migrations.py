@@ -4,12 +4,12 @@ import pytest
 from pydantic import BaseModel
 
 from plait import END, START, Conflict, Graph, append
-from plait.core.diff import diff
-from plait.core.messages import Command
-from plait.core.patches import apply
+from plait.dispatch.consumer import Job
 from plait.graph.graph import programs_of
-from plait.roles.consumer import Job
-from plait.wire.history import LATEST
+from plait.protocol.diff import diff
+from plait.protocol.messages import Command
+from plait.protocol.patches import apply
+from plait.store.fold_cache import LATEST
 from tests.support.graphs import State, logged, note, serve, settle
 from tests.support.waiting import until
 
@@ -131,7 +131,7 @@ async def test_the_old_code_cannot_take_a_step_of_a_run_that_has_moved(backend):
         await run.migrate(new)
     async with serve(backend, old, roles=["tool"]) as stale:
         command = Command(run.id, LATEST, "1", 1, "pay", "run")
-        await stale._crew._worker.handle(programs_of([old])[0], Job(command, lambda: None))
+        await stale._engine._worker.handle(programs_of([old])[0], Job(command, lambda: None))
     async with serve(backend, new) as runtime:
         await runtime.run(run.id).result()
     assert paid == ["2"]

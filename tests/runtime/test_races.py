@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from plait import END, NOT_DONE, START, Graph, NotWaiting
-from plait.core.appends import Append
-from plait.core.fold import fold
-from plait.core.foresight import foresee
+from plait.machine.fold import fold
+from plait.machine.lookahead import look_ahead
+from plait.protocol.requests import Append
 from tests.support.graphs import PATIENCE, State, logged, note, reaches, serve, settle
 from tests.support.waiting import until
 
@@ -127,4 +127,4 @@ async def test_a_loser_that_ends_just_after_the_join_does_not_hide_the_next_move
     joined = fold(run.id, events[: join.seq])
     [loser] = joined.steps
     success = Append(run.id, "outcome", loser, {"turn": 1, "result": "success"})
-    assert joined.steps[loser].phase == "claimed" and foresee(joined, success) is None
+    assert joined.steps[loser].phase == "claimed" and look_ahead(joined, success) is None

@@ -9,15 +9,15 @@ from datetime import UTC, datetime
 import pytest
 
 from plait import END, NOT_DONE, START, Client, Conflict, Fail, Graph, UnknownRun
-from plait.audit.doctor import examine_all
-from plait.audit.export import event_line
-from plait.audit.importing import read_parcel
-from plait.audit.retention import prune
-from plait.audit.source import LogSource
-from plait.log import restores, transfer
-from plait.log.database import Script
-from plait.wire.restore import clear_marks, mark_restored
-from plait.wire.status import read_status
+from plait.admin.doctor import examine_all
+from plait.admin.importing import read_bundle
+from plait.admin.restore import clear_marks, mark_restored
+from plait.admin.retention import prune
+from plait.admin.status import read_status
+from plait.audit.records.export import event_line
+from plait.audit.records.source import LogSource
+from plait.store import restores, transfer
+from plait.store.database import Script
 from tests.schemas.contract import EVENT, flaws
 from tests.support.backups import back_up, restore
 from tests.support.graphs import State, reaches, serve
@@ -87,16 +87,16 @@ async def sql(client, text):
     def script():
         yield Script(text)
 
-    await client._session.wire.log.database.transact(script)
+    await client._session.connection.store.database.transact(script)
 
 
 async def marked(client):
-    return (await read_status(client._session.wire)).marked
+    return (await read_status(client._session.connection)).marked
 
 
 async def mark(backend):
     async with Client(**backend.settings) as client:
-        return await mark_restored(client._session.wire, {})
+        return await mark_restored(client._session.connection, {})
 
 
 async def start(backend, *graphs):
@@ -108,7 +108,7 @@ async def start(backend, *graphs):
 
 async def miss_a_tick(backend, graph):
     async with serve(backend, graph) as runtime:
-        await runtime._crew._scheduler.stop()
+        await runtime._engine._scheduler.stop()
         await sql(runtime, "UPDATE plait.schedules SET reached = 1e9")
 
 
@@ -116,7 +116,7 @@ async def miss_a_tick(backend, graph):
 async def examined(backend, *graphs):
     async with serve(backend, *graphs) as runtime:
         yield runtime
-        assert await examine_all(runtime._session.wire.log) == []
+        assert await examine_all(runtime._session.connection.store) == []
 
 
 async def becomes(run, status):
@@ -124,7 +124,7 @@ async def becomes(run, status):
 
 
 async def statuses(runtime, runs):
-    await until(lambda: runtime._session.wire.log.runs(list(runs)[-1:]))
+    await until(lambda: runtime._session.connection.store.runs(list(runs)[-1:]))
     return {run: (await runtime.run(run).settled(30)).status for run in runs}
 
 
@@ -174,7 +174,7 @@ async def test_the_whole_procedure_pays_nobody_twice(backend, bank, tmp_path):
             await run.resolve(happened=True)
             await run.result(30)
             assert not flaws(EVENT, *map(event_line, await run.events()))
-        assert await clear_marks(runtime._session.wire.log, None, {}) == 9
+        assert await clear_marks(runtime._session.connection.store, None, {}) == 9
         assert await marked(runtime) == 0
     assert bank.payments == before
 
@@ -266,8 +266,8 @@ async def test_clearing_frees_runs_and_ticks_and_two_logs_share_no_key(backend, 
         await mark(each)
         async with Client(**each.settings) as client:
             with pytest.raises(UnknownRun):
-                await clear_marks(client._session.wire.log, ["plain", "typo"], {})
-            assert await clear_marks(client._session.wire.log, None, {}) == 1
+                await clear_marks(client._session.connection.store, ["plain", "typo"], {})
+            assert await clear_marks(client._session.connection.store, None, {}) == 1
         async with examined(each, plain, payroll) as runtime:
             assert set((await statuses(runtime, ["plain", LAST_TICK])).values()) == {"completed"}
     assert bank.payments == {"plain": 2, LAST_TICK: 2}
@@ -286,8 +286,8 @@ async def test_marking_goes_by_pages_and_is_safe_to_repeat(backend, bank, monkey
     async with examined(backend, graph) as runtime:
         assert [event.type for event in await runtime.run("e").events()].count("restore") == 1
         await becomes(runtime.run("a"), "in_doubt")  # the repeat did not forget its answer
-        assert await clear_marks(runtime._session.wire.log, ["b"], {}) == 1
-        assert await clear_marks(runtime._session.wire.log, None, {}) == 4
+        assert await clear_marks(runtime._session.connection.store, ["b"], {}) == 1
+        assert await clear_marks(runtime._session.connection.store, None, {}) == 4
 
 
 async def test_the_mark_moves_with_a_run_and_goes_with_it(backend, bank, tmp_path):
@@ -298,7 +298,7 @@ async def test_the_mark_moves_with_a_run_and_goes_with_it(backend, bank, tmp_pat
     await mark(backend)
     other = replace(backend, log=f"sqlite:///{tmp_path}/other.db", broker=None)
     async with examined(backend, graph) as here, examined(other, graph) as there:
-        log, new = here._session.wire.log, there._session.wire.log
+        log, new = here._session.connection.store, there._session.connection.store
         fork = await here.run("forked").fork(at=len(await here.run("forked").events()), id="fork")
         await becomes(fork, "waiting")
         await fork.signal("approval", True)
@@ -309,7 +309,7 @@ async def test_the_mark_moves_with_a_run_and_goes_with_it(backend, bank, tmp_pat
         assert await marked(here) == 3
         assert await prune(log, await log.read_time() + 1) == 3
         await transfer.hand_over(log, "moved", await transfer.log_id(new), {})
-        await transfer.take_in(new, await read_parcel(LogSource(log, "moved")), {}, force=False)
+        await transfer.take_in(new, await read_bundle(LogSource(log, "moved")), {}, force=False)
         assert (await marked(here), await marked(there)) == (1, 1)
         await there.run("moved").signal("approval", True)
         await becomes(there.run("moved"), "in_doubt")
@@ -323,20 +323,20 @@ async def test_the_mark_moves_with_a_run_and_goes_with_it(backend, bank, tmp_pat
 async def test_messages_from_the_lost_time_are_dropped(postgres_url, rabbitmq_url, namespace, bank):
     async with Client(log=postgres_url, broker=rabbitmq_url, namespace=namespace) as client:
         await client.start(bank.graph("plain"))
-        wire, queue = client._session.wire, "plain.1.tool"
-        await wire.broker.publish(queue, b"dead")
-        consumer = wire.broker.subscribe(queue)
+        connection, queue = client._session.connection, "plain.1.tool"
+        await connection.broker.publish(queue, b"dead")
+        consumer = connection.broker.subscribe(queue)
         await (await consumer.get()).dead_letter()
         await consumer.close()
-        await until(wire.broker.count_dead_letters)
-        await wire.broker.publish(queue, b"stale")
+        await until(connection.broker.count_dead_letters)
+        await connection.broker.publish(queue, b"stale")
 
-        await mark_restored(wire, {})
-        await wire.broker.publish(queue, b"fresh")
-        consumer = wire.broker.subscribe(queue)
+        await mark_restored(connection, {})
+        await connection.broker.publish(queue, b"fresh")
+        consumer = connection.broker.subscribe(queue)
         assert (await consumer.get()).body == b"fresh"
         await consumer.close()
-        assert await wire.broker.read_dead_letters() == []
+        assert await connection.broker.read_dead_letters() == []
 
 
 @pytest.mark.parametrize("words", ["--clear", "--all", "a", "--clear a --all"])
@@ -349,7 +349,7 @@ async def test_a_transactional_tool_is_in_doubt_since_its_tables_may_not_have_go
     graph.chain(START, graph.tool(lambda: ran.append(1), name="book", transactional=True), END)
     async with Client(**backend.settings) as client:
         await client.start(graph, id="r")
-        await mark_restored(client._session.wire, {})
+        await mark_restored(client._session.connection, {})
     async with serve(backend, graph) as runtime:
         assert ((await runtime.run("r").settled(30)).status, ran) == ("in_doubt", [])
         await runtime.run("r").resolve(happened=False)

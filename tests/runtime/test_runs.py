@@ -7,11 +7,11 @@ import pytest
 
 import plait
 from plait import END, START, Client, Conflict, Graph, InvalidValue, RunCancelled, StillRunning
-from plait.core.decide import decide
-from plait.core.fold import fold
-from plait.core.names import new_run_id
+from plait.engine.garbage import THRESHOLD, patient_collector
 from plait.graph.graph import programs_of
-from plait.roles.collector import THRESHOLD, patient_collector
+from plait.machine.decide import decide
+from plait.machine.fold import fold
+from plait.protocol.names import new_run_id
 from tests.support.graphs import State, logged, note, reaches, results, serve, settle, single
 
 
@@ -145,7 +145,7 @@ async def test_a_cancel_beats_a_decision_that_had_not_read_it(backend):
         events = await run.events()
         decision = decide(fold(run.id, events), programs_of([graph])[0], events[-1].time)
         await run.cancel()
-        assert (await client._session.wire.log.append(decision)).refusal == "stale"
+        assert (await client._session.connection.store.append(decision)).refusal == "stale"
         assert (await run.snapshot()).status == "cancelled"
 
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from plait import END, START, Graph
-from plait.log import schedules
-from plait.log.database import Script
+from plait.store import schedules
+from plait.store.database import Script
 from tests.support.graphs import State, reaches, serve
 from tests.support.shell import Shell
 from tests.support.waiting import until
@@ -29,12 +29,14 @@ async def set_back(backend, graph, years):
         yield Script(f"UPDATE plait.schedules SET reached = {time}")
 
     async with serve(backend, graph) as runtime:
-        await runtime._crew._scheduler.stop()
-        await runtime._session.wire.log.database.transact(script)
+        await runtime._engine._scheduler.stop()
+        await runtime._session.connection.store.database.transact(script)
 
 
 async def cursor(runtime, graph):
-    return (await schedules.read_cursor(runtime._session.wire.log, graph._declared.schedules[0]))[0]
+    return (
+        await schedules.read_cursor(runtime._session.connection.store, graph._declared.schedules[0])
+    )[0]
 
 
 async def caught_up(runtime, graph):

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 from plait import END, START, Client, Graph, InvalidValue, Replace, add, append, merge
-from plait.core.fold import fold
+from plait.machine.fold import fold
 from tests.support.chains import check_chain
 from tests.support.graphs import State, results, serve, settle, single
 

@@ -6,9 +6,9 @@ import threading
 import pytest
 
 from plait import END, START, Fail, Graph, Retry
-from plait.core.errors import Unavailable
-from plait.log import chunks, sweeps
-from plait.roles import streams
+from plait.engine import streams
+from plait.protocol.errors import Unavailable
+from plait.store import chunks, sweeps
 from tests.support.graphs import PATIENCE, State, logged, results, serve, settle, single
 from tests.support.waiting import until
 
@@ -64,7 +64,7 @@ async def test_an_outcome_whose_time_errs_early_still_follows_its_chunks(backend
 
     graph, _ = single(talk, "model")
     async with serve(backend, graph) as runtime:
-        monkeypatch.setattr(runtime._session.wire.log.writer, "_now", lambda: 0.0)
+        monkeypatch.setattr(runtime._session.connection.store.writer, "_now", lambda: 0.0)
         run = await runtime.start(graph)
         await run.result()
         assert story(await take(run.follow())) == ["claim", "hello", "outcome"]
@@ -109,7 +109,7 @@ async def test_chunks_are_forgotten_but_not_while_their_attempt_runs(backend, mo
 
     graph, _ = single(body, "model")
     async with serve(backend, graph) as runtime:
-        log = runtime._session.wire.log
+        log = runtime._session.connection.store
         run = await runtime.start(graph)
         await take(run.follow(), "a")
         with monkeypatch.context() as patch:

@@ -7,10 +7,10 @@ from contextlib import suppress
 import pytest
 
 from plait import END, START, Context, Graph, InvalidGraph
-from plait.core.appends import Append
-from plait.log.postgres_session import PostgresSession
-from plait.log.sqlite_session import SqliteSession
-from plait.roles.transactions import CONNECTIONS
+from plait.engine.transactions import CONNECTIONS
+from plait.protocol.requests import Append
+from plait.store.postgres.session import PostgresSession
+from plait.store.sqlite.session import SqliteSession
 from tests.support.graphs import PATIENCE, State, logged, results, serve, settle, single
 from tests.support.tables import Table
 from tests.support.waiting import until
@@ -114,7 +114,7 @@ async def test_a_commit_of_unknown_result_is_settled(backend, table, monkeypatch
     )
     async with serve(backend, graph) as runtime:
         heard = []
-        runtime._session.wire.log.listeners.append(heard.append)
+        runtime._session.connection.store.listeners.append(heard.append)
         run, snapshot = await settle(runtime, graph)
         assert await results(run) == (["success"] if lands else ["error", "success"])
         success = (await logged(run, "outcome"))[-1]
@@ -130,7 +130,7 @@ async def test_an_attempt_that_was_given_up_on_rolls_back(backend, table):
             [claim] = await logged(runtime.run(ctx.run_id), "claim")
             data = {"turn": claim.data["turn"], "result": "lost"}
             lost = Append(ctx.run_id, "outcome", ctx.step, data, needs={"attempt": 1})
-            await runtime._session.wire.log.append(lost)
+            await runtime._session.connection.store.append(lost)
 
     graph, _ = single(work, transactional=True)
     async with serve(backend, graph) as runtime:
@@ -170,7 +170,7 @@ async def test_a_body_that_waits_for_the_log_times_out_and_keeps_the_lease(backe
     async def work(state, ctx):
         await ctx.db.execute(table.insert, str(ctx.attempt))
         if ctx.attempt <= 3:  # together, longer than the lease
-            await runtime._session.wire.log.save_checkpoint("none", 1, b"")
+            await runtime._session.connection.store.save_checkpoint("none", 1, b"")
 
     graph, _ = single(work, transactional=True, attempts=4)
     async with serve(backend, graph, lease=2) as runtime:

@@ -9,7 +9,7 @@ from tests.support.graphs import State, note, reaches, serve, settle
 
 @pytest.fixture(autouse=True)
 def quick_recheck(monkeypatch):
-    monkeypatch.setattr("plait.core.changes.STALL_RECHECK", 0.2)
+    monkeypatch.setattr("plait.store.changes.STALL_RECHECK", 0.2)
 
 
 def release(state=State, last="last", version="1", **options):

@@ -10,12 +10,13 @@ from unittest.mock import AsyncMock
 import pytest
 from jsonschema import Draft7Validator
 
-from plait.broker.rabbitmq.topology import Topology
-from plait.core import decide, messages, transitions
-from plait.core.events import FORMAT, EventType
-from plait.core.names import queue_name
-from plait.core.rows import Effect, Kind, Status
-from plait.core.shape import EdgeShape, NodeShape, Shape
+from plait.dispatch.brokers.rabbitmq.topology import Topology
+from plait.machine import decide, transitions
+from plait.machine.rows import Effect, Kind, Status
+from plait.protocol import messages
+from plait.protocol.events import FORMAT, EventType
+from plait.protocol.names import queue_name
+from plait.protocol.shape import EdgeShape, NodeShape, Shape
 from tests.schemas.contract import (
     EVENT,
     EXPORT,

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from plait import UnreadableLog
-from plait.audit.file_source import FileSource
+from plait.audit.records.file_source import FileSource
 from plait.audit.verify import verify
-from plait.wire.keys import public_key
+from plait.signing import public_key
 from schemas import verify as independent
 from schemas.vectors.make import vectors
 from tests.schemas.contract import EXPORT, VECTORS, flaws

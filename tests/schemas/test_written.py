@@ -6,12 +6,12 @@ from typing import Annotated, TypedDict
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from plait import END, START, Client, Fail, Graph, Retry, Runtime, append
-from plait.audit.export import event_line, export_lines
-from plait.audit.importing import read_parcel
-from plait.audit.source import LogSource
-from plait.core.values import unpack
-from plait.log import transfer
-from plait.wire.restore import clear_marks, mark_restored
+from plait.admin.importing import read_bundle
+from plait.admin.restore import clear_marks, mark_restored
+from plait.audit.records.export import event_line, export_lines
+from plait.audit.records.source import LogSource
+from plait.protocol.values import unpack
+from plait.store import transfer
 from schemas import verify as independent
 from schemas.vectors.make import TEST_KEY
 from tests.schemas.contract import EVENT, EXPORT, MESSAGE, VECTORS, defined, flaws
@@ -74,7 +74,7 @@ def _graph(version: str = "1", wait: str = "approve") -> Graph:
 
 
 async def _export(client: Client, run: str, payloads: bool = True) -> list[str]:
-    source = LogSource(client._session.wire.log, run)
+    source = LogSource(client._session.connection.store, run)
     return [line async for line in export_lines(source, payloads=payloads)]
 
 
@@ -100,11 +100,11 @@ async def test_fresh_exports_with_the_rare_events_fit_and_verify_independently(t
         await until(stalled)
     async with Client(log=here) as source, Runtime(newer, log=there, signing_key=key) as runtime:
         await source.run("r").migrate(newer, rename={"approve": "sign"}, state=dict, **WHO)
-        await mark_restored(source._session.wire, WHO)
-        await clear_marks(source._session.wire.log, None, WHO)
-        old, new = source._session.wire.log, runtime._session.wire.log
+        await mark_restored(source._session.connection, WHO)
+        await clear_marks(source._session.connection.store, None, WHO)
+        old, new = source._session.connection.store, runtime._session.connection.store
         await transfer.hand_over(old, "r", await transfer.log_id(new), WHO)
-        await transfer.take_in(new, await read_parcel(LogSource(old, "r")), WHO, force=False)
+        await transfer.take_in(new, await read_bundle(LogSource(old, "r")), WHO, force=False)
         await transfer.take_back(old, "r", WHO)
         exports.append(await _export(source, "r"))
 

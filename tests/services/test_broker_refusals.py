@@ -9,9 +9,9 @@ from structlog.testing import capture_logs
 from yarl import URL
 
 from plait.cli.probes import serve_probes
-from plait.core.errors import Unavailable
-from plait.wire.health import Health
-from plait.wire.startup import enter_when_up
+from plait.cli.startup import enter_when_up
+from plait.health import Health
+from plait.protocol.errors import Unavailable
 from scripts.servers import RABBITMQ, private
 from tests.services.test_health import answers
 from tests.services.test_monitoring import fetch, probed
@@ -106,8 +106,8 @@ async def test_a_refused_consumer_fails_the_probe_until_that_ends(host):
     graph, _ = single(lambda: None)
     async with probed(runtime := serve(host.backend, graph)) as get:
         host.permit(read="^$")
-        await runtime._session.wire.broker._consuming._connection.close()
-        await until(lambda: "refuses" in (runtime._session.wire.health.problem or ""))
+        await runtime._session.connection.broker._consuming._connection.close()
+        await until(lambda: "refuses" in (runtime._session.connection.health.problem or ""))
         assert "refuses access to a queue" in await answers(get, "/readyz", 503)
         host.permit()
         await answers(get, "/readyz", 200)

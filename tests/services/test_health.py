@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
+from plait import tasks
 from plait.cli.stopping import serve_until_stopped
-from plait.core.errors import Unavailable
-from plait.log import sweeps
-from plait.wire import tasks
-from plait.wire.health import Health
+from plait.health import Health
+from plait.protocol.errors import Unavailable
+from plait.store import sweeps
 from tests.services.test_monitoring import embedded, probed
 from tests.support.graphs import PATIENCE, serve, single
 from tests.support.shell import Shell
@@ -39,7 +39,7 @@ async def answers(get, path, status):
 @embedded
 async def test_readiness_follows_what_is_reported(backend):
     async with probed(runtime := serve(backend, single(lambda: None)[0])) as get:
-        health = runtime._session.wire.health
+        health = runtime._session.connection.health
         health.report("one", "no thread can start")
         health.report("two", "the log refuses writes")
         assert await get("/readyz") == (503, "no thread can start; the log refuses writes")
@@ -86,7 +86,7 @@ async def test_whoever_waits_on_a_runtime_hears_that_an_actor_has_died(backend, 
         return [event async for event in run.follow()]
 
     async with serve(backend, graph, roles=["router"]) as runtime:
-        run, health = await runtime.start(graph), runtime._session.wire.health
+        run, health = await runtime.start(graph), runtime._session.connection.health
         waits = [run.result(), run.settled(), follow(run)]
         waiting = [
             *map(asyncio.create_task, [*waits, serve_until_stopped(health, asyncio.Event())])
@@ -100,7 +100,7 @@ async def test_whoever_waits_on_a_runtime_hears_that_an_actor_has_died(backend, 
 DYING = """
 from typing import TypedDict
 from plait import END, START, Graph
-from plait.wire.watcher import Watcher
+from plait.store.watcher import Watcher
 
 graph = Graph("g", TypedDict("S", {"n": int}, total=False))
 graph.chain(START, graph.compute(lambda: None, name="work"), END)

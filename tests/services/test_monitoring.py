@@ -10,10 +10,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from plait import END, START, Fail, Graph, Retry
+from plait.admin.status import read_status
 from plait.cli import probes
 from plait.cli.probes import read_address, serve_probes
-from plait.core.errors import InvalidSetting, Unavailable
-from plait.wire.status import read_status
+from plait.protocol.errors import InvalidSetting, Unavailable
 from tests.support.graphs import PATIENCE, State, serve, settle, single
 from tests.support.waiting import until
 
@@ -44,7 +44,7 @@ def counted(key):
 
 
 async def queues(runtime):
-    return {queue.name: queue for queue in (await read_status(runtime._session.wire)).queues}
+    return {queue.name: queue for queue in (await read_status(runtime._session.connection)).queues}
 
 
 async def test_a_jammed_pool_delays_no_other_pool_or_kind(backend):
@@ -67,7 +67,7 @@ async def test_a_jammed_pool_delays_no_other_pool_or_kind(backend):
             for run in [await runtime.start(graph) for _ in range(10)]:
                 await run.result(PATIENCE)
             assert await jammed()
-            status = await read_status(runtime._session.wire)
+            status = await read_status(runtime._session.connection)
             assert [worker.claimed for worker in status.workers] == [2]
             assert not any(queue.unserved for queue in status.queues)
         finally:
@@ -144,11 +144,11 @@ async def test_readiness_needs_the_servers_and_the_lease_but_liveness_does_not(
 
     stop = asyncio.Event()
     async with probed(runtime := serve(backend, single(lambda: None)[0]), stop) as get:
-        wire = runtime._session.wire
+        connection = runtime._session.connection
         for part, name, fake, word in [
-            (wire.log, "read_time", away, "the log"),
-            (wire.broker, "count_dead_letters", away, "the broker"),
-            (runtime._crew.lease, "lasts", lambda _: False, "the lease"),
+            (connection.store, "read_time", away, "the log"),
+            (connection.broker, "count_dead_letters", away, "the broker"),
+            (runtime._engine.lease, "lasts", lambda _: False, "the lease"),
         ]:
             with monkeypatch.context() as patched:
                 patched.setattr(part, name, fake)
@@ -173,7 +173,7 @@ async def test_liveness_fails_for_a_stuck_loop_or_a_dead_actor(backend, monkeypa
         with monkeypatch.context() as patched:
             patched.setattr(probes, "STUCK_AFTER", 0)
             assert fetch(port, "/healthz") == (503, "the event loop is stuck")
-        runtime._crew._consumers[0].tasks._kept[0].cancel()
+        runtime._engine._consumers[0].tasks._kept[0].cancel()
         await until(lambda: fetch(port, "/healthz") == (503, "an actor has died"))
 
 

@@ -13,9 +13,9 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from plait import Client
-from plait.core.errors import InvalidSetting, Unavailable
-from plait.core.messages import Nudge, pack_batches
-from plait.wire.startup import enter_when_up
+from plait.cli.startup import enter_when_up
+from plait.protocol.errors import InvalidSetting, Unavailable
+from plait.protocol.messages import Nudge, pack_batches
 from tests.services.test_monitoring import fetch, queues
 from tests.support.graphs import PATIENCE, serve, single
 from tests.support.messages import dead_bodies
@@ -55,7 +55,7 @@ async def test_status_and_dead_letters(backend, tmp_path):
     shell, (graph, _) = Shell(tmp_path, backend.env), single(lambda: None)
     [nudge] = pack_batches([Nudge("some-run", 1)])
     async with serve(backend, graph, roles=["router"]) as runtime:
-        broker = runtime._session.wire.broker
+        broker = runtime._session.connection.broker
         await runtime.start(graph)
         await broker.publish("single.1.router", b"junk")
         await until(broker.count_dead_letters)
@@ -69,7 +69,7 @@ async def test_status_and_dead_letters(backend, tmp_path):
 
         await until(settled)
         shown = (await asyncio.to_thread(shell, "plait status")).stdout
-        assert runtime._session.wire.log.actor in shown
+        assert runtime._session.connection.store.actor in shown
         assert "Nobody consumes single.1.tool" in shown
         assert "Dead letters: 2" in shown
 

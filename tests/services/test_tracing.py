@@ -18,9 +18,9 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 
 from plait import END, START, Client, Fail, Graph
-from plait.core.rows import RunRow
-from plait.roles import exporters
-from plait.roles.tracing import Tracing
+from plait.engine import exporters
+from plait.engine.tracing import Tracing
+from plait.machine.rows import RunRow
 from tests.support.graphs import PATIENCE, State, note, serve, settle, single
 from tests.support.waiting import until
 
@@ -100,7 +100,7 @@ async def test_a_cancel_sends_one_root_whether_or_not_a_router_reads_it(backend,
         parked = await runtime.start(graph, id="parked")
 
         async def decided():
-            return await runtime._session.wire.log.tails({"parked": 1})
+            return await runtime._session.connection.store.tails({"parked": 1})
 
         await until(decided)
         await parked.cancel()

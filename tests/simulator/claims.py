@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from plait.log import sweeps
-from plait.log.log import Log
-from plait.roles.worker import Worker
+from plait.engine.worker import Worker
+from plait.store import sweeps
+from plait.store.store import Store
 from tests.simulator.fakes import FakeError, Servers
 from tests.simulator.loop import Process
 from tests.simulator.world import World
@@ -32,7 +32,7 @@ def failing_tasks(servers: Servers, world: World) -> Iterator[None]:
 
 async def idle_claim(servers: Servers, world: World, processes: list[Process], most: float) -> str:
     """Returns once one has been idle for `most` seconds in which it could have been given up."""
-    log, idle_since = Log(servers.store, "watch"), {}
+    log, idle_since = Store(servers.store, "watch"), {}
     while True:
         await asyncio.sleep(most / 10)
         now, before, idle_since = servers.loop.time(), idle_since, {}

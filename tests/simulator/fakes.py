@@ -8,12 +8,12 @@ from functools import cache
 from pathlib import Path
 from random import Random
 
-from plait.broker import MemoryBroker
-from plait.core.errors import Unavailable
-from plait.log.sqlite import SqliteDatabase, swapping
-from plait.log.upgrade import migrate
-from plait.roles.lease import Lease
-from plait.wire.tasks import Tasks, forever
+from plait.dispatch.brokers import MemoryBroker
+from plait.engine.lease import Lease
+from plait.protocol.errors import Unavailable
+from plait.store.sqlite.database import SqliteDatabase, swapping
+from plait.store.upgrade import migrate
+from plait.tasks import Tasks, forever
 from tests.simulator.loop import Process, VirtualLoop
 
 EPOCH = 1_900_000_000.0
@@ -213,10 +213,10 @@ class FakeBroker:
 class FakeHeartbeat:
     """A task in place of the thread, on a clock that runs fast or slow."""
 
-    def __init__(self, wire, queues: list[str], servers: Servers) -> None:
+    def __init__(self, connection, queues: list[str], servers: Servers) -> None:
         rate, offset = servers.random.uniform(0.97, 1.03), servers.random.uniform(1, 1000)
-        self.lease = Lease(wire, queues, lambda: offset + rate * servers.loop.time())
-        self._database, self._tasks = wire.log.database, Tasks()
+        self.lease = Lease(connection, queues, lambda: offset + rate * servers.loop.time())
+        self._database, self._tasks = connection.store.database, Tasks()
 
     async def start(self) -> None:
         await self.lease.renew(self._database)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from random import Random
 
 from plait import Client, Graph, PlaitError, Run, Snapshot
-from plait.core.names import SEPARATOR, split_ref
+from plait.protocol.names import SEPARATOR, split_ref
 from tests.simulator.fakes import FakeError
 from tests.simulator.world import GRACE, Call, World
 

@@ -11,14 +11,14 @@ from random import Random
 import structlog
 
 from plait import Client, PlaitError, Runtime
-from plait.audit.doctor import all_runs
-from plait.broker import MemoryBroker
-from plait.core.events import Event
-from plait.core.rows import RunRow
-from plait.log import sweeps
-from plait.log.log import Log
-from plait.wire import Wire
-from plait.wire.restore import mark_restored
+from plait.admin.doctor import all_runs
+from plait.admin.restore import mark_restored
+from plait.dispatch.brokers import MemoryBroker
+from plait.dispatch.connection import Connection
+from plait.machine.rows import RunRow
+from plait.protocol.events import Event
+from plait.store import sweeps
+from plait.store.store import Store
 from tests.simulator.claims import failing_tasks, idle_claim
 from tests.simulator.fakes import FakeBroker, FakeError, FakeHeartbeat, FakeLink, Servers, Weather
 from tests.simulator.graphs import Builder
@@ -81,7 +81,7 @@ def summarise(seed: int) -> tuple[int, list[str], Counter[str]]:
     return seed, result.faults, result.mishaps + Counter(events=len(result.events))
 
 
-async def _events(log: Log) -> list[Event]:
+async def _events(log: Store) -> list[Event]:
     return [event async for run in all_runs(log) async for event in log.events(run)]
 
 
@@ -110,7 +110,7 @@ class _Simulation:
 
     async def run(self) -> None:
         servers, world, found = self.servers, self.world, self.result.faults
-        log = Log(servers.store, "verdict")
+        log = Store(servers.store, "verdict")
         watch = self.loop.spawn(None, idle_claim(servers, world, self.processes, 4 * LEASE))
         for slot in range(len(self.layout)):
             self._replace(slot)
@@ -182,7 +182,7 @@ class _Simulation:
         people.client = await self._client(clients)
         while True:  # the operator repeats the command until it succeeds
             with suppress(PlaitError):
-                await mark_restored(people.client._session.wire, {})
+                await mark_restored(people.client._session.connection, {})
                 break
         self._replace_dead()
         if self.random.random() < 0.3:
@@ -201,7 +201,7 @@ class _Simulation:
 
     async def _calm(self, people: People) -> None:
         """Nobody resumes anything. People only answer, resolve, and lift their own pauses."""
-        log, give_up = Log(self.servers.store, "calm"), self.loop.time() + PATIENCE
+        log, give_up = Store(self.servers.store, "calm"), self.loop.time() + PATIENCE
         while True:
             await people.attend()
             runs = await log.find_runs(1000)
@@ -279,8 +279,8 @@ class _Simulation:
             runtime = self._connect(
                 Runtime(*self.graphs, roles=roles, lease=LEASE, **options), process
             )
-            runtime._make_pulse = lambda _, runtime=runtime: FakeHeartbeat(
-                runtime._session.wire, list(runtime._duties.queues), self.servers
+            runtime._make_lease_keeper = lambda _, runtime=runtime: FakeHeartbeat(
+                runtime._session.connection, list(runtime._assignment.queues), self.servers
             )
             with suppress(PlaitError, FakeError):
                 async with runtime:
@@ -292,8 +292,8 @@ class _Simulation:
         return self.processes[-1]
 
     def _connect(self, client: Client, process: Process) -> Client:
-        log = Log(FakeLink(self.servers, process), process.name, self.random.randbytes)
+        log = Store(FakeLink(self.servers, process), process.name, self.random.randbytes)
         log.listeners.append(lambda news: self.committed.set())
         broker = FakeBroker(self.servers, process) if self.shared_broker else MemoryBroker()
-        client._make_wire = lambda: Wire(client._session.settings, log, broker)
+        client._make_connection = lambda: Connection(client._session.settings, log, broker)
         return client

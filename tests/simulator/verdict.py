@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 
-from plait.audit.doctor import all_runs, examine_all
-from plait.core.events import Event
-from plait.core.fold import fold
-from plait.core.names import UNDO, step_key
-from plait.log.log import Log
+from plait.admin.doctor import all_runs, examine_all
+from plait.machine.fold import fold
+from plait.protocol.events import Event
+from plait.protocol.names import UNDO, step_key
+from plait.store.store import Store
 from tests.simulator.killers import MOST_DEATHS, Killer
 from tests.simulator.people import People
 from tests.simulator.world import Call, World
 
 
-async def faults(log: Log, world: World, people: People) -> AsyncIterator[str]:
+async def faults(log: Store, world: World, people: People) -> AsyncIterator[str]:
     for finding in await examine_all(log):
         yield f"{finding.run}, event {finding.seq}: {finding.problem}"
     logged: set[Call] = set()

@@ -8,7 +8,7 @@ from random import Random
 from typing import NamedTuple
 
 from plait import NOT_DONE, Context, Fail, Retry
-from plait.core.names import root_of
+from plait.protocol.names import root_of
 from tests.simulator.killers import Killer
 from tests.simulator.loop import CURRENT, Process, VirtualLoop
 

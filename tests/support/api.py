@@ -91,7 +91,7 @@ async def serving(settings: dict[str, Any], rate: float = 10_000) -> AsyncIterat
         Runtime(refund, chat, parent, shaky, talk, deps=words, **settings),
         Client(**settings) as client,
     ):
-        tokens = Tokens(client._session.wire.log.database)
+        tokens = Tokens(client._session.connection.store.database)
         admin = {"Authorization": f"Bearer {await tokens.create('ada', SCOPES, ['finance'])}"}
         server = Server(create_app(client, rate=rate))
         with listen("127.0.0.1", 0) as socket:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from plait.core.appends import Append
-from plait.core.events import Event
-from plait.log.log import Log
+from plait.protocol.events import Event
+from plait.protocol.requests import Append
+from plait.store.store import Store
 
 
 def start(run: str = "r", **payload: Any) -> Append:
@@ -39,7 +39,7 @@ def signal(run: str = "r", value: Any = 0, **needs: Any) -> Append:
     return Append(run, "signal", None, {}, payload, {"node": "inbox", **needs})
 
 
-async def accept(log: Log, *appends: Append) -> Event:
+async def accept(log: Store, *appends: Append) -> Event:
     """Append each, and return the last event."""
     receipts = await log.append_all(appends)
     assert [receipt.refusal for receipt in receipts] == [None] * len(appends)
@@ -47,12 +47,12 @@ async def accept(log: Log, *appends: Append) -> Event:
     return receipts[-1].event
 
 
-async def refusal(log: Log, append: Append) -> str | None:
+async def refusal(log: Store, append: Append) -> str | None:
     before = await events(log, append.run)
     receipt = await log.append(append)
     assert await events(log, append.run) == before
     return receipt.refusal
 
 
-async def events(log: Log, run: str = "r") -> list[Event]:
+async def events(log: Store, run: str = "r") -> list[Event]:
     return [event async for event in log.events(run)]

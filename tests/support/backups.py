@@ -6,7 +6,7 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
-from plait.log import sqlite_path
+from plait.store import sqlite_path
 from scripts.servers import POSTGRES
 from scripts.servers.programs import locate
 from tests.support.backends import Backend

@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from plait.core.events import Event, check_link
+from plait.protocol.events import Event, check_link
 
 
 def check_chain(events: Iterable[Event]) -> None:

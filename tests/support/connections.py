@@ -7,7 +7,7 @@ import asyncpg
 import pytest
 
 from plait import END, START, Client, Context, Graph
-from plait.core.errors import InvalidSetting
+from plait.protocol.errors import InvalidSetting
 from tests.support.backends import Backend
 from tests.support.graphs import State, serve
 

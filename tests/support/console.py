@@ -98,7 +98,7 @@ async def serving(folder: Path) -> AsyncIterator[Site]:
     graphs += [paying(), agent("support", model, tools=[refund])]
     graphs += [agent("chat", ScriptedModel(["Hello.", "Still here."]), chat=True)]
     async with Runtime(*graphs, log=f"sqlite:///{folder / 'plait.db'}") as runtime:
-        tokens = Tokens(runtime._session.wire.log.database)
+        tokens = Tokens(runtime._session.connection.store.database)
         admin = await tokens.create("finance-desk", SCOPES, ["finance"])
         server = uvicorn.Server(uvicorn.Config(create_app(runtime), log_config=None, ws="none"))
         with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from plait.broker import Delivery, Subscription
+from plait.dispatch.brokers import Delivery, Subscription
 
 
 async def receive(subscription: Subscription) -> Delivery:

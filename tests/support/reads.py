@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from plait.log.postgres import PostgresDatabase
-from plait.log.sqlite import SqliteDatabase
+from plait.store.postgres.database import PostgresDatabase
+from plait.store.sqlite.database import SqliteDatabase
 
 
 @dataclass

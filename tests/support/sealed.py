@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from plait import END, START, Client, Event, Graph
-from plait.audit.export import event_line, export_lines, last_line
-from plait.audit.file_source import FileSource
-from plait.audit.source import LogSource
+from plait.audit.records.export import event_line, export_lines, last_line
+from plait.audit.records.file_source import FileSource
+from plait.audit.records.source import LogSource
 from plait.audit.verify import Report, verify
-from plait.core.errors import UnreadableLog
-from plait.core.events import chain_event
-from plait.wire.keys import SigningKey, write_keys
+from plait.protocol.errors import UnreadableLog
+from plait.protocol.events import chain_event
+from plait.signing import SigningKey, write_keys
 from tests.support.graphs import State, note
 
 
@@ -35,7 +35,7 @@ def approval(*, child: bool = False) -> Graph:
 
 
 def source(client: Client, run: str) -> LogSource:
-    return LogSource(client._session.wire.log, run)
+    return LogSource(client._session.connection.store, run)
 
 
 async def exported(client: Client, run: str, *, payloads: bool = True) -> list[str]:

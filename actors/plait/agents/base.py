@@ -13,13 +13,13 @@ from pydantic import TypeAdapter, ValidationError
 from plait.agents.messages import Message, ToolCall, as_messages
 from plait.agents.record import describe_request
 from plait.agents.replies import json_text, storable, valid_text
-from plait.core.errors import InvalidSetting, InvalidValue
-from plait.core.values import brief
 from plait.graph.context import Context
 from plait.graph.outcomes import Fail, Retry, describe_error
 from plait.graph.plain import plain_data
 from plait.graph.relays import Callee
 from plait.graph.state.stand_ins import for_pydantic
+from plait.protocol.errors import InvalidSetting, InvalidValue
+from plait.protocol.values import brief
 
 T = TypeVar("T")
 

@@ -11,11 +11,11 @@ from plait.agents.messages import CONFIRMED, ToolCall, open_calls, result
 from plait.agents.results import as_text, drain, drain_async
 from plait.agents.state import Conversation, Verdict
 from plait.agents.tools import Approval, Tool, takes_state
-from plait.core.errors import InvalidValue, PlaitError
-from plait.core.values import clean_text
 from plait.graph.context import Context
 from plait.graph.functions import is_async, is_async_generator, is_generator
 from plait.graph.outcomes import NOT_DONE, Fail, Retry
+from plait.protocol.errors import InvalidValue, PlaitError
+from plait.protocol.values import clean_text
 
 DONE: Final = "inbox"  # the node at which the strands join
 

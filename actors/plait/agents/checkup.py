@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from plait.agents.base import Model, Reply
 from plait.agents.messages import Message, result, user
 from plait.agents.tools import tool
-from plait.core.errors import InvalidValue
 from plait.graph.context import Context
 from plait.graph.outcomes import Fail, Retry
+from plait.protocol.errors import InvalidValue
 
 _TOOL_REMEDY: Final = (
     "Use a model that is trained for tools. Start vLLM with --enable-auto-tool-choice and "

@@ -14,11 +14,11 @@ from plait.agents.messages import (
     with_results,
 )
 from plait.client import Run
-from plait.core.errors import InvalidValue
-from plait.core.events import Event
-from plait.core.fold import Fold, fold
-from plait.core.names import ROOT, nested_id, outer_id
-from plait.core.strands import Strand
+from plait.machine.fold import Fold, fold
+from plait.machine.strands import Strand
+from plait.protocol.errors import InvalidValue
+from plait.protocol.events import Event
+from plait.protocol.names import ROOT, nested_id, outer_id
 
 _NOT_STARTED: Final = "Not run: it was cancelled before it started."
 _CUT_SHORT: Final = "It was cancelled before it returned. It changed nothing."

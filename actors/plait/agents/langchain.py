@@ -23,9 +23,9 @@ from plait.agents.providers.schemas import in_words
 from plait.agents.providers.wire import parse_arguments, safe_name, sendable
 from plait.agents.tools import Arguments
 from plait.agents.trimming import without_thinking
-from plait.core.errors import InvalidGraph
 from plait.extras import require
 from plait.graph.outcomes import Fail, Retry
+from plait.protocol.errors import InvalidGraph
 
 # Each provider has its own words. LangChain joins those that come in several chunks.
 _REASONS: Final = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")

@@ -15,10 +15,10 @@ from plait.agents.callables import parameters
 from plait.agents.langchain import langchain_core
 from plait.agents.results import as_text, drain_async
 from plait.agents.tools import Arguments, Policy, Tool
-from plait.core.errors import InvalidGraph, InvalidValue
 from plait.diagnostics import logger
 from plait.graph.context import Context
 from plait.graph.relays import fail_as_read_only
+from plait.protocol.errors import InvalidGraph, InvalidValue
 
 _NO_COMMANDS = "Plait's agent cannot apply a LangGraph Command. Return the result itself."
 

@@ -6,9 +6,9 @@ from typing import Any, Final
 
 from pydantic_core import to_jsonable_python
 
-from plait.core.errors import InvalidGraph
-from plait.core.values import brief, clean_text
 from plait.graph.retriever import Passage
+from plait.protocol.errors import InvalidGraph
+from plait.protocol.values import brief, clean_text
 
 _ORIGINS: Final = ("source", "url", "URL", "file_path", "file_name")
 

@@ -17,12 +17,12 @@ from plait.agents.providers import model_for
 from plait.agents.state import Conversation
 from plait.agents.tools import Tool, tool
 from plait.agents.turns import Turns
-from plait.core.durations import Duration
-from plait.core.errors import InvalidGraph
-from plait.core.names import END, START
 from plait.graph.graph import Graph
 from plait.graph.nodes import positive
 from plait.graph.state.stand_ins import for_pydantic
+from plait.protocol.durations import Duration
+from plait.protocol.errors import InvalidGraph
+from plait.protocol.names import END, START
 
 _MAILBOX: Final = "message"
 _OWN_NODES: Final = {

@@ -14,15 +14,15 @@ from pydantic_core import to_jsonable_python
 from plait.agents.mcp_connection import Connection
 from plait.agents.mcp_server import Server
 from plait.agents.tools import Policy, Tool
-from plait.core.durations import Duration
-from plait.core.errors import InvalidGraph, InvalidValue, PlaitError
-from plait.core.names import short_digest
-from plait.core.values import clean_text
 from plait.extras import require
 from plait.graph.context import Context
 from plait.graph.nodes import duration
 from plait.graph.outcomes import Fail
 from plait.graph.relays import Callee, fail_as_read_only
+from plait.protocol.durations import Duration
+from plait.protocol.errors import InvalidGraph, InvalidValue, PlaitError
+from plait.protocol.names import short_digest
+from plait.protocol.values import clean_text
 
 _KEY: Final = "plait/idempotency-key"
 

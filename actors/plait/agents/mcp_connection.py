@@ -14,9 +14,9 @@ from concurrent.futures import Future
 from typing import Any, Final, TypeVar
 
 from plait.agents.mcp_server import THREAD, Server
-from plait.core.errors import Unavailable
-from plait.core.values import clean_text
 from plait.graph.outcomes import Fail, Retry
+from plait.protocol.errors import Unavailable
+from plait.protocol.values import clean_text
 
 T = TypeVar("T")
 _MAX_PAGES: Final = 1000

@@ -10,8 +10,8 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Final, TextIO
 from urllib.parse import unquote, unquote_plus, urlsplit
 
-from plait.core.errors import InvalidSetting
 from plait.extras import require
+from plait.protocol.errors import InvalidSetting
 
 THREAD: Final = "plait-mcp"
 _SHORTEST_SECRET: Final = 4

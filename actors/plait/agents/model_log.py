@@ -6,8 +6,8 @@ from typing import Any
 from plait.agents.base import Request, Usage
 from plait.agents.record import rebuild_request
 from plait.client.run import Run
-from plait.core.events import Event
-from plait.core.fold import Fold
+from plait.machine.fold import Fold
+from plait.protocol.events import Event
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import re
 from typing import Any, Final
 
 from plait.agents.messages import Message, ToolCall
-from plait.core.errors import InvalidValue
-from plait.core.values import MAX_VALUE, check_bounds, clean_text
+from plait.protocol.errors import InvalidValue
+from plait.protocol.values import MAX_VALUE, check_bounds, clean_text
 
 _ROOM: Final = MAX_VALUE // 4  # for each of a reply's text, calls and raw blocks
 _LEVELS_ABOVE: Final = 20  # the state, and the record of a call, nest a message in more

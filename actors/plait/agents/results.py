@@ -9,7 +9,7 @@ from typing import Any, Final
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from plait.core.values import MAX_DEPTH, clean_text
+from plait.protocol.values import MAX_DEPTH, clean_text
 
 MAX_RESULT: Final = 200_000  # characters
 _CUT: Final = f"\n[The result is cut here: it is longer than {MAX_RESULT:,} characters.]"

@@ -7,8 +7,8 @@ from typing import Any, Final
 
 from pydantic_core import SchemaValidator, core_schema
 
-from plait.core.errors import InvalidValue
-from plait.core.values import clean_text
+from plait.protocol.errors import InvalidValue
+from plait.protocol.values import clean_text
 
 # Within these, a rule that is passed over could turn good arguments into bad ones.
 _NEGATING: Final = frozenset({"not", "oneOf", "if", "contains"})

@@ -8,8 +8,8 @@ from pydantic_core import to_json
 
 from plait.agents.base import Model, Price, Progress, Request
 from plait.agents.messages import Message, ToolCall
-from plait.core.names import short_digest
 from plait.graph.outcomes import Fail
+from plait.protocol.names import short_digest
 
 
 class ScriptedModel(Model):

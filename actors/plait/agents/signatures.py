@@ -15,8 +15,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
 from plait.agents.callables import bound_names, is_context, layers, parameters
-from plait.core.errors import InvalidGraph, InvalidValue
 from plait.graph.state.stand_ins import for_pydantic
+from plait.protocol.errors import InvalidGraph, InvalidValue
 
 _ABSENT: Final = object()
 _HEADING: Final = "(?:Args|Arguments|Parameters|Params)"

@@ -12,12 +12,12 @@ from plait.agents.base import problems
 from plait.agents.callables import VARIADIC, is_context, layers, parameters
 from plait.agents.schemas import check_arguments, storable
 from plait.agents.signatures import Signature, name_of
-from plait.core.durations import Duration
-from plait.core.errors import InvalidGraph, InvalidValue
 from plait.graph.functions import is_async, is_generator
 from plait.graph.nodes import duration
 from plait.graph.relays import call_as_callee
 from plait.graph.retriever import Retriever
+from plait.protocol.durations import Duration
+from plait.protocol.errors import InvalidGraph, InvalidValue
 
 Arguments = dict[str, Any]
 Roles = str | Sequence[str] | Callable[..., str | Sequence[str]]

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
+from plait.audit.records.source import Source
 from plait.audit.replay import Replay, reading
-from plait.audit.source import Source
 from plait.audit.wording import node_text
-from plait.core.decide import EXITS
-from plait.core.events import Data, Event
-from plait.core.fold import Fold
-from plait.core.names import END, nested_id, outer_id
-from plait.core.rules import Go, Misfit, RoutingFailed
-from plait.core.strands import Strand, first_clash
 from plait.graph.program import Program
+from plait.machine.decide import EXITS
+from plait.machine.fold import Fold
+from plait.machine.rules import Go, Misfit, RoutingFailed
+from plait.machine.strands import Strand, first_clash
+from plait.protocol.events import Data, Event
+from plait.protocol.names import END, nested_id, outer_id
 
 _NOT_ROUTING: Final = ("the run passed its deadline", "the key of a limit")
 

@@ -4,13 +4,13 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from plait.audit.records.source import Source
 from plait.audit.replay import Replay, reading
-from plait.audit.source import Source
-from plait.core.errors import Conflict, InvalidValue
-from plait.core.events import Data, Event
-from plait.core.fold import Fold
-from plait.core.names import ROOT, outer_id
-from plait.core.patches import Patch
+from plait.machine.fold import Fold
+from plait.protocol.errors import Conflict, InvalidValue
+from plait.protocol.events import Data, Event
+from plait.protocol.names import ROOT, outer_id
+from plait.protocol.patches import Patch
 
 Fate = Literal["stands", "replaced", "unjoined", "unread", "local", "lost_race", "not_applied"]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from plait.core.snapshot import Snapshot
+from plait.machine.snapshot import Snapshot
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,11 +13,11 @@ from plait.audit.wording import (
     time_text,
     value_text,
 )
-from plait.core.events import Data, Event
-from plait.core.names import END, outer_id
-from plait.core.restores import restore_cause
-from plait.core.seals import is_seal, key_id
-from plait.core.shape import Shape
+from plait.machine.restores import restore_cause
+from plait.protocol.events import Data, Event
+from plait.protocol.names import END, outer_id
+from plait.protocol.seals import is_seal, key_id
+from plait.protocol.shape import Shape
 
 _RESULTS: Final = {
     "success": ("succeeded", "good"),

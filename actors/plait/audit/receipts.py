@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from plait.audit.files import replacing
-from plait.core.errors import InvalidValue
-from plait.core.text import decode_text
+from plait.audit.records.files import replacing
+from plait.protocol.errors import InvalidValue
+from plait.text import decode_text
 
 _LARGEST: Final = 1 << 16
 

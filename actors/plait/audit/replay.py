@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from plait.audit.narrator import Line, Narrator
-from plait.audit.source import Source
+from plait.audit.records.source import Source
 from plait.audit.wording import WIDTH
-from plait.core.errors import InvalidValue, PlaitError
-from plait.core.events import MISSHAPEN, Event, check_link, misshapen
-from plait.core.fold import Fold
-from plait.core.rows import is_sound
-from plait.core.snapshot import Snapshot, live_children, snapshot
-from plait.wire.history import unknown_run
+from plait.machine.fold import Fold
+from plait.machine.rows import is_sound
+from plait.machine.snapshot import Snapshot, live_children, snapshot
+from plait.protocol.errors import InvalidValue, PlaitError
+from plait.protocol.events import MISSHAPEN, Event, check_link, misshapen
+from plait.store.fold_cache import unknown_run
 
 
 @contextmanager

@@ -4,16 +4,16 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
-from plait.audit.file_source import FileSource
 from plait.audit.receipts import Receipt
-from plait.audit.source import Source
-from plait.core.errors import InvalidValue, UnreadableLog
-from plait.core.events import Event
-from plait.core.names import split_ref
-from plait.core.rows import ENDS, RunRow
-from plait.core.seals import is_seal, key_id, sealed_by
-from plait.core.shape import fingerprint
-from plait.core.transitions import Rows
+from plait.audit.records.file_source import FileSource
+from plait.audit.records.source import Source
+from plait.machine.rows import ENDS, RunRow
+from plait.machine.transitions import Rows
+from plait.protocol.errors import InvalidValue, UnreadableLog
+from plait.protocol.events import Event
+from plait.protocol.names import split_ref
+from plait.protocol.seals import is_seal, key_id, sealed_by
+from plait.protocol.shape import fingerprint
 
 _TELL_EVERY: Final = 500  # events
 

@@ -5,9 +5,9 @@ from typing import Final
 
 from plait.audit.against import Difference, Way
 from plait.audit.compare import Change, Comparison
-from plait.audit.source import Source
-from plait.core.shape import has_sensitive
-from plait.core.snapshot import Snapshot
+from plait.audit.records.source import Source
+from plait.machine.snapshot import Snapshot
+from plait.protocol.shape import has_sensitive
 
 WITHHELD: Final = "(withheld)"
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
-from plait.core.names import END, START
-from plait.core.patches import Patch
-from plait.core.snapshot import moment
+from plait.machine.snapshot import moment
+from plait.protocol.names import END, START
+from plait.protocol.patches import Patch
 
 _OPERATORS: Final = {"replace": "=", "append": "+=", "add": "+=", "merge": "|="}
 WIDTH: Final = 100

@@ -3,7 +3,7 @@
 import sys
 
 from plait.cli.commands import MODULES, load, overview
-from plait.core.errors import InvalidValue, PlaitError
+from plait.protocol.errors import InvalidValue, PlaitError
 
 
 def main() -> None:

@@ -12,9 +12,9 @@ from plait.cli.options import By, Json, Reason, RunId, Where, Yes, command, who
 from plait.cli.terminal import confirm, say, say_json
 from plait.client import Client, Run, forks
 from plait.client.unserved import why_unserved
-from plait.core.errors import InvalidValue
-from plait.core.names import root_of
-from plait.core.snapshot import as_json
+from plait.machine.snapshot import as_json
+from plait.protocol.errors import InvalidValue
+from plait.protocol.names import root_of
 
 
 @command
@@ -166,11 +166,11 @@ async def _report(client: Client, where: Where, run: str, done: str, json: bool)
         say(f"{done}. Run {run} is {snapshot.status}.")
     if snapshot.status != "running":
         return
-    wire = client._session.wire
-    workers = await wire.log.database.fetch("live_workers")
+    connection = client._session.connection
+    workers = await connection.store.database.fetch("live_workers")
     if snapshot.stalled:
         say(("It is stalled: ", "bad"), snapshot.stalled, err=True)
-    elif workers and (reason := await why_unserved(wire, run)):
+    elif workers and (reason := await why_unserved(connection, run)):
         say(("It waits: ", "warn"), reason, err=True)
     if not workers:
         line = shlex.join(["plait", "run", "APP", "--id", root_of(run), *where.flags])

@@ -9,19 +9,19 @@ from typing import Annotated
 
 import typer
 
-from plait.audit.export import export_lines
-from plait.audit.file_source import FileSource
-from plait.audit.files import replacing
 from plait.audit.receipts import read_receipt, write_receipt
+from plait.audit.records.export import export_lines
+from plait.audit.records.file_source import FileSource
+from plait.audit.records.files import replacing
 from plait.audit.verify import Report
 from plait.audit.verify import verify as check
 from plait.cli.options import Json, Where, command
 from plait.cli.sources import RunOrFile, check_replaceable, open_source, progress
 from plait.cli.terminal import say, say_json
 from plait.cli.verdict import say_report
-from plait.core.errors import UnreadableLog
-from plait.core.seals import key_id
-from plait.wire.keys import public_key, write_keys
+from plait.protocol.errors import UnreadableLog
+from plait.protocol.seals import key_id
+from plait.signing import public_key, write_keys
 
 
 def keygen(

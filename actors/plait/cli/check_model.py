@@ -11,8 +11,8 @@ from plait.agents.checkup import Check, check_up
 from plait.cli.json_input import read_json
 from plait.cli.options import Json
 from plait.cli.terminal import say, say_json
-from plait.core.errors import InvalidSetting
-from plait.core.values import MAX_VALUE
+from plait.protocol.errors import InvalidSetting
+from plait.protocol.values import MAX_VALUE
 
 _TONES: Final = {"passed": "good", "failed": "bad", "skipped": "quiet"}
 

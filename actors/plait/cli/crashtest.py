@@ -9,7 +9,7 @@ import typer
 from plait.cli.json_input import read_json
 from plait.cli.options import App, Input, Json, pairs
 from plait.cli.terminal import say, say_json
-from plait.wire import Settings
+from plait.settings import Settings
 
 if TYPE_CHECKING:
     from plait.testing.crash import Report

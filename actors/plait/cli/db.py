@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
+from plait.admin.restore import clear_marks, mark_restored
 from plait.cli.options import By, Json, Reason, Where, command, who
 from plait.cli.terminal import say, say_json
 from plait.client.session import attributed
-from plait.core.errors import InvalidSetting, InvalidValue
-from plait.log import make_database
-from plait.log.upgrade import migrations
-from plait.wire.restore import clear_marks, mark_restored
+from plait.protocol.errors import InvalidSetting, InvalidValue
+from plait.store import make_database
+from plait.store.upgrade import migrations
 
 db = typer.Typer(help="Look after the log's database.", no_args_is_help=True)
 
@@ -26,7 +26,7 @@ async def upgrade(
     json: Json = False,
 ) -> None:
     """Create the log's schema, or bring it up to date."""
-    from plait.log.postgres import PostgresDatabase  # asyncpg is slow to import
+    from plait.store.postgres.database import PostgresDatabase  # asyncpg is slow to import
 
     settings = where.settings
     database = make_database(settings.log, settings.namespace)
@@ -74,18 +74,18 @@ async def restored(
         )
     payload = attributed(who(by), reason)
     async with where.client() as client:
-        wire = client._session.wire
+        connection = client._session.connection
         if clear:
-            count = await clear_marks(wire.log, None if all else runs, payload)
+            count = await clear_marks(connection.store, None if all else runs, payload)
         else:
-            count = await mark_restored(wire, payload)
+            count = await mark_restored(connection, payload)
     if json:
         return say_json({"cleared" if clear else "marked": count})
     if clear:
         return say(f"Marks cleared: {count}. Steps that are in doubt stay so.")
     say(f"Runs marked: {count}. Their children, and the ticks due until now, will be marked too.")
-    if wire.broker.shared:
+    if connection.broker.shared:
         say("The queues are cleared.")
-    elif not wire.log.database.local:
+    elif not connection.store.database.local:
         say(("No queue was cleared. If you use RabbitMQ, repeat this with PLAIT_BROKER.", "warn"))
     say("Runs that started after the backup are unknown to the log.")

@@ -10,13 +10,13 @@ from plait.cli.options import App, By, Json, Reason, Where, command, pairs, who
 from plait.cli.terminal import say, say_json, say_table
 from plait.client import Client, migrations
 from plait.client.unfinished import unfinished_runs
-from plait.core.decide import check_fit
-from plait.core.errors import Conflict, InvalidValue
-from plait.core.fold import Fold
-from plait.core.rows import ENDS, RunRow
-from plait.core.rules import Misfit
 from plait.graph.graph import programs_of
 from plait.graph.program import Program
+from plait.machine.decide import check_fit
+from plait.machine.fold import Fold
+from plait.machine.rows import ENDS, RunRow
+from plait.machine.rules import Misfit
+from plait.protocol.errors import Conflict, InvalidValue
 
 
 @command
@@ -34,7 +34,7 @@ async def check(
     checked, ended = 0, set[str]()
     async with where.client(reading=True) as client:
         for name in dict.fromkeys(name for name, _ in programs):
-            async for page in unfinished_runs(client._session.wire, name):
+            async for page in unfinished_runs(client._session.connection, name):
                 runs = [run for run in page if run.version not in (keep or ())]
                 checked += len(runs)
                 ended |= {run.id for run in runs if run.status in ENDS}
@@ -57,7 +57,7 @@ async def _stranded(
     client: Client, runs: list[RunRow], programs: dict[tuple[str, str], Program]
 ) -> list[dict[str, str]]:
     served = {run.id: run.seq for run in runs if (run.graph, run.version) in programs}
-    folds, found = await client._session.wire.history.folds(served), []
+    folds, found = await client._session.connection.cache.folds(served), []
     for run in runs:
         try:
             if not isinstance(fold := folds.get(run.id), Fold):
@@ -106,7 +106,7 @@ async def migrate(
         move = migrations.Migration(program, pairs(rename, "--rename"), convert, who(by), reason)
         for run in runs or ():
             await client._session.row(run)
-        pages = unfinished_runs(client._session.wire, program.name, source)
+        pages = unfinished_runs(client._session.connection, program.name, source)
         for run in runs or [run.id async for page in pages for run in page]:
             results.append(await _move(client, run, move, dry_run))
             if not json:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from plait.audit.doctor import Finding, all_runs, examine, examine_shared
+from plait.admin.doctor import Finding, all_runs, examine, examine_shared
 from plait.cli.options import Json, Where, command
 from plait.cli.terminal import say, say_json
 
@@ -20,7 +20,7 @@ async def doctor(
     """Check the log against Plait's promises, and its indexes against its events."""
     findings: list[Finding] = []
     async with where.client(reading=True) as client:
-        log = client._session.wire.log
+        log = client._session.connection.store
         ids = [(await client._session.row(client.run(run).id)).id for run in runs or ()]
         ids = ids or [run async for run in all_runs(log)]
         for run in ids:

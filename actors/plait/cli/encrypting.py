@@ -8,10 +8,10 @@ import typer
 
 from plait.cli.options import Json, Where, Yes, command
 from plait.cli.terminal import confirm, say, say_json
-from plait.core.errors import InvalidValue
-from plait.log import reencrypt as rewriting
-from plait.log.key_file import key_id, new_key, read_keys, write_keys
-from plait.log.keyring import spent_keys
+from plait.protocol.errors import InvalidValue
+from plait.store.encryption import reencrypt as rewriting
+from plait.store.encryption.key_file import key_id, new_key, read_keys, write_keys
+from plait.store.encryption.keyring import spent_keys
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="The file of encryption keys.")]
 
@@ -57,7 +57,7 @@ def use(
 async def drop(where: Where, file: File, yes: Yes = False, json: Json = False) -> None:
     """End a rotation: remove the keys that the log has finished with."""
     async with replace(where, encryption_key=file).client(reading=True) as client:
-        spent = await spent_keys(client._session.wire.log.database)
+        spent = await spent_keys(client._session.connection.store.database)
     keys = {key_id(each): each for each in read_keys(file)}
     going = ", ".join(ids := [id for id in keys if id in spent])
     if ids and not yes:
@@ -81,7 +81,7 @@ async def reencrypt(where: Where, json: Json = False) -> None:
             typer.echo(f"{count:,} so far\r", nl=False, err=True)
 
     async with where.client(reading=True) as client:
-        log = client._session.wire.log
+        log = client._session.connection.store
         count = await rewriting.reencrypt(log, progress)
         spent = await spent_keys(log.database)
     file = where.settings.encryption_key or ""

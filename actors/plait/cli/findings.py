@@ -9,7 +9,7 @@ from plait.audit.blame import Blame, Fate, Write
 from plait.audit.compare import Comparison
 from plait.audit.wording import by_text, patch_lines, path_text, time_text, value_text
 from plait.cli.terminal import Part, say, say_table
-from plait.core.snapshot import Snapshot
+from plait.machine.snapshot import Snapshot
 
 _FATES: Final[dict[Fate, tuple[str, str]]] = {
     "stands": ("stands", "good"),

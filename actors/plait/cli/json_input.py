@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from plait.core.errors import InvalidValue
-from plait.core.text import decode_text
-from plait.core.values import MAX_DEPTH
+from plait.protocol.errors import InvalidValue
+from plait.protocol.values import MAX_DEPTH
+from plait.text import decode_text
 
 
 def read_json(given: str, what: str, max_value: int) -> Any:

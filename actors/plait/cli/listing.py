@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
+from plait.admin.listing import list_runs
 from plait.audit.wording import time_text
 from plait.cli.options import Json, Labels, Where, command, pairs
 from plait.cli.terminal import STATUS_TONES, Part, say, say_json, say_table
-from plait.core.snapshot import RunInfo, as_json
-from plait.wire import Wire
-from plait.wire.listing import list_runs
+from plait.dispatch.connection import Connection
+from plait.machine.snapshot import RunInfo, as_json
 
 
 @command
@@ -28,12 +28,12 @@ async def ls(
     runs: list[RunInfo] = []
     limit = limit or (None if json else 50)
     if not where.missing_file:
-        wire = Wire.of(replace(where.settings, broker=None, signing_key=None))
-        await wire.open()
+        connection = Connection.of(replace(where.settings, broker=None, signing_key=None))
+        await connection.open()
         try:
-            runs = await list_runs(wire.log, status, graph, pairs(label), limit)
+            runs = await list_runs(connection.store, status, graph, pairs(label), limit)
         finally:
-            await wire.close()
+            await connection.close()
     if json:
         return say_json(as_json(runs))
     if not runs:

@@ -9,17 +9,17 @@ from plait.audit.wording import WIDTH
 from plait.cli.ticker import Ticker
 from plait.cli.trace import narrate, say_line
 from plait.client import Client, Run
-from plait.core.changes import News
-from plait.core.decide import check_fit
-from plait.core.errors import Conflict
-from plait.core.events import Event
-from plait.core.names import root_of
-from plait.core.rows import ENDS
-from plait.core.rules import Misfit
-from plait.core.snapshot import live_children
+from plait.dispatch.connection import Connection
 from plait.graph.watch import watched
-from plait.wire import Wire
-from plait.wire.follower import Chunk, Follower
+from plait.machine.decide import check_fit
+from plait.machine.rows import ENDS
+from plait.machine.rules import Misfit
+from plait.machine.snapshot import live_children
+from plait.protocol.errors import Conflict
+from plait.protocol.events import Event
+from plait.protocol.names import root_of
+from plait.store.changes import Changes
+from plait.store.follower import Chunk, Follower
 
 
 class Stalled(Conflict):
@@ -53,7 +53,7 @@ async def show_live(
 ) -> None:
     """Until the run settles, or ends. It stops with the reason if this code does not fit."""
     await _require_fit(client, run.id)
-    with closing(Ticker(run.id)) as ticker, _own_stall(client._session.wire, run.id) as stall:
+    with closing(Ticker(run.id)) as ticker, _own_stall(client._session.connection, run.id) as stall:
         events = _events(client, run, after, to_the_end, ticker, stall)
         async for line in narrate(client, events, width, run=run.id):
             ticker.close()
@@ -61,20 +61,20 @@ async def show_live(
 
 
 @contextmanager
-def _own_stall(wire: Wire, run: str) -> Iterator[asyncio.Future[Event]]:
+def _own_stall(connection: Connection, run: str) -> Iterator[asyncio.Future[Event]]:
     """The first that this process logs in the run's family. A child's is not in the run's log."""
     stall: asyncio.Future[Event] = asyncio.get_running_loop().create_future()
 
-    def listen(news: News) -> None:
+    def listen(news: Changes) -> None:
         for event in news.events:
             if event.type == "stall" and root_of(event.run) == root_of(run) and not stall.done():
                 stall.set_result(event)
 
-    wire.log.listeners.append(listen)
+    connection.store.listeners.append(listen)
     try:
         yield stall
     finally:
-        wire.log.listeners.remove(listen)
+        connection.store.listeners.remove(listen)
 
 
 async def _events(
@@ -85,8 +85,8 @@ async def _events(
     ticker: Ticker,
     stall: asyncio.Future[Event],
 ) -> AsyncIterator[Event]:
-    wire = client._session.wire
-    follower = Follower(wire, run.id, after)
+    connection = client._session.connection
+    follower = Follower(connection, run.id, after)
     row = await client._session.row(run.id)
     while True:
         status = row.status if row.status == "running" else (await run.snapshot()).status
@@ -99,7 +99,7 @@ async def _events(
         if stalled:
             event = stall.result()
             reason, traceback = event.payload["reason"], event.payload.get("traceback")
-            raise Stalled(event.run, reason, traceback) from wire.causes.of(run.id, traceback)
+            raise Stalled(event.run, reason, traceback) from connection.causes.of(run.id, traceback)
         if status in ENDS or (status != "running" and not to_the_end):
             return
         moved = asyncio.create_task(follower.wait(row))
@@ -112,7 +112,7 @@ async def _events(
 
 
 async def _require_fit(client: Client, run: str) -> None:
-    fold = await client._session.wire.history.fold(run)
+    fold = await client._session.connection.cache.fold(run)
     if (program := client._session.program(fold.run)) and not fold.run.end:
         catch = _Catch()
         try:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from plait.core.errors import InvalidSetting, InvalidValue
-from plait.core.urls import redact
-from plait.log import sqlite_path
-from plait.wire import Settings
+from plait.protocol.errors import InvalidSetting, InvalidValue
+from plait.settings import Settings
+from plait.store import sqlite_path
+from plait.urls import redact
 
 if TYPE_CHECKING:
     from plait.client import Client

@@ -11,14 +11,14 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, Final, TypeVar
 
-from plait.core.errors import InvalidSetting, PlaitError
+from plait.admin.metrics import CONTENT_TYPE, render_metrics
+from plait.admin.status import count_dead_letters
 from plait.diagnostics import logger
-from plait.roles.meter import Meter
+from plait.engine.metrics import Metrics
+from plait.health import Health
+from plait.protocol.errors import InvalidSetting, PlaitError
 from plait.runtime import Runtime
-from plait.wire.health import Health
-from plait.wire.metrics import CONTENT_TYPE, render_metrics
-from plait.wire.status import count_dead_letters
-from plait.wire.tasks import Tasks, forever
+from plait.tasks import Tasks, forever
 
 T = TypeVar("T")
 
@@ -32,10 +32,10 @@ class Probes:
     def __init__(self, runtime: Runtime, stop: asyncio.Event, starting: Health) -> None:
         self._runtime, self._stop, self._starting = runtime, stop, starting
         self._loop, self._ticked = asyncio.get_running_loop(), time.monotonic()
-        self._routes = any(role == "router" for _, role in runtime._duties.queues.values())
+        self._routes = any(role == "router" for _, role in runtime._assignment.queues.values())
         self._no_metrics = ""
         try:
-            runtime._meter = Meter(runtime._duties.programs)
+            runtime._meter = Metrics(runtime._assignment.programs)
         except InvalidSetting as error:
             self._no_metrics = str(error)
 
@@ -55,24 +55,24 @@ class Probes:
         """Only what a restart would mend. A server that is away is no reason."""
         if time.monotonic() - self._ticked > STUCK_AFTER:
             return "the event loop is stuck"
-        wire = self._runtime._session.opened
-        return wire.health.death if wire else None
+        connection = self._runtime._session.opened
+        return connection.health.death if connection else None
 
     def _why_unready(self) -> str | None:
         if self._stop.is_set():
             return "draining"
-        if (crew := self._runtime._crew) is None:
+        if (engine := self._runtime._engine) is None:
             return self._starting.problem or "waiting for the log or the broker"
         try:
-            wire = self._runtime._session.wire
-            self._ask(wire.log.read_time())
-            if problem := wire.health.problem:
+            connection = self._runtime._session.connection
+            self._ask(connection.store.read_time())
+            if problem := connection.health.problem:
                 return problem
-            if self._ask(count_dead_letters(wire)) is None:
+            if self._ask(count_dead_letters(connection)) is None:
                 return "the broker does not answer"
         except (PlaitError, TimeoutError):
             return "the log does not answer, or the event loop is busy"
-        return None if crew.lease.lasts(0) else "the lease has lapsed"
+        return None if engine.lease.lasts(0) else "the lease has lapsed"
 
     def _metrics(self) -> tuple[int, bytes]:
         if (meter := self._runtime._meter) is None:
@@ -80,7 +80,7 @@ class Probes:
         shared = b""
         if self._routes:
             with suppress(PlaitError, TimeoutError):  # figures that are unknown are left out
-                shared = self._ask(render_metrics(self._runtime._session.wire))
+                shared = self._ask(render_metrics(self._runtime._session.connection))
         return 200, meter.render() + shared
 
     def _ask(self, question: Coroutine[Any, Any, T]) -> T:

@@ -9,7 +9,7 @@ import typer
 
 from plait.cli.options import Json
 from plait.cli.terminal import say, say_json
-from plait.core.errors import Conflict, InvalidValue
+from plait.protocol.errors import Conflict, InvalidValue
 
 _NEXT = (
     "plait run app.py --input @ticket.json --id T-1",

@@ -8,7 +8,7 @@ import typer
 from plait.cli.options import Json, Where, command
 from plait.cli.sources import open_source
 from plait.cli.terminal import say, say_json
-from plait.core.errors import InvalidValue
+from plait.protocol.errors import InvalidValue
 
 _WITHHELD: Final = {
     None: "",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from plait.audit.mermaid import mermaid
+from plait.audit.diagrams.mermaid import mermaid
 from plait.audit.wording import WIDTH, time_text
 from plait.cli.apps import load_app
 from plait.cli.live import show_live
@@ -14,9 +14,9 @@ from plait.cli.terminal import say, say_json
 from plait.cli.trace import narrate, say_by_step, say_next, say_snapshot
 from plait.cli.tracebacks import Tracebacks, say_tracebacks
 from plait.client import Client
-from plait.core.events import Event
-from plait.core.snapshot import Snapshot, as_json
 from plait.graph.graph import programs_of
+from plait.machine.snapshot import Snapshot, as_json
+from plait.protocol.events import Event
 
 Full = Annotated[bool, typer.Option("--full", help="Shorten and leave out nothing.")]
 Follow = Annotated[bool, typer.Option("--follow", help="Stay to the end, and show tokens live.")]
@@ -63,6 +63,6 @@ def graph(app: App, json: Json = False) -> None:
 
 
 async def _up_to(client: Client, snapshot: Snapshot) -> AsyncIterator[Event]:
-    async for event in client._session.wire.log.events(snapshot.id):
+    async for event in client._session.connection.store.events(snapshot.id):
         if event.seq <= snapshot.seq:
             yield event

@@ -13,8 +13,8 @@ from plait.audit.against import Verdict
 from plait.audit.against import against as judge
 from plait.audit.blame import blame as find_writes
 from plait.audit.compare import compare
+from plait.audit.records.source import LogSource, Source
 from plait.audit.replay import Replay
-from plait.audit.source import LogSource, Source
 from plait.audit.withholding import is_sensitive, withhold_comparison, withhold_difference
 from plait.audit.wording import WIDTH
 from plait.cli.apps import load_app
@@ -24,12 +24,12 @@ from plait.cli.reading import Full
 from plait.cli.sources import RunOrFile, open_source, progress
 from plait.cli.terminal import say, say_json
 from plait.cli.trace import say_line, say_snapshot
-from plait.core.errors import InvalidValue, PlaitError
-from plait.core.events import Event
-from plait.core.names import root_of
-from plait.core.snapshot import Snapshot, as_json, moment
 from plait.graph.graph import programs_of
 from plait.graph.program import Program
+from plait.machine.snapshot import Snapshot, as_json, moment
+from plait.protocol.errors import InvalidValue, PlaitError
+from plait.protocol.events import Event
+from plait.protocol.names import root_of
 
 At = Annotated[int | None, typer.Option(metavar="SEQ", help="Stop after this event.")]
 _MANY = "With --against and no run"
@@ -166,7 +166,7 @@ async def _judge_all(
             # A child is compared with its parent, so parents go first.
             for done, run in enumerate(sorted(runs, key=lambda run: run != root_of(run))):
                 if run not in verdicts:
-                    source = LogSource(client._session.wire.log, run)
+                    source = LogSource(client._session.connection.store, run)
                     verdicts |= {each.run: each for each in await judge(source, programs)}
                 advance(done + 1)
     return list(verdicts.values())

@@ -6,16 +6,16 @@ from typing import Annotated
 
 import typer
 
-from plait.audit import retention
-from plait.audit.files import replacing
+from plait.admin import retention
+from plait.audit.records.files import replacing
 from plait.cli.options import By, Json, Labels, Reason, RunId, Where, Yes, command, pairs, who
 from plait.cli.sources import check_replaceable
 from plait.cli.terminal import confirm, say, say_json
 from plait.client import Client, erasing
 from plait.client.session import attributed
-from plait.core.durations import seconds
-from plait.core.errors import InvalidValue
-from plait.log import transfer
+from plait.protocol.durations import seconds
+from plait.protocol.errors import InvalidValue
+from plait.store import transfer
 
 _SHOWN = 20
 
@@ -70,7 +70,7 @@ async def prune(
     """Delete runs that ended long ago, with their children."""
     age = seconds(older_than, "--older-than")
     async with where.client(reading=True) as client:
-        log = client._session.wire.log
+        log = client._session.connection.store
         before = await log.read_time() - age
         if not yes and (count := sum([1 async for _ in retention.ended_before(log, before)])):
             kept = "after archiving" if archive else "with no archive"
@@ -107,7 +107,10 @@ async def handover(
         check_replaceable(str(output), run)
     payload = attributed(who(by), reason)
     async with where.client() as client:
-        log, root = client._session.wire.log, await erasing.top(client._session, client.run(run).id)
+        log, root = (
+            client._session.connection.store,
+            await erasing.top(client._session, client.run(run).id),
+        )
         if output is None:
             await transfer.take_back(log, root, payload)
             done = f"Run {root} is live here again. Delete the handover's file: never import it."
@@ -116,7 +119,7 @@ async def handover(
             there = replace(there, namespace=to_namespace or where.namespace)
             with replacing(output) as file:  # first, so that a bad path freezes nothing
                 async with Client(**there.arguments) as other:
-                    id = await transfer.log_id(other._session.wire.log)
+                    id = await transfer.log_id(other._session.connection.store)
                 await transfer.hand_over(log, root, id, payload)
                 await retention.write_export(log, root, file)
             done = f"Run {root} is frozen here. At the other log: plait import {output}"
@@ -138,14 +141,14 @@ async def import_(
     json: Json = False,
 ) -> None:
     """Add an exported run and its children to this log, all or nothing."""
-    from plait.audit.file_source import FileSource
-    from plait.audit.importing import read_parcel
+    from plait.admin.importing import read_bundle
+    from plait.audit.records.file_source import FileSource
 
-    parcel = await read_parcel(FileSource(file))
-    run = parcel.folds[0].run.id
+    bundle = await read_bundle(FileSource(file))
+    run = bundle.folds[0].run.id
     async with Client(**where.arguments) as client:
-        log = client._session.wire.log
-        new = await transfer.take_in(log, parcel, attributed(who(by), reason), force=force)
+        log = client._session.connection.store
+        new = await transfer.take_in(log, bundle, attributed(who(by), reason), force=force)
         status = (await client._session.row(run)).status
     if json:
         say_json({"run": run, "imported": new, "status": status})

@@ -27,19 +27,19 @@ from plait.cli.options import (
     pairs,
     who,
 )
+from plait.cli.startup import enter_when_up
 from plait.cli.stopping import serve_until_stopped, stop_signal, until_stopped
 from plait.cli.terminal import complain, say, say_json
 from plait.cli.trace import say_next, say_snapshot
 from plait.cli.tracebacks import cause_of, post_mortem, say_tracebacks, standing
 from plait.client import Run
-from plait.core.errors import Conflict, InvalidSetting, UnknownRun
-from plait.core.names import check_run_id
-from plait.core.snapshot import as_json
 from plait.graph.apps import LoadedApp
 from plait.graph.graph import programs_of
+from plait.health import Health
+from plait.machine.snapshot import as_json
+from plait.protocol.errors import Conflict, InvalidSetting, UnknownRun
+from plait.protocol.names import check_run_id
 from plait.runtime import CONCURRENCY, DRAIN, Runtime
-from plait.wire.health import Health
-from plait.wire.startup import enter_when_up
 
 Id = Annotated[str | None, typer.Option("--id", help="The run's id. Default: a new one.")]
 Concurrency = Annotated[int, typer.Option(help="Steps at once, for each queue.")]
@@ -97,7 +97,7 @@ async def run(
         redirect_stdout(sys.stderr if json else sys.stdout),
     ):
         async with runtime:
-            causes = runtime._session.wire.causes
+            causes = runtime._session.connection.causes
             seen = await _known(runtime, loaded, id)
             if id is not None and seen and input is None:
                 handle = runtime.run(id)
@@ -105,7 +105,7 @@ async def run(
                 handle = await runtime.start(loaded.main, given, **options)
             say((f"Run {handle.id}", "title"), " carries on" * bool(seen), err=True)
             await until_stopped(show_live(runtime, handle, seen, to_the_end=wait), stop)
-            if signs := bool(runtime._session.wire.signer):
+            if signs := bool(runtime._session.connection.signer):
                 await until_stopped(_sealed(runtime, handle.id), stop)
         if signs and not stop.is_set():  # a step can end after its run has, and so after the seal
             async with Runtime(*loaded.graphs, **settings, roles=["router"]) as router:
@@ -267,10 +267,13 @@ async def worker(
 
                 await stack.enter_async_context(serve_probes(http, runtime, stop, starting))
             if await enter_when_up(stack, runtime, stop, wait=wait_for_servers, starting=starting):
-                queues, actor = list(runtime._duties.queues), runtime._session.wire.log.actor
+                queues, actor = (
+                    list(runtime._assignment.queues),
+                    runtime._session.connection.store.actor,
+                )
                 log.info("ready", worker=actor, queues=queues)
                 if not queues:
                     log.warning("these graphs have no node for these roles and pools")
-                await serve_until_stopped(runtime._session.wire.health, stop)
+                await serve_until_stopped(runtime._session.connection.health, stop)
                 log.info("draining")
     log.info("stopped")

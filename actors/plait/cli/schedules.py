@@ -10,7 +10,7 @@ from plait.cli.options import Json, Where, command
 from plait.cli.terminal import say, say_json, say_table
 from plait.graph.graph import programs_of
 from plait.graph.schedules import Schedule
-from plait.log.schedules import known, last_run
+from plait.store.schedules import known, last_run
 
 _COLUMNS = ("graph", "name", "cron", "tz", "last_tick", "last_status", "next_tick")
 
@@ -30,7 +30,7 @@ async def schedules(
         rows = [_row(each, None, time.time()) for each in found]
     else:
         async with where.client(reading=True) as client:
-            log = client._session.wire.log
+            log = client._session.connection.store
             found = found if app else await known(log)
             rows = [_row(each, await last_run(log, each), log.now()) for each in found]
     if json:

@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 
 from plait.cli.options import Json, WaitForServers, Where, command
+from plait.cli.startup import enter_when_up
 from plait.cli.terminal import say, say_json
 from plait.client import Client
-from plait.core.errors import Conflict
 from plait.extras import require
+from plait.protocol.errors import Conflict
 from plait.web.tokens import SCOPES, Tokens
-from plait.wire.startup import enter_when_up
 
 
 @command
@@ -49,9 +49,9 @@ async def serve(
         async with AsyncExitStack() as stack:
             if not await enter_when_up(stack, client, stop, wait=wait_for_servers):
                 return
-            wire = client._session.wire
-            wire.health.on_death(halt)
-            tokens, link = Tokens(wire.log.database), None
+            connection = client._session.connection
+            connection.health.on_death(halt)
+            tokens, link = Tokens(connection.store.database), None
             if not await tokens.all():
                 with suppress(Conflict):  # another replica came first
                     link = f"{url}/signin#{await tokens.create('admin', SCOPES)}"
@@ -61,4 +61,4 @@ async def serve(
                 say(f"Sign in as admin. This link is shown once: {link}")
             say(f"Serving on {url}", err=True)
             await server.serve([socket])
-            wire.health.require_alive()
+            connection.health.require_alive()

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from plait.audit.file_source import FileSource
-from plait.audit.source import LogSource, Source
+from plait.audit.records.file_source import FileSource
+from plait.audit.records.source import LogSource, Source
 from plait.cli.options import Where
-from plait.core.errors import InvalidValue, PlaitError, Unavailable, UnreadableLog
+from plait.protocol.errors import InvalidValue, PlaitError, Unavailable, UnreadableLog
 
 RunOrFile = Annotated[
     str, typer.Argument(metavar="RUN|FILE", help="A run's id, or a file from `plait export`.")
@@ -34,7 +34,7 @@ async def open_source(where: Where, name: str) -> AsyncIterator[Source]:
         async with where.client(reading=True) as client:
             row = await client._session.row(client.run(name).id)
             found = True
-            yield LogSource(client._session.wire.log, row.id)
+            yield LogSource(client._session.connection.store, row.id)
     except PlaitError as error:
         if found or isinstance(error, Unavailable) or not name.endswith((".jsonl", ".json")):
             raise

@@ -5,14 +5,15 @@ from typing import Annotated
 
 import typer
 
-from plait.broker.base import DeadLetter
+from plait.admin import dead_letters
+from plait.admin.status import Status, read_status
 from plait.cli.options import Json, Where, Yes, command
 from plait.cli.terminal import confirm, say, say_json, say_table
 from plait.client import Client
-from plait.core.durations import describe
-from plait.core.errors import InvalidSetting, InvalidValue, Unavailable
-from plait.wire import Wire, dead_letters
-from plait.wire.status import Status, read_status
+from plait.dispatch.brokers.base import DeadLetter
+from plait.dispatch.connection import Connection
+from plait.protocol.durations import describe
+from plait.protocol.errors import InvalidSetting, InvalidValue, Unavailable
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID…", help="From `plait dead ls`.")]
 All = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
@@ -25,12 +26,12 @@ async def status(where: Where, json: Json = False) -> None:
     """Show workers, backlogs, dead letters, and work that nobody consumes."""
     try:
         async with where.client() as client:
-            found = await read_status(client._session.wire)
+            found = await read_status(client._session.connection)
     except Unavailable:
         if not _has_broker(where):
             raise
         async with where.client(reading=True) as client:  # the log alone can tell the rest
-            found = replace(await read_status(client._session.wire), dead_letters=None)
+            found = replace(await read_status(client._session.connection), dead_letters=None)
     if json:
         return say_json(asdict(found))
     _say_tables(found)
@@ -75,8 +76,11 @@ def _say_tables(found: Status) -> None:
 async def list_dead(where: Where, json: Json = False) -> None:
     """List them, oldest first. They stay where they are."""
     async with _client(where) as client:
-        wire = client._session.wire
-        found = [dead_letters.summarize(wire, x) for x in await wire.broker.read_dead_letters()]
+        connection = client._session.connection
+        found = [
+            dead_letters.summarize(connection, x)
+            for x in await connection.broker.read_dead_letters()
+        ]
     if json:
         return say_json([asdict(each) for each in found])
     if not found:
@@ -93,8 +97,8 @@ async def list_dead(where: Where, json: Json = False) -> None:
 async def resend(where: Where, ids: Ids = None, all: All = False, json: Json = False) -> None:
     """Send them to their queues again. No step runs twice because of it."""
     async with _client(where) as client:
-        letters = await _chosen(client._session.wire, ids, all)
-        sent = await dead_letters.resend(client._session.wire, letters)
+        letters = await _chosen(client._session.connection, ids, all)
+        sent = await dead_letters.resend(client._session.connection, letters)
     if json:
         return say_json({"sent": sent, "left": len(letters) - sent})
     say(f"Sent again: {sent}.")
@@ -109,20 +113,20 @@ async def drop(
 ) -> None:
     """Delete them. No work is lost: the log has it."""
     async with _client(where) as client:
-        letters = await _chosen(client._session.wire, ids, all)
+        letters = await _chosen(client._session.connection, ids, all)
     if letters and not yes:  # with no connection open, since asking blocks the loop
         confirm(f"Delete dead letters ({len(letters)})?")
     async with _client(where) as client:
-        await dead_letters.drop(client._session.wire, letters)
+        await dead_letters.drop(client._session.connection, letters)
     if json:
         return say_json({"dropped": len(letters)})
     say(f"Dropped: {len(letters)}.")
 
 
-async def _chosen(wire: Wire, ids: list[str] | None, all: bool) -> list[DeadLetter]:
+async def _chosen(connection: Connection, ids: list[str] | None, all: bool) -> list[DeadLetter]:
     if bool(ids) == all:
         raise InvalidValue("Give either ids from `plait dead ls`, or --all.")
-    letters = await wire.broker.read_dead_letters()
+    letters = await connection.broker.read_dead_letters()
     if unknown := sorted(set(ids or ()) - set(map(dead_letters.letter_id, letters))):
         raise InvalidValue(f"There is no dead letter {unknown[0]!r:.40}. See `plait dead ls`.")
     return [each for each in letters if not ids or dead_letters.letter_id(each) in ids]

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from plait.cli.terminal import say
-from plait.wire.health import Health
+from plait.health import Health
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any, Final
 import typer
 
 from plait.audit.wording import printable
-from plait.core.errors import PlaitError
+from plait.protocol.errors import PlaitError
 
 _STYLES: Final[dict[str, dict[str, Any]]] = {
     "plain": {},

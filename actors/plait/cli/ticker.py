@@ -7,8 +7,8 @@ import typer
 
 from plait.audit.wording import printable, value_text
 from plait.cli.terminal import say
-from plait.core.names import SEPARATOR, step_ref
-from plait.wire.follower import Chunk
+from plait.protocol.names import SEPARATOR, step_ref
+from plait.store.follower import Chunk
 
 _MARGIN: Final = " " * 20
 

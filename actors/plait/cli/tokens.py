@@ -7,10 +7,10 @@ import typer
 from plait.cli.options import Json, RunId, Where, command
 from plait.cli.terminal import say, say_json, say_table
 from plait.client import Client
-from plait.core.durations import seconds
-from plait.core.errors import InvalidValue
-from plait.core.names import check_name
-from plait.core.snapshot import moment
+from plait.machine.snapshot import moment
+from plait.protocol.durations import seconds
+from plait.protocol.errors import InvalidValue
+from plait.protocol.names import check_name
 from plait.web import links
 from plait.web.tokens import Tokens
 
@@ -96,7 +96,7 @@ async def link(
 
 
 def _tokens(client: Client) -> Tokens:
-    return Tokens(client._session.wire.log.database)
+    return Tokens(client._session.connection.store.database)
 
 
 def _time(time: float | None) -> str | None:

@@ -10,16 +10,16 @@ from plait.cli.options import Where
 from plait.cli.terminal import STATUS_TONES, say
 from plait.client import Client
 from plait.client.unserved import why_unserved
-from plait.core.events import Event
-from plait.core.names import split_ref, step_ref
-from plait.core.snapshot import Snapshot, Wait, moment
 from plait.graph.json_checks import field_schema
+from plait.machine.snapshot import Snapshot, Wait, moment
+from plait.protocol.events import Event
+from plait.protocol.names import split_ref, step_ref
 
 
 async def narrate(
     client: Client, events: AsyncIterator[Event], width: int | None = WIDTH, *, run: str
 ) -> AsyncIterator[Line]:
-    shapes = client._session.wire.log.shapes
+    shapes = client._session.connection.store.shapes
     narrator = Narrator(await shapes.read((await client._session.row(run)).shape), width)
     async for event in events:
         if key := event.data.get("shape"):
@@ -111,7 +111,7 @@ async def say_next(
     if row.erased:
         return
     moving = snapshot.status == "running" and not (snapshot.stalled or app)
-    if moving and (reason := await why_unserved(client._session.wire, run)):
+    if moving and (reason := await why_unserved(client._session.connection, run)):
         say(("It waits: ", "warn"), reason, err=err)
     retry = row.undo_failed or (snapshot.status == "failed" and not row.undo)
     if retry:
@@ -125,7 +125,7 @@ async def say_next(
 
 async def _example(client: Client, run: str, wait: Wait) -> Any:
     row = await client._session.row(split_ref(step_ref(run, wait.step))[0])
-    shape = await client._session.wire.log.shapes.read(row.shape)
+    shape = await client._session.connection.store.shapes.read(row.shape)
     node = shape["nodes"].get(wait.name)
     if node is None or "into" not in node:
         return True

@@ -4,11 +4,11 @@ import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import redirect_stdout
 
+from plait.causes import Causes
 from plait.cli.terminal import say
-from plait.core.events import Event
-from plait.core.names import SEPARATOR
-from plait.core.snapshot import Snapshot
-from plait.wire.causes import Causes
+from plait.machine.snapshot import Snapshot
+from plait.protocol.events import Event
+from plait.protocol.names import SEPARATOR
 
 
 class Tracebacks:

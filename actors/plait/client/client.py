@@ -6,22 +6,23 @@ from os import PathLike
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
+from plait.admin.listing import list_runs
 from plait.client.patches import check_patch, check_with_code
 from plait.client.run import Run
 from plait.client.session import Session, attributed
 from plait.client.signals import Signal, no_such_wait
-from plait.core.appends import Append
-from plait.core.durations import Duration, seconds
-from plait.core.errors import Conflict, InvalidValue
-from plait.core.names import SEPARATOR, check_labels, check_name
-from plait.core.rows import Status
-from plait.core.shape import Shape
-from plait.core.snapshot import RunInfo
+from plait.dispatch.connection import Connection
 from plait.graph.graph import Graph
 from plait.graph.program import Program
 from plait.graph.starts import start_append
-from plait.wire import Settings, Wire
-from plait.wire.listing import list_runs
+from plait.machine.rows import Status
+from plait.machine.snapshot import RunInfo
+from plait.protocol.durations import Duration, seconds
+from plait.protocol.errors import Conflict, InvalidValue
+from plait.protocol.names import SEPARATOR, check_labels, check_name
+from plait.protocol.requests import Append
+from plait.protocol.shape import Shape
+from plait.settings import Settings
 
 S = TypeVar("S")
 
@@ -45,9 +46,9 @@ class Client:
     async def __aenter__(self) -> Self:
         if self._session.opened is not None:
             raise Conflict("This client or runtime is open already.")
-        wire = self._make_wire()
-        await wire.open()
-        self._session.opened = wire
+        connection = self._make_connection()
+        await connection.open()
+        self._session.opened = connection
         return self
 
     async def __aexit__(
@@ -56,11 +57,11 @@ class Client:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        wire, self._session.opened = self._session.wire, None
-        await wire.close()
+        connection, self._session.opened = self._session.connection, None
+        await connection.close()
 
-    def _make_wire(self) -> Wire:
-        return Wire.of(self._session.settings)
+    def _make_connection(self) -> Connection:
+        return Connection.of(self._session.settings)
 
     async def start(
         self,
@@ -83,7 +84,7 @@ class Client:
         With `signal=(mailbox, value)`, the signal is sent in the same commit, to the new run or
         to the one that exists, whatever its input was.
         """
-        log, limit = self._session.wire.log, self._session.settings.max_value
+        log, limit = self._session.connection.store, self._session.settings.max_value
         run = self._session.new_id(id)
         found = await self._find(graph, version)
         shape = found.shape if isinstance(found, Program) else found
@@ -120,10 +121,10 @@ class Client:
     ) -> list[RunInfo]:
         """The runs that match, newest first."""
         name = graph.name if isinstance(graph, Graph) else graph
-        return await list_runs(self._session.wire.log, status, name, labels, limit)
+        return await list_runs(self._session.connection.store, status, name, labels, limit)
 
     async def _find(self, graph: Graph[Any] | str, version: str | None) -> Program | Shape:
-        shapes = self._session.wire.log.shapes
+        shapes = self._session.connection.store.shapes
         if isinstance(graph, str):
             check_name(graph, "A graph's name")
             loaded = [each for each in self._session.programs.values() if each.name == graph]
@@ -132,7 +133,7 @@ class Client:
         return await self._session.learn(graph)
 
     async def _require_same(self, start: Append) -> None:
-        first = await self._session.wire.log.event(start.run, 1)
+        first = await self._session.connection.store.event(start.run, 1)
         old, new = first.payload, start.payload or {}
         if first.erased:
             differs = "has been erased"
@@ -146,11 +147,11 @@ class Client:
 
     async def _start_with(self, start: Append, graph: Program | Shape, signal: Signal) -> None:
         shape = graph.shape if isinstance(graph, Program) else graph
-        known = (await self._session.wire.log.runs([start.run])).get(start.run)
+        known = (await self._session.connection.store.runs([start.run])).get(start.run)
         if known is not None:
             if known.graph != shape["name"]:
                 raise Conflict(f"Run {start.run!r} exists, and is of the graph {known.graph!r}.")
-            shape = await self._session.wire.log.shapes.read(known.shape)
+            shape = await self._session.connection.store.shapes.read(known.shape)
         node = shape["nodes"].get(signal.name)
         if node is None or "into" not in node:
             raise no_such_wait(start.run, signal.name, shape)

@@ -5,11 +5,11 @@ from typing import Any, Final, Literal
 
 from plait.client.patches import check_with_code, checked_patch
 from plait.client.session import Session, attributed
-from plait.core.appends import Append
-from plait.core.errors import Conflict, InvalidValue
-from plait.core.events import Data
-from plait.core.names import SEPARATOR, step_ref
-from plait.core.rows import StepRow
+from plait.machine.rows import StepRow
+from plait.protocol.errors import Conflict, InvalidValue
+from plait.protocol.events import Data
+from plait.protocol.names import SEPARATOR, step_ref
+from plait.protocol.requests import Append
 
 _DONE: Final = {"cancel": "cancelled", "pause": "paused", "resume": "resumed", "retry": "retried"}
 
@@ -48,7 +48,9 @@ async def retry(session: Session, run: str, by: str | None, reason: str | None) 
 
 async def _can_settle(session: Session, run: str, step: StepRow) -> bool:
     row = await session.row(run)
-    node = (await session.wire.log.shapes.current(row.graph, row.version))["nodes"].get(step.node)
+    node = (await session.connection.store.shapes.current(row.graph, row.version))["nodes"].get(
+        step.node
+    )
     if step.mark == "diverged":  # only finding that it happened would settle it
         return node is not None and "reconcile" in node and step.result != "not_done"
     return node is not None and (
@@ -80,7 +82,7 @@ async def resolve(
         raise Conflict(f"Run {run!r} {which}. {remedy}")
     owner, step = doubts[doubt_id]
     row = await session.row(owner)
-    shape = await session.wire.log.shapes.read(row.shape)
+    shape = await session.connection.store.shapes.read(row.shape)
     patch = checked_patch(shape, {} if update is None else update, session.settings.max_value)
     await check_with_code(session, row, patch, step.id)
     payload = attributed(by, reason, **({"patch": patch} if patch else {}))
@@ -94,7 +96,7 @@ async def resolve(
 async def _doubts(session: Session, run: str) -> dict[str, tuple[str, StepRow]]:
     return {
         step_ref(owner, step.doubt_id).removeprefix(run + SEPARATOR): (owner, step)
-        for owner, step in await session.wire.log.open_steps(run)
+        for owner, step in await session.connection.store.open_steps(run)
         if step.phase == "doubt"
     }
 
@@ -104,7 +106,7 @@ async def edit(
 ) -> None:
     while True:
         row = await session.row(run)
-        shape = await session.wire.log.shapes.read(row.shape)
+        shape = await session.connection.store.shapes.read(row.shape)
         patch = checked_patch(shape, update, session.settings.max_value, replace=True)
         await check_with_code(session, row, patch)
         append = Append(

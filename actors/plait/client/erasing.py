@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from plait.client.session import Session, attributed
-from plait.core.errors import Conflict, InvalidValue, PlaitError, Unavailable
-from plait.core.names import check_name, root_of
-from plait.core.values import pack
-from plait.log import erasure
-from plait.log.erasure import Reach
+from plait.protocol.errors import Conflict, InvalidValue, PlaitError, Unavailable
+from plait.protocol.names import check_name, root_of
+from plait.protocol.values import pack
+from plait.store import erasure
+from plait.store.erasure import Reach
 
 
 async def top(session: Session, run: str) -> str:
@@ -22,21 +22,21 @@ async def labelled(session: Session, labels: Mapping[str, str]) -> list[str]:
     found = []
     for name, value in labels.items():
         pair = check_name(name, "A label's name"), check_name(value, "A label's value")
-        records = await session.wire.log.database.fetch("find_labelled", *pair)
+        records = await session.connection.store.database.fetch("find_labelled", *pair)
         found.append({run for (run,) in records})
     return sorted({root_of(run) for run in set.intersection(*found)})
 
 
 async def survey(session: Session, roots: Sequence[str]) -> Reach:
-    return _together([await erasure.survey(session.wire.log, root) for root in roots])
+    return _together([await erasure.survey(session.connection.store, root) for root in roots])
 
 
 async def erase(
     session: Session, roots: Sequence[str], by: str | None, reason: str | None, *, partly: bool
 ) -> Reach:
-    wire, payload = session.wire, attributed(by, reason)
+    connection, payload = session.connection, attributed(by, reason)
     reach = _together(
-        [await erasure.erase(wire.log, root, payload, partly=partly) for root in roots]
+        [await erasure.erase(connection.store, root, payload, partly=partly) for root in roots]
     )
     if not reach.ended:
         return reach
@@ -45,12 +45,12 @@ async def erase(
 
     def names_one(body: bytes) -> bool:
         with suppress(PlaitError):
-            body = wire.log.cipher.decrypt(body)
+            body = connection.store.cipher.decrypt(body)
         return any(name in body for name in names)
 
     try:
-        await wire.broker.drop_dead_letters(names_one)
-        await wire.log.database.scrub()
+        await connection.broker.drop_dead_letters(names_one)
+        await connection.store.database.scrub()
     except Unavailable as error:
         again = ", ".join(run for run in reach.ended if run == root_of(run))
         raise Unavailable(

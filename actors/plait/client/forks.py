@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from plait.client.patches import checked_patch
 from plait.client.session import Session, attributed
-from plait.core.appends import Append
-from plait.core.errors import Conflict, InvalidValue
-from plait.core.fold import Fold, fold
-from plait.core.names import START
-from plait.core.patches import apply
-from plait.core.shape import Shape
+from plait.machine.fold import Fold, fold
+from plait.protocol.errors import Conflict, InvalidValue
+from plait.protocol.names import START
+from plait.protocol.patches import apply
+from plait.protocol.requests import Append
+from plait.protocol.shape import Shape
 
 
 class Plan(NamedTuple):
@@ -29,7 +29,7 @@ async def plan(
     by: str | None,
     reason: str | None,
 ) -> Plan:
-    log, history = session.wire.log, await session.events_until(run, at)
+    log, history = session.connection.store, await session.events_until(run, at)
     then = fold(run, history)
     if then.incomplete:
         raise Conflict(f"Run {run!r} has been erased, so there is no state to fork from.")

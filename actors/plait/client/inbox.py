@@ -5,13 +5,13 @@ from datetime import datetime
 from typing import Any, Literal
 
 from plait.client.session import Session
-from plait.core.fold import Fold
-from plait.core.names import split_ref
-from plait.core.rows import StepRow, read_row
-from plait.core.shape import Shape
-from plait.core.snapshot import Doubt, Wait, doubt_of, moment, wait_of
 from plait.graph.json_checks import field_schema
-from plait.wire.history import LATEST
+from plait.machine.fold import Fold
+from plait.machine.rows import StepRow, read_row
+from plait.machine.snapshot import Doubt, Wait, doubt_of, moment, wait_of
+from plait.protocol.names import split_ref
+from plait.protocol.shape import Shape
+from plait.store.fold_cache import LATEST
 
 Cursor = tuple[float, str]
 
@@ -29,15 +29,17 @@ async def page(
     session: Session, kind: Literal["answer", "doubt"], after: Cursor | None, limit: int
 ) -> tuple[list[Item], Cursor | None]:
     """The items, and where the next page begins if there may be one."""
-    wire = session.wire
-    rows = await wire.log.database.fetch("list_attention", kind, *(after or (0.0, "")), limit)
-    folds = await wire.history.folds({split_ref(ref)[0]: LATEST for ref, *_ in rows})
+    connection = session.connection
+    rows = await connection.store.database.fetch(
+        "list_attention", kind, *(after or (0.0, "")), limit
+    )
+    folds = await connection.cache.folds({split_ref(ref)[0]: LATEST for ref, *_ in rows})
     items = []
     for ref, data, since in rows:
         fold, listed = folds[split_ref(ref)[0]], read_row(StepRow, data)
         step = fold.steps.get(listed.id) if isinstance(fold, Fold) else None
         if isinstance(fold, Fold) and step and step.phase == listed.phase:
-            shape = await wire.log.shapes.read(fold.run.shape)
+            shape = await connection.store.shapes.read(fold.run.shape)
             about = wait_of(fold, step) if kind == "answer" else doubt_of(fold, step)
             schema = answer_schema(shape, step.node) if kind == "answer" else None
             items.append(Item(fold.run.id, fold.run.graph, moment(since), about, schema))

@@ -6,20 +6,20 @@ from typing import Any
 
 from plait.client.session import Session, attributed
 from plait.client.unfinished import can_go_on
-from plait.core.appends import Append
-from plait.core.decide import check_fit
-from plait.core.diff import diff
-from plait.core.errors import Conflict, InvalidValue
-from plait.core.events import chain_event, pack_payload
-from plait.core.fold import Fold
-from plait.core.guards import is_acting
-from plait.core.names import ROOT
-from plait.core.patches import Patch, apply
-from plait.core.rules import Misfit
-from plait.core.values import clone
 from plait.graph.outcomes import describe_error
 from plait.graph.plain import plain_data
 from plait.graph.program import Program
+from plait.machine.decide import check_fit
+from plait.machine.fold import Fold
+from plait.machine.guards import is_acting
+from plait.machine.rules import Misfit
+from plait.protocol.diff import diff
+from plait.protocol.errors import Conflict, InvalidValue
+from plait.protocol.events import chain_event, pack_payload
+from plait.protocol.names import ROOT
+from plait.protocol.patches import Patch, apply
+from plait.protocol.requests import Append
+from plait.protocol.values import clone
 
 State = dict[str, Any]
 
@@ -55,7 +55,7 @@ async def migrate(session: Session, run: str, move: Migration, *, dry_run: bool)
     while True:
         await session.row(run)
         fold = Fold(run)  # its own, whole: the migration is tried out on it
-        async for event in session.wire.log.events(run):
+        async for event in session.connection.store.events(run):
             fold.apply(event)
         try:
             append = _plan(fold, move)

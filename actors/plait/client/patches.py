@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from plait.client.session import Session
-from plait.core.errors import InvalidValue
-from plait.core.patches import Patch, apply
-from plait.core.rows import RunRow
-from plait.core.shape import Shape
 from plait.graph.json_checks import field_value
 from plait.graph.program import Program
 from plait.graph.reducers import Replace
+from plait.machine.rows import RunRow
+from plait.protocol.errors import InvalidValue
+from plait.protocol.patches import Patch, apply
+from plait.protocol.shape import Shape
 
 
 def checked_patch(shape: Shape, update: object, limit: int, *, replace: bool = False) -> Patch:
@@ -34,7 +34,7 @@ async def check_with_code(
     """
     program = session.program(run)
     if patch and program and program.fingerprint == run.shape:
-        fold = await session.wire.history.fold(run.id, run.seq)
+        fold = await session.connection.cache.fold(run.id, run.seq)
         view = fold.view(fold.steps[step]) if step in fold.steps else None
         check_patch(program, view.state if view else fold.state, patch)
         return True

@@ -9,19 +9,19 @@ from typing import Any, Generic, TypeVar, cast
 from plait.client import control, erasing, forks, migrations, signals
 from plait.client.session import Session
 from plait.client.unserved import find_unserved
-from plait.core.decide import check_fit
-from plait.core.durations import Duration, seconds
-from plait.core.errors import Conflict, InvalidValue, RunCancelled, RunFailed, StillRunning
-from plait.core.events import Event
-from plait.core.fold import Fold
-from plait.core.fold import fold as fold_events
-from plait.core.rows import ENDS, RunRow
-from plait.core.rules import Misfit
-from plait.core.snapshot import Snapshot, live_children, snapshot
-from plait.core.values import clone
 from plait.graph.graph import Graph
-from plait.wire.follower import Chunk, Follower
-from plait.wire.history import LATEST
+from plait.machine.decide import check_fit
+from plait.machine.fold import Fold
+from plait.machine.fold import fold as fold_events
+from plait.machine.rows import ENDS, RunRow
+from plait.machine.rules import Misfit
+from plait.machine.snapshot import Snapshot, live_children, snapshot
+from plait.protocol.durations import Duration, seconds
+from plait.protocol.errors import Conflict, InvalidValue, RunCancelled, RunFailed, StillRunning
+from plait.protocol.events import Event
+from plait.protocol.values import clone
+from plait.store.fold_cache import LATEST
+from plait.store.follower import Chunk, Follower
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Run(Generic[S]):
 
         async with self._within(timeout, "settled"):
             while True:
-                row = await self._session.wire.watcher.until(self.id, newly_settled)
+                row = await self._session.connection.watcher.until(self.id, newly_settled)
                 found = await self._snapshot(row.seq)
                 if found.status != "running":
                     return found
@@ -74,7 +74,7 @@ class Run(Generic[S]):
     async def events(self, after: int = 0) -> list[Event]:
         _check_after(after)
         await self._session.row(self.id)
-        return [event async for event in self._session.wire.log.events(self.id, after)]
+        return [event async for event in self._session.connection.store.events(self.id, after)]
 
     async def follow(self, after: int = 0) -> AsyncIterator[Event | Chunk]:
         """Each event after the one numbered `after`, as it is logged, until the run has ended.
@@ -82,7 +82,7 @@ class Run(Generic[S]):
         Between them come the chunks that its steps emit, and those of its children's steps.
         """
         _check_after(after)
-        follower = Follower(self._session.wire, self.id, after)
+        follower = Follower(self._session.connection, self.id, after)
         row = await self._session.row(self.id)
         while True:
             async for item in follower.catch_up():
@@ -186,38 +186,38 @@ class Run(Generic[S]):
     def _failure(self, error: str | None, traceback: str | None) -> RunFailed:
         failure = RunFailed(f"Run {self.id!r} failed: {error}")
         failure.traceback = traceback
-        failure.__cause__ = self._session.wire.causes.of(self.id, traceback)
+        failure.__cause__ = self._session.connection.causes.of(self.id, traceback)
         if traceback and failure.__cause__ is None:  # it was raised in another process
             failure.add_note(traceback.rstrip())
         return failure
 
     async def _ended(self, timeout: Duration | None) -> tuple[Fold, int]:
-        wire = self._session.wire
+        connection = self._session.connection
 
         def ended(row: RunRow) -> bool:
             return row.status in ENDS and self._session.at_rest(row)
 
         async with self._within(timeout, "ended"):
             while True:
-                row = await wire.watcher.until(self.id, ended)
-                fold = await wire.history.fold(self.id, row.seq)
+                row = await connection.watcher.until(self.id, ended)
+                fold = await connection.cache.fold(self.id, row.seq)
                 if fold.run.status in ENDS:
                     return fold, row.seq
 
     async def _snapshot(self, seq: int) -> Snapshot:
-        wire = self._session.wire
+        connection = self._session.connection
         while True:
-            fold = await wire.history.fold(self.id, seq)
+            fold = await connection.cache.fold(self.id, seq)
             read, children = fold.run.seq, dict[str, Fold]()
             wanted = list(live_children(fold))
             while wanted:
-                folds = await wire.history.folds(dict.fromkeys(wanted, LATEST))
+                folds = await connection.cache.folds(dict.fromkeys(wanted, LATEST))
                 level = {run: child for run, child in folds.items() if isinstance(child, Fold)}
                 children |= level
                 wanted = [run for child in level.values() for run in live_children(child)]
             if fold.run.seq == read or fold.run.status == "running":
                 break
-        found = snapshot(fold, children, wire.log.now())
+        found = snapshot(fold, children, connection.store.now())
         program = self._session.program(fold.run)
         if (
             program
@@ -229,7 +229,7 @@ class Run(Generic[S]):
             except Misfit as misfit:
                 return replace(found, stalled=str(misfit))
         if found.status == "running" and not found.stalled:
-            unserved = await find_unserved(wire, [fold, *children.values()])
+            unserved = await find_unserved(connection, [fold, *children.values()])
             if unserved and unserved.stalled:
                 return replace(found, stalled=unserved.reason)
         return found

@@ -4,16 +4,17 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, Final
 
-from plait.core.appends import Append, Receipt
-from plait.core.errors import Conflict, InvalidValue, Unavailable
-from plait.core.events import Event
-from plait.core.names import check_name, check_run_id, new_run_id
-from plait.core.rows import RunRow
-from plait.core.values import check_value
+from plait.dispatch.connection import Connection
 from plait.graph.graph import Graph, programs_of
 from plait.graph.program import Program
-from plait.wire import Settings, Wire
-from plait.wire.history import unknown_run
+from plait.machine.rows import RunRow
+from plait.protocol.errors import Conflict, InvalidValue, Unavailable
+from plait.protocol.events import Event
+from plait.protocol.names import check_name, check_run_id, new_run_id
+from plait.protocol.requests import Append, Receipt
+from plait.protocol.values import check_value
+from plait.settings import Settings
+from plait.store.fold_cache import unknown_run
 
 PATIENCE: Final = 30.0
 
@@ -22,13 +23,13 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.programs: dict[tuple[str, str], Program] = {}
-        self.opened: Wire | None = None
+        self.opened: Connection | None = None
         self._by_graph: dict[Graph[Any], Program] = {}
         self.sealing: set[str] = set()  # the router queues whose runs this process seals
         self._saved: set[Program] = set()
 
     @property
-    def wire(self) -> Wire:
+    def connection(self) -> Connection:
         if self.opened is None:
             raise Unavailable("The client or runtime is not open. Use it inside `async with`.")
         return self.opened
@@ -37,7 +38,7 @@ class Session:
         return self.programs.get((run.graph, run.version))
 
     async def row(self, run: str) -> RunRow:
-        found = await self.wire.log.runs([run])
+        found = await self.connection.store.runs([run])
         if run not in found:
             raise unknown_run(run)
         return found[run]
@@ -47,7 +48,7 @@ class Session:
         if type(seq) is not int or not 1 <= seq <= last:
             raise InvalidValue(f"Run {run!r} has events 1 to {last}; there is no {seq!r:.40}.")
         events = []
-        async for event in self.wire.log.events(run):
+        async for event in self.connection.store.events(run):
             if event.seq > seq:
                 break
             events.append(event)
@@ -67,7 +68,7 @@ class Session:
         """`know` it, and have the log hold its shape."""
         if not isinstance(graph, Graph) or graph not in self._by_graph:
             self.know([graph])
-        program, shapes = self._by_graph[graph], self.wire.log.shapes
+        program, shapes = self._by_graph[graph], self.connection.store.shapes
         if save and program not in self._saved:
             await shapes.save(program.shape)
             self._saved.add(program)
@@ -85,11 +86,11 @@ class Session:
 
     def new_id(self, id: str | None) -> str:
         if id is None:
-            return new_run_id(self.wire.log.now(), self.wire.log.random(9))
+            return new_run_id(self.connection.store.now(), self.connection.store.random(9))
         return check_run_id(id)
 
     async def write(self, appends: Sequence[Append]) -> list[Receipt]:
-        log = self.wire.log
+        log = self.connection.store
         try:
             async with asyncio.timeout(PATIENCE):
                 receipts = await log.append_all(appends)

@@ -6,12 +6,12 @@ from typing import Any
 
 from plait.client.patches import check_with_code, checked_patch
 from plait.client.session import Session, attributed
-from plait.core.appends import Append, Receipt
-from plait.core.errors import AmbiguousWait, NotAllowed, NotWaiting
-from plait.core.names import SEPARATOR, check_name, short_digest, split_ref, step_ref
-from plait.core.rows import RunRow
-from plait.core.shape import NodeShape, Shape
 from plait.graph.plain import plain_data
+from plait.machine.rows import RunRow
+from plait.protocol.errors import AmbiguousWait, NotAllowed, NotWaiting
+from plait.protocol.names import SEPARATOR, check_name, short_digest, split_ref, step_ref
+from plait.protocol.requests import Append, Receipt
+from plait.protocol.shape import NodeShape, Shape
 
 
 @dataclass
@@ -94,7 +94,9 @@ async def _target(
     """
     if signal.step is not None:
         owner, step = split_ref(step_ref(run.id, signal.step))
-        found = (await session.wire.log.runs([owner])).get(owner) if owner != run.id else run
+        found = (
+            (await session.connection.store.runs([owner])).get(owner) if owner != run.id else run
+        )
         if found and (shape := await shape_with(session, found, signal.name)):
             return found, shape, step
     own = await shape_with(session, run, signal.name)
@@ -103,7 +105,9 @@ async def _target(
     family = await _family(session, run)
     owners = [(each, s) for each in family if (s := await shape_with(session, each, signal.name))]
     if not owners:
-        raise no_such_wait(run.id, signal.name, await session.wire.log.shapes.read(run.shape))
+        raise no_such_wait(
+            run.id, signal.name, await session.connection.store.shapes.read(run.shape)
+        )
     mailboxes = [o for o in owners if "mailbox" in o[1]["nodes"][signal.name] and not o[0].end]
     if len(mailboxes) > 1:
         children = ", ".join(each.id for each, _ in mailboxes[:5])
@@ -121,16 +125,16 @@ async def _target(
 
 async def _first_question(session: Session, run: RunRow, name: str) -> str | None:
     """The open question of this name, if it was already open when `run` was read."""
-    for owner, step in await session.wire.log.open_steps(run.id):
+    for owner, step in await session.connection.store.open_steps(run.id):
         if (owner, step.node, step.phase) == (run.id, name, "waiting") and step.asked <= run.seq:
             return step.id
     return None
 
 
 async def _family(session: Session, run: RunRow) -> list[RunRow]:
-    shape = await session.wire.log.shapes.read(run.shape)
+    shape = await session.connection.store.shapes.read(run.shape)
     has_children = any(node["kind"] == "child" for node in shape["nodes"].values())
-    return [run, *(await session.wire.log.descendants(run.id) if has_children else ())]
+    return [run, *(await session.connection.store.descendants(run.id) if has_children else ())]
 
 
 async def _asked(session: Session, run_id: str, signal: Signal) -> int:
@@ -140,7 +144,7 @@ async def _asked(session: Session, run_id: str, signal: Signal) -> int:
 
 async def shape_with(session: Session, run: RunRow, name: str) -> Shape | None:
     """The run's shape if it has this wait; else the newest, to which it may have been added."""
-    shapes = session.wire.log.shapes
+    shapes = session.connection.store.shapes
     shape = await shapes.read(run.shape)
     if name not in shape["nodes"] and SEPARATOR not in run.id:
         shape = await shapes.current(run.graph, run.version)

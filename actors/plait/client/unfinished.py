@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator
 from typing import Final
 
-from plait.core.fold import Fold
-from plait.core.names import split_ref
-from plait.core.rows import ENDS, RunRow
-from plait.wire import Wire
+from plait.dispatch.connection import Connection
+from plait.machine.fold import Fold
+from plait.machine.rows import ENDS, RunRow
+from plait.protocol.names import split_ref
 
 _PAGE: Final = 500
 _STATUSES: Final = ("running", "waiting", "in_doubt", "paused", "failed", "cancelled")
@@ -33,32 +33,32 @@ def _row_can_go_on(run: RunRow) -> bool | None:
 
 
 async def unfinished_runs(
-    wire: Wire, graph: str, version: str | None = None
+    connection: Connection, graph: str, version: str | None = None
 ) -> AsyncIterator[list[RunRow]]:
     """In pages. Completed runs are many, so they are read only if the graph has had an undo."""
-    undoes = await _has_had_an_undo(wire, graph)
+    undoes = await _has_had_an_undo(connection, graph)
     for status in (*_STATUSES, "completed") if undoes else _STATUSES:
         before = None
-        while page := await wire.log.find_runs(
+        while page := await connection.store.find_runs(
             _PAGE, status=status, graph=graph, version=version, before=before
         ):
             before = (page[-1].created, page[-1].id)
             page = [run for run in page if undoes or _row_can_go_on(run)]
-            yield [run for run in page if await _is_unfinished(wire, run)]
+            yield [run for run in page if await _is_unfinished(connection, run)]
 
 
-async def _is_unfinished(wire: Wire, run: RunRow) -> bool:
+async def _is_unfinished(connection: Connection, run: RunRow) -> bool:
     if (known := _row_can_go_on(run)) is not None:
         return known
     if run.end == "completed":
-        parents = await wire.log.runs([split_ref(run.id)[0]])
-        if not any([await _is_unfinished(wire, parent) for parent in parents.values()]):
+        parents = await connection.store.runs([split_ref(run.id)[0]])
+        if not any([await _is_unfinished(connection, parent) for parent in parents.values()]):
             return False
-    fold = (await wire.history.folds({run.id: run.seq}))[run.id]
+    fold = (await connection.cache.folds({run.id: run.seq}))[run.id]
     return not isinstance(fold, Fold) or can_go_on(fold)
 
 
-async def _has_had_an_undo(wire: Wire, graph: str) -> bool:
-    found = await wire.log.database.fetch("list_shapes")
-    shapes = [await wire.log.shapes.read(key) for key, name, *_ in found if name == graph]
+async def _has_had_an_undo(connection: Connection, graph: str) -> bool:
+    found = await connection.store.database.fetch("list_shapes")
+    shapes = [await connection.store.shapes.read(key) for key, name, *_ in found if name == graph]
     return any(node.get("duty") == "undo" for shape in shapes for node in shape["nodes"].values())

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import Final, NamedTuple
 
-from plait.core.fold import Fold
-from plait.core.names import queue_name
-from plait.core.rows import RunRow
-from plait.core.values import unpack
-from plait.wire import Wire
-from plait.wire.history import LATEST
+from plait.dispatch.connection import Connection
+from plait.machine.fold import Fold
+from plait.machine.rows import RunRow
+from plait.protocol.names import queue_name
+from plait.protocol.values import unpack
+from plait.store.fold_cache import LATEST
 
 _FRESH: Final = 10.0  # for which a new run's workers may be on their way
 
@@ -25,17 +25,17 @@ class _Need(NamedTuple):
     since: float
 
 
-async def find_unserved(wire: Wire, family: Collection[Fold]) -> Unserved | None:
+async def find_unserved(connection: Connection, family: Collection[Fold]) -> Unserved | None:
     """`family` is a run and its live descendants."""
-    needs = [need for fold in family for need in _needs(fold, wire.log.now())]
-    if not (needs := [need for need in needs if need.queue not in wire.post.consumed]):
+    needs = [need for fold in family for need in _needs(fold, connection.store.now())]
+    if not (needs := [need for need in needs if need.queue not in connection.publisher.consumed]):
         return None
-    fetch = wire.log.database.fetch
+    fetch = connection.store.database.fetch
     served = {queue for _, data in await fetch("live_workers") for queue in unpack(data)["queues"]}
     if not (needs := [need for need in needs if need.queue not in served]):
         return None
     loads = [(graph, version, first) for _, graph, version, first in await fetch("list_shapes")]
-    now, found = wire.log.now(), []
+    now, found = connection.store.now(), []
     for run, queue, what, _ in needs:
         successor = _successor(run, loads, served)
         fresh = not run.decisions and now - run.created < _FRESH
@@ -74,9 +74,11 @@ def _successor(run: RunRow, loads: list[tuple[str, str, float]], served: set[str
     return None if newest == run.version else newest
 
 
-async def why_unserved(wire: Wire, run: str) -> str | None:
+async def why_unserved(connection: Connection, run: str) -> str | None:
     """For a person who is looking now, however briefly it has been so."""
-    owners = {run, *(owner for owner, _ in await wire.log.open_steps(run))}
-    folds = await wire.history.folds(dict.fromkeys(sorted(owners), LATEST))
-    found = await find_unserved(wire, [fold for fold in folds.values() if isinstance(fold, Fold)])
+    owners = {run, *(owner for owner, _ in await connection.store.open_steps(run))}
+    folds = await connection.cache.folds(dict.fromkeys(sorted(owners), LATEST))
+    found = await find_unserved(
+        connection, [fold for fold in folds.values() if isinstance(fold, Fold)]
+    )
     return found.reason if found else None

@@ -10,10 +10,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from plait.core.errors import InvalidGraph, InvalidSetting, PlaitError
-from plait.core.text import decode_text
 from plait.graph.graph import Graph, programs_of
 from plait.graph.outcomes import describe_error
+from plait.protocol.errors import InvalidGraph, InvalidSetting, PlaitError
+from plait.text import decode_text
 
 
 @dataclass(frozen=True)

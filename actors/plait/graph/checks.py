@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
-from plait.core.errors import InvalidGraph
-from plait.core.names import END, START
 from plait.graph.edges import Route
 from plait.graph.layout import Layout, shown
 from plait.graph.nodes import WaitSpec, WorkSpec
 from plait.graph.retriever import can_hold_passages
+from plait.protocol.errors import InvalidGraph
+from plait.protocol.names import END, START
 
 
 def check(layout: Layout) -> None:

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 from structlog.typing import FilteringBoundLogger
 
-from plait.core.errors import InvalidGraph
-from plait.core.names import UNDO, step_key
 from plait.diagnostics import logger
 from plait.graph.plain import plain_data
+from plait.protocol.errors import InvalidGraph
+from plait.protocol.names import UNDO, step_key
 
 
 class Db(Protocol):

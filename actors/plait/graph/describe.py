@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from plait.core.names import queue_name
-from plait.core.shape import EdgeShape, NodeShape, Shape, has_sensitive
 from plait.graph.layout import Layout
 from plait.graph.nodes import ChildSpec, NodeSpec, WaitSpec, WorkSpec
+from plait.protocol.names import queue_name
+from plait.protocol.shape import EdgeShape, NodeShape, Shape, has_sensitive
 
 
 def role_of(spec: NodeSpec) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from os.path import basename
 from typing import Any
 
-from plait.core.errors import InvalidGraph
+from plait.protocol.errors import InvalidGraph
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 

@@ -6,9 +6,6 @@ from datetime import datetime
 from itertools import pairwise
 from typing import Any, Generic, Protocol, TypeVar, Unpack, overload
 
-from plait.core.durations import Duration
-from plait.core.errors import InvalidGraph
-from plait.core.rows import Kind
 from plait.graph.edges import Edge, Limit
 from plait.graph.functions import label, routing_function
 from plait.graph.layout import Declared
@@ -34,6 +31,9 @@ from plait.graph.program import Program
 from plait.graph.retriever import Retriever, retrieve_body
 from plait.graph.schedules import Missed, Overlap, Schedule, add_schedule
 from plait.graph.schema import StateSchema
+from plait.machine.rows import Kind
+from plait.protocol.durations import Duration
+from plait.protocol.errors import InvalidGraph
 
 S = TypeVar("S")
 Until = Duration | datetime | Callable[..., Duration | datetime | None]

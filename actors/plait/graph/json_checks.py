@@ -13,8 +13,10 @@ from uuid import UUID
 
 from pydantic import ConfigDict, TypeAdapter
 
-from plait.core.errors import InvalidValue
-from plait.core.values import (
+from plait.graph.state.messages import missing_fields, place, unknown_field
+from plait.graph.state.plain import fields_of, to_plain
+from plait.protocol.errors import InvalidValue
+from plait.protocol.values import (
     MAX_VALUE,
     Plain,
     brief,
@@ -25,8 +27,6 @@ from plait.core.values import (
     pack,
     unpack,
 )
-from plait.graph.state.messages import missing_fields, place, unknown_field
-from plait.graph.state.plain import fields_of, to_plain
 
 Schema = dict[str, Any]
 

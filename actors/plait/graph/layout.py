@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
-from plait.core.names import END, START
 from plait.graph.edges import Edge, Limit, Route
 from plait.graph.nodes import ChildSpec, Node, NodeSpec, Ref, WorkSpec
 from plait.graph.schema import StateSchema
+from plait.protocol.names import END, START
 
 
 @dataclass(eq=False)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from plait.core.durations import Duration, seconds
-from plait.core.errors import InvalidGraph, InvalidValue
-from plait.core.names import DEFAULT_POOL, check_name
-from plait.core.rows import Duty, Effect, Kind
 from plait.graph.functions import is_async, is_generator, with_two_arguments
 from plait.graph.relays import call_as_callee
+from plait.machine.rows import Duty, Effect, Kind
+from plait.protocol.durations import Duration, seconds
+from plait.protocol.errors import InvalidGraph, InvalidValue
+from plait.protocol.names import DEFAULT_POOL, check_name
 
 P = ParamSpec("P")
 R = TypeVar("R")

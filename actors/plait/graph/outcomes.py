@@ -3,9 +3,9 @@
 from enum import Enum
 from typing import Final
 
-from plait.core.durations import Duration, seconds
-from plait.core.errors import PlaitError
-from plait.core.values import clean_text
+from plait.protocol.durations import Duration, seconds
+from plait.protocol.errors import PlaitError
+from plait.protocol.values import clean_text
 
 
 class Fail(PlaitError):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from plait.core.errors import InvalidValue
-from plait.core.values import MAX_VALUE, check_bounds, check_value, clean_text
 from plait.graph.state.plain import to_plain
+from plait.protocol.errors import InvalidValue
+from plait.protocol.values import MAX_VALUE, check_bounds, check_value, clean_text
 
 
 def plain_data(values: dict[str, Any], what: str, limit: int = MAX_VALUE) -> dict[str, Any]:

@@ -4,13 +4,6 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from plait.core.errors import InvalidValue
-from plait.core.messages import View
-from plait.core.names import queue_name, short_digest
-from plait.core.patches import Patch
-from plait.core.rules import Flaw, Go, Misfit, Policy, RoutingFailed, Split
-from plait.core.shape import fingerprint
-from plait.core.values import MAX_VALUE
 from plait.graph.checks import check
 from plait.graph.describe import shape_of
 from plait.graph.edges import Limit, Route
@@ -18,6 +11,13 @@ from plait.graph.layout import Declared, Layout, shown
 from plait.graph.nodes import NodeSpec, Routing, WorkSpec
 from plait.graph.outcomes import describe_error
 from plait.graph.watch import announce, caught
+from plait.machine.rules import Flaw, Go, Misfit, Policy, RoutingFailed, Split
+from plait.protocol.errors import InvalidValue
+from plait.protocol.messages import View
+from plait.protocol.names import queue_name, short_digest
+from plait.protocol.patches import Patch
+from plait.protocol.shape import fingerprint
+from plait.protocol.values import MAX_VALUE
 
 
 class Program:

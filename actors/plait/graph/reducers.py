@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from plait.core.errors import InvalidGraph
+from plait.protocol.errors import InvalidGraph
 
 
 class Marker(enum.Enum):

@@ -12,8 +12,8 @@ from itertools import dropwhile
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
-from plait.core.errors import PlaitError
 from plait.graph.outcomes import Fail, Retry
+from plait.protocol.errors import PlaitError
 
 
 class Callee:

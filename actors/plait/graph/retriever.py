@@ -5,13 +5,13 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, get_args, get_origin, runtime_checkable
 
-from plait.core.errors import InvalidGraph, InvalidValue
-from plait.core.values import brief
 from plait.graph.context import Context
 from plait.graph.functions import is_async
 from plait.graph.outcomes import Fail
 from plait.graph.schema import StateSchema
 from plait.graph.state.hints import unwrap
+from plait.protocol.errors import InvalidGraph, InvalidValue
+from plait.protocol.values import brief
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,11 +9,11 @@ from itertools import takewhile
 from typing import Any, Final, Literal, get_args
 from zoneinfo import ZoneInfo
 
-from plait.core.errors import InvalidGraph, InvalidValue
-from plait.core.names import check_run_id
-from plait.core.values import MAX_VALUE
 from plait.graph.functions import is_async
 from plait.graph.layout import Declared
+from plait.protocol.errors import InvalidGraph, InvalidValue
+from plait.protocol.names import check_run_id
+from plait.protocol.values import MAX_VALUE
 
 Missed = Literal["latest", "skip", "all"]
 Overlap = Literal["skip", "allow"]

@@ -11,9 +11,6 @@ from pydantic import BaseModel, PydanticUndefinedAnnotation, RootModel
 from pydantic_core import SchemaError
 from typing_extensions import is_typeddict
 
-from plait.core.errors import InvalidGraph, InvalidValue
-from plait.core.patches import Patch, apply
-from plait.core.values import MAX_VALUE, Plain, brief, check_bounds, check_value, clone, is_small
 from plait.graph.json_checks import field_schema
 from plait.graph.reducers import Replace
 from plait.graph.state.assemble import Assembler, assembler
@@ -28,6 +25,17 @@ from plait.graph.state.plain import fields_of, in_order
 from plait.graph.state.reuse import Reader
 from plait.graph.state.sensitive import is_sensitive, without_values
 from plait.graph.state.stand_ins import core_schema_of
+from plait.protocol.errors import InvalidGraph, InvalidValue
+from plait.protocol.patches import Patch, apply
+from plait.protocol.values import (
+    MAX_VALUE,
+    Plain,
+    brief,
+    check_bounds,
+    check_value,
+    clone,
+    is_small,
+)
 
 S = TypeVar("S")
 State = dict[str, Plain]

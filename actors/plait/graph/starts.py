@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from plait.core.appends import Append
-from plait.core.shape import Shape, fingerprint
 from plait.graph.json_checks import first_state
 from plait.graph.program import Program
+from plait.protocol.requests import Append
+from plait.protocol.shape import Shape, fingerprint
 
 
 def start_append(

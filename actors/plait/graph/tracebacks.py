@@ -6,7 +6,7 @@ from typing import Final
 
 from pydantic import ValidationError
 
-from plait.core.values import clean_text
+from plait.protocol.values import clean_text
 
 _PACKAGE: Final = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _HEAD, _TAIL = 4_000, 12_000  # characters that are kept of a longer one

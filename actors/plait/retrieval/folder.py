@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from plait.core.errors import InvalidSetting, InvalidValue
-from plait.core.text import decode_text
-from plait.core.values import brief, clean_text
 from plait.diagnostics import logger
 from plait.graph.retriever import Passage
+from plait.protocol.errors import InvalidSetting, InvalidValue
+from plait.protocol.values import brief, clean_text
 from plait.retrieval.chunks import chunks
 from plait.retrieval.terms import match_expression, searchable
+from plait.text import decode_text
 
 _TABLES = """
 CREATE TABLE passages (id INTEGER PRIMARY KEY, path TEXT, line INTEGER, text TEXT);

@@ -5,11 +5,11 @@ import time
 from pathlib import Path
 from typing import Final
 
-from plait.log.database import Database
-from plait.log.log import Log
-from plait.log.sqlite import SqliteDatabase
-from plait.roles.lease import Lease
-from plait.wire import Wire
+from plait.dispatch.connection import Connection
+from plait.engine.lease import Lease
+from plait.store.database import Database
+from plait.store.sqlite.database import SqliteDatabase
+from plait.store.store import Store
 
 ENDLESS: Final = 1e13
 
@@ -46,7 +46,7 @@ class _Throwaway(SqliteDatabase):
         return connection
 
 
-class SkippingLog(Log):
+class SkippingLog(Store):
     def __init__(self, path: Path, clock: Clock) -> None:
         super().__init__(_Throwaway(path, clock), "sandbox")
         self._clock = clock
@@ -56,12 +56,12 @@ class SkippingLog(Log):
         return self._clock()
 
 
-class EndlessPulse:
+class EndlessLease:
     """No other process could take a claim over, so the lease is taken once and never renewed."""
 
-    def __init__(self, wire: Wire, queues: list[str]) -> None:
-        self.lease = Lease(wire, queues, time.monotonic)
-        self._database: Database = wire.log.database
+    def __init__(self, connection: Connection, queues: list[str]) -> None:
+        self.lease = Lease(connection, queues, time.monotonic)
+        self._database: Database = connection.store.database
 
     async def start(self) -> None:
         await self.lease.renew(self._database)

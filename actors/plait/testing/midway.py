@@ -1,16 +1,16 @@
 """Starting in mid-graph: a start and a first decision in one commit, before any router looks."""
 
-from plait.core.appends import Append
-from plait.core.decide import decide
-from plait.core.errors import InvalidValue
-from plait.core.events import chain_event, pack_payload
-from plait.core.fold import fold
-from plait.core.messages import View
-from plait.core.names import END, START
-from plait.core.rules import Go
 from plait.graph.layout import Layout
 from plait.graph.nodes import Node, Ref
 from plait.graph.program import Program
+from plait.machine.decide import decide
+from plait.machine.fold import fold
+from plait.machine.rules import Go
+from plait.protocol.errors import InvalidValue
+from plait.protocol.events import chain_event, pack_payload
+from plait.protocol.messages import View
+from plait.protocol.names import END, START
+from plait.protocol.requests import Append
 
 
 class _Shortcut(Program):

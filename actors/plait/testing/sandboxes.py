@@ -8,24 +8,25 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from plait.broker import make_broker
 from plait.client import Run
-from plait.core.durations import Duration, seconds
-from plait.core.errors import Conflict, InvalidValue, UnknownGraph
-from plait.core.snapshot import moment
-from plait.core.values import MAX_VALUE
+from plait.dispatch.brokers import make_broker
+from plait.dispatch.connection import Connection
+from plait.engine.engine import LeaseKeeper
 from plait.graph.graph import Graph
 from plait.graph.nodes import Ref
 from plait.graph.program import Program
 from plait.graph.starts import start_append
-from plait.roles.crew import Pulse
+from plait.machine.snapshot import moment
+from plait.protocol.durations import Duration, seconds
+from plait.protocol.errors import Conflict, InvalidValue, UnknownGraph
+from plait.protocol.values import MAX_VALUE
 from plait.runtime import Runtime
-from plait.testing.clock import ENDLESS, Clock, EndlessPulse, SkippingLog
+from plait.settings import Settings
+from plait.tasks import Tasks, forever
+from plait.testing.clock import ENDLESS, Clock, EndlessLease, SkippingLog
 from plait.testing.midway import first_decision
 from plait.testing.skipper import Skipper
 from plait.testing.variants import variants
-from plait.wire import Settings, Wire
-from plait.wire.tasks import Tasks, forever
 
 S = TypeVar("S")
 
@@ -41,10 +42,10 @@ class Sandbox(Runtime):
             *graphs, **given, signing_key="", encryption_key="", lease=10, drain=1, deps=deps
         )
         self._session.settings = Settings(self.log, lease=ENDLESS)
-        self._wire = Wire(
+        self._connection = Connection(
             self._session.settings, SkippingLog(path, clock), make_broker(None, "default")
         )
-        self._skipper = Skipper(self._wire, self._duties.programs, clock)
+        self._skipper = Skipper(self._connection, self._assignment.programs, clock)
 
     @property
     def now(self) -> datetime:
@@ -72,7 +73,7 @@ class Sandbox(Runtime):
         self, graph: Graph[S], node: Ref, state: object = None, *, id: str | None = None
     ) -> Run[S]:
         """Start a run whose first step is `node`. `state` is checked and filled like any input."""
-        program, log, run = self._program(graph), self._wire.log, self._session.new_id(id)
+        program, log, run = self._program(graph), self._connection.store, self._session.new_id(id)
         start = start_append(run, program, state, log.random(12), program.max_value)
         decision = first_decision(program, node, start, log.now())
         if await log.runs([run]):
@@ -85,11 +86,11 @@ class Sandbox(Runtime):
             raise UnknownGraph(f"{graph!r} is not in this sandbox. Pass it to sandbox().")
         return program
 
-    def _make_wire(self) -> Wire:
-        return self._wire
+    def _make_connection(self) -> Connection:
+        return self._connection
 
-    def _make_pulse(self, bodies_alive: Callable[[], object]) -> Pulse:
-        return EndlessPulse(self._wire, list(self._duties.queues))
+    def _make_lease_keeper(self, bodies_alive: Callable[[], object]) -> LeaseKeeper:
+        return EndlessLease(self._connection, list(self._assignment.queues))
 
 
 @asynccontextmanager

@@ -6,20 +6,20 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Final
 
-from plait.core.durations import describe
-from plait.core.errors import StillRunning
-from plait.core.messages import Nudge
-from plait.core.rows import ENDS, StepRow, read_row
+from plait.dispatch.connection import Connection
+from plait.dispatch.sweeper import PAGE
+from plait.engine.quarantine import Quarantine
+from plait.engine.routing import RoutingCode
+from plait.engine.scheduler import Scheduler
 from plait.graph.program import Program
 from plait.graph.schedules import Schedule
-from plait.log import schedules, sweeps
-from plait.roles.quarantine import Quarantine
-from plait.roles.routing import RoutingCode
-from plait.roles.scheduler import Scheduler
-from plait.roles.sweeper import PAGE
+from plait.machine.rows import ENDS, StepRow, read_row
+from plait.protocol.durations import describe
+from plait.protocol.errors import StillRunning
+from plait.protocol.messages import Nudge
+from plait.store import schedules, sweeps
+from plait.store.fold_cache import LATEST
 from plait.testing.clock import Clock
-from plait.wire import Wire
-from plait.wire.history import LATEST
 
 _POLL: Final = 0.001
 _AUTO_POLL: Final = 0.01
@@ -34,8 +34,13 @@ class _Agenda:
 
 
 class Skipper:
-    def __init__(self, wire: Wire, programs: list[Program], clock: Clock) -> None:
-        self._wire, self._log, self._programs, self._clock = wire, wire.log, programs, clock
+    def __init__(self, connection: Connection, programs: list[Program], clock: Clock) -> None:
+        self._connection, self._log, self._programs, self._clock = (
+            connection,
+            connection.store,
+            programs,
+            clock,
+        )
         self._moving = asyncio.Lock()
 
     async def skip(self, length: float, during: Collection[str], patience: float) -> None:
@@ -62,7 +67,7 @@ class Skipper:
     async def _settle(self, during: Collection[str], patience: float) -> _Agenda:
         time = asyncio.get_running_loop().time
         limit, scheduler = time() + patience, None
-        routing = RoutingCode(self._wire, Quarantine())
+        routing = RoutingCode(self._connection, Quarantine())
         try:
             while (agenda := await self._look(during)).busy:
                 if time() > limit:
@@ -73,7 +78,7 @@ class Skipper:
                     )
                 if agenda.ticking and scheduler is None:
                     # The runtime's own is asleep in real time, and two need no leader.
-                    scheduler = Scheduler(self._wire, self._programs, routing)
+                    scheduler = Scheduler(self._connection, self._programs, routing)
                     scheduler.start()
                 await asyncio.sleep(_POLL)
             return agenda
@@ -124,7 +129,7 @@ class Skipper:
 
     async def _send(self, line: str, routes: bool, now: float) -> None:
         """As the sweeper would, but without its rest."""
-        log, post = self._log, self._wire.post
+        log, post = self._log, self._connection.publisher
         if routes:
             for run in await sweeps.send_runs(log, line, sent=False, before=now, limit=PAGE):
                 post.send(line, Nudge(run, LATEST))

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from plait.core.errors import InvalidGraph
 from plait.graph.edges import Edge
 from plait.graph.graph import Graph, programs_of
 from plait.graph.layout import Declared, Layout
 from plait.graph.nodes import Body, ChildSpec, Node, NodeSpec, WorkSpec, work_spec
 from plait.graph.retriever import Retriever, retrieve_body
+from plait.protocol.errors import InvalidGraph
 
 
 def variants(graphs: Sequence[Graph[Any]], stand_ins: Mapping[Any, Any]) -> list[Graph[Any]]:

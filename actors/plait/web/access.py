@@ -8,7 +8,7 @@ from fastapi.security import HTTPBearer
 
 from plait.client import Client, Run
 from plait.client.session import Authenticated
-from plait.core.names import root_of
+from plait.protocol.names import root_of
 from plait.web.links import require_role
 from plait.web.tokens import Scope, Token, Tokens
 
@@ -22,7 +22,7 @@ def client_of(request: Request) -> Client:
 
 
 def tokens_of(request: Request) -> Tokens:
-    return Tokens(client_of(request)._session.wire.log.database)
+    return Tokens(client_of(request)._session.connection.store.database)
 
 
 def bearer(scope: Scope) -> Any:
@@ -44,7 +44,7 @@ def require(token: Token, scope: Scope) -> Token:
 
 async def require_approver(token: Token, run: Run[Any]) -> None:
     """To change or copy what was put up for approval takes a role that could approve it."""
-    log = run._session.wire.log
+    log = run._session.connection.store
     root = root_of((await run._session.row(run.id)).id)
     for member in [root, *(row.id for row in await log.descendants(root))]:
         async for event in log.events(member):

@@ -7,14 +7,14 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 from fastapi.routing import APIRoute
 
+from plait.admin.metrics import CONTENT_TYPE, render_metrics
 from plait.client import Client
-from plait.core.errors import Unavailable
+from plait.protocol.errors import Unavailable
 from plait.web import console
 from plait.web.access import Connected, Reader
 from plait.web.api import acting, reading
 from plait.web.gate import RATE, Gate
 from plait.web.problems import EXPECTED, Problem, problem
-from plait.wire.metrics import CONTENT_TYPE, render_metrics
 
 _PROBLEM: Final = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
 _PROBLEMS: Final[dict[int | str, dict[str, Any]]] = {
@@ -27,8 +27,8 @@ probes = APIRouter()
 @probes.get("/healthz")
 async def healthz(client: Connected) -> dict[str, str]:
     """The process is alive."""
-    if wire := client._session.opened:
-        wire.health.require_alive()
+    if connection := client._session.opened:
+        connection.health.require_alive()
     return {"status": "ok"}
 
 
@@ -36,11 +36,11 @@ async def healthz(client: Connected) -> dict[str, str]:
 async def readyz(client: Connected) -> dict[str, str]:
     """The log answers."""
     try:
-        wire = client._session.wire
-        await asyncio.wait_for(wire.log.read_time(), 3)
+        connection = client._session.connection
+        await asyncio.wait_for(connection.store.read_time(), 3)
     except (Unavailable, TimeoutError):  # the cause names servers, and this route is open
         raise Unavailable("The log does not answer.") from None
-    if reason := wire.health.problem:
+    if reason := connection.health.problem:
         raise Unavailable(f"Not ready: {reason}.")
     return {"status": "ok"}
 
@@ -48,7 +48,7 @@ async def readyz(client: Connected) -> dict[str, str]:
 @probes.get("/metrics", response_class=PlainTextResponse)
 async def metrics(_: Reader, client: Connected) -> Response:
     """Backlogs, doubts and dead letters, for Prometheus."""
-    return Response(await render_metrics(client._session.wire), media_type=CONTENT_TYPE)
+    return Response(await render_metrics(client._session.connection), media_type=CONTENT_TYPE)
 
 
 def create_app(client: Client, *, rate: float = RATE) -> FastAPI:

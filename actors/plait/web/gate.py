@@ -8,7 +8,7 @@ from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from plait.core.errors import Unavailable
+from plait.protocol.errors import Unavailable
 from plait.web.access import client_of, tokens_of
 from plait.web.limits import Rate, check_json, read_body
 from plait.web.problems import EXPECTED, problem

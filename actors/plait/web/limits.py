@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from fastapi import HTTPException, Request
 
-from plait.core.values import MAX_DEPTH
+from plait.protocol.values import MAX_DEPTH
 
 _KEYS: Final = 10_000
 _DIGITS: Final = 4300

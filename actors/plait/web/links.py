@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Final
 
 from plait.client import Run
-from plait.core.errors import AmbiguousWait, InvalidValue, NotAllowed, NotWaiting
-from plait.core.names import check_name
+from plait.protocol.errors import AmbiguousWait, InvalidValue, NotAllowed, NotWaiting
+from plait.protocol.names import check_name
 from plait.web.tokens import Token, Tokens
 
 LONGEST: Final = 90 * 86_400
@@ -64,7 +64,7 @@ async def offer(
         raise AmbiguousWait(f"{name!r} is open more than once. Give one step of: {steps}.")
     [wait] = waits
     require_role(token, wait.name, wait.allow)
-    expires = await run._session.wire.log.read_time() + lasts
+    expires = await run._session.connection.store.read_time() + lasts
     return make_link(token, run.id, name, wait.step, expires), expires
 
 

@@ -6,7 +6,7 @@ import math
 from typing import Final
 
 from plait.client.inbox import Cursor
-from plait.core.errors import InvalidValue
+from plait.protocol.errors import InvalidValue
 
 SIZE: Final = 50
 

@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from plait.core import errors
+from plait.protocol import errors
 
 _STATUSES: Final[dict[type[Exception], int]] = {
     errors.NotAllowed: 403,

@@ -5,7 +5,7 @@ import socket
 import uvicorn
 from fastapi import FastAPI
 
-from plait.core.errors import InvalidSetting
+from plait.protocol.errors import InvalidSetting
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal, get_args
 
-from plait.core.errors import Conflict, InvalidValue
-from plait.core.names import check_name
-from plait.core.values import pack, unpack
-from plait.log.database import Database, execute
+from plait.protocol.errors import Conflict, InvalidValue
+from plait.protocol.names import check_name
+from plait.protocol.values import pack, unpack
+from plait.store.database import Database, execute
 
 Scope = Literal["read", "start", "answer", "operate"]
 SCOPES: Final[tuple[Scope, ...]] = get_args(Scope)

@@ -6,7 +6,7 @@ from typing import Any
 from plait.agents.base import Model
 from plait.agents.providers.anthropic import AnthropicModel
 from plait.agents.providers.openai import OpenAIModel
-from plait.core.errors import InvalidSetting
+from plait.protocol.errors import InvalidSetting
 
 __all__ = ["AnthropicModel", "OpenAIModel", "model_for"]
 

@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 from plait.agents.providers.failures import STALE_THINKING
 from plait.agents.providers.schemas import in_words
 from plait.agents.providers.wire import Json
-from plait.core.names import short_digest
+from plait.protocol.names import short_digest
 
 
 class Dialect(NamedTuple):

@@ -11,8 +11,8 @@ from plait.agents.providers import chat, dialects, responses
 from plait.agents.providers.failures import rejection
 from plait.agents.providers.schemas import in_words
 from plait.agents.providers.served import ServedModel, exchange
-from plait.core.errors import InvalidSetting
-from plait.core.values import brief
+from plait.protocol.errors import InvalidSetting
+from plait.protocol.values import brief
 
 
 class OpenAIModel(ServedModel):

@@ -14,10 +14,10 @@ from plait.agents.providers.connections import shared_pool
 from plait.agents.providers.failures import check_answered, classify
 from plait.agents.providers.schemas import is_wrapped, unwrapped
 from plait.agents.providers.wire import Events, Json, sendable
-from plait.core.errors import InvalidSetting
-from plait.core.values import brief, clean_text
 from plait.extras import require
 from plait.graph.outcomes import Fail, Retry
+from plait.protocol.errors import InvalidSetting
+from plait.protocol.values import brief, clean_text
 
 T = TypeVar("T")
 _RESERVED = frozenset({"model", "messages", "input", "system", "instructions", "tools", "stream"})

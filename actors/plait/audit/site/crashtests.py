@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from plait.audit.site.record import Crashtest
-from plait.core.errors import InvalidValue
-from plait.core.names import short_digest
+from plait.protocol.errors import InvalidValue
+from plait.protocol.names import short_digest
 
 
 def read_crashtest(path: Path, now: float) -> tuple[str, Crashtest]:

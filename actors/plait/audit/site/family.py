@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from plait.audit.diagram import Taken
+from plait.audit.diagrams.svg import Taken
+from plait.audit.records.source import Source
 from plait.audit.site.record import Entry, Head, Withheld
-from plait.audit.source import Source
-from plait.core.errors import Conflict, InvalidValue, UnknownRun
-from plait.core.events import Data, Event, check_link, misshapen
-from plait.core.names import root_of, split_ref
-from plait.core.rows import RunRow
-from plait.core.seals import is_seal
-from plait.core.shape import Shape, has_sensitive
-from plait.core.transitions import Rows
+from plait.machine.rows import RunRow
+from plait.machine.transitions import Rows
+from plait.protocol.errors import Conflict, InvalidValue, UnknownRun
+from plait.protocol.events import Data, Event, check_link, misshapen
+from plait.protocol.names import root_of, split_ref
+from plait.protocol.seals import is_seal
+from plait.protocol.shape import Shape, has_sensitive
 
 
 @dataclass(slots=True)

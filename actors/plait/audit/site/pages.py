@@ -11,16 +11,16 @@ from uuid import uuid5
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from plait.audit.diagram import svg
-from plait.audit.export import export_lines
+from plait.audit.diagrams.svg import svg
 from plait.audit.narrator import Narrator
+from plait.audit.records.export import export_lines
 from plait.audit.site.family import Family
 from plait.audit.site.posts import Post, post
 from plait.audit.site.record import Record, folder_name
 from plait.audit.wording import printable, time_text
-from plait.core.events import misshapen
-from plait.core.names import split_ref
-from plait.core.snapshot import moment
+from plait.machine.snapshot import moment
+from plait.protocol.events import misshapen
+from plait.protocol.names import split_ref
 
 PAGE: Final = 200  # events to a page. Published links depend on it: it can never change.
 _WIDTH: Final = 2000  # of one value; the export has all of it

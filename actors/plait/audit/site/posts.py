@@ -5,8 +5,8 @@ from typing import Final
 
 from plait.audit.narrator import Line, Narrator
 from plait.audit.site.family import usage_of
-from plait.core.events import Data, Event
-from plait.core.names import step_ref
+from plait.protocol.events import Data, Event
+from plait.protocol.names import step_ref
 
 _ON_SOMEONES_WORD: Final = frozenset(
     {"answer", "signal", "resolution", "cancel", "pause", "resume", "retry", "edit", "erasure"}

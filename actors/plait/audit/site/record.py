@@ -6,7 +6,7 @@ from uuid import UUID, uuid4
 
 from pydantic import BaseModel, Field
 
-from plait.core.names import short_digest
+from plait.protocol.names import short_digest
 
 RECORD: Final = "plait-site.json"
 Withheld = Literal["erased", "sensitive", "asked"]

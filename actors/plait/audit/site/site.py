@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Final
 from urllib.parse import quote, urlsplit
 
+from plait.audit.records.source import Source
 from plait.audit.site.crashtests import read_crashtest
 from plait.audit.site.family import Family
 from plait.audit.site.pages import write_family, write_front
 from plait.audit.site.record import RECORD, Entry, Record
-from plait.audit.source import Source
-from plait.core.errors import Conflict, InvalidValue
-from plait.core.names import check_name
+from plait.protocol.errors import Conflict, InvalidValue
+from plait.protocol.names import check_name
 
 _STAGE: Final = ".plait-stage"
 

@@ -9,7 +9,7 @@ import typer
 
 from plait.cli.options import Json
 from plait.cli.terminal import say_json
-from plait.core.snapshot import as_json
+from plait.machine.snapshot import as_json
 
 
 def demo(

@@ -12,7 +12,7 @@ from plait import Client, PlaitError, Snapshot
 from plait.cli.demo import desk, ledger
 from plait.cli.demo.stage import PLAIT, Worker, stage
 from plait.cli.terminal import say
-from plait.core.values import clean_text
+from plait.protocol.values import clean_text
 
 RUN: Final = "T-1"
 TICKET: Final = {"complaint": "My espresso machine arrived damaged.", "price": 120}

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import SchemaSerializer, SchemaValidator, ValidationError, to_json
 
-from plait.core.errors import InvalidValue
-from plait.core.values import Plain, check_value, clone
 from plait.graph.state.blueprint import Blueprint, Node, is_native
 from plait.graph.state.messages import misfit
 from plait.graph.state.plain import fields_of, to_plain
+from plait.protocol.errors import InvalidValue
+from plait.protocol.values import Plain, check_value, clone
 
 
 class Codec:

@@ -6,11 +6,11 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError
 
-from plait.core.errors import InvalidValue
-from plait.core.values import MAX_VALUE, check_value
 from plait.graph.state.blueprint import Blueprint
 from plait.graph.state.field import Field
 from plait.graph.state.plain import to_plain
+from plait.protocol.errors import InvalidValue
+from plait.protocol.values import MAX_VALUE, check_value
 
 
 class _Generator(GenerateJsonSchema):

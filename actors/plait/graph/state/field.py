@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from plait.core.values import Plain
 from plait.graph import reducers
 from plait.graph.state.blueprint import Blueprint, alone, is_native, items_of, operand_of
 from plait.graph.state.codec import Codec
 from plait.graph.state.hints import unwrap
+from plait.protocol.values import Plain
 
 _CONSTANT_FACTORIES = (list, dict, set, frozenset, tuple, str, bytes, int, float, bool)
 

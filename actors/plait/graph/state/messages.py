@@ -5,8 +5,8 @@ from difflib import get_close_matches
 
 from pydantic import ValidationError
 
-from plait.core.errors import InvalidValue
-from plait.core.values import brief, clean_text
+from plait.protocol.errors import InvalidValue
+from plait.protocol.values import brief, clean_text
 
 _SHOWN = 3
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, RootModel
 from pydantic_core import to_jsonable_python
 
-from plait.core.values import Plain
+from plait.protocol.values import Plain
 
 
 def to_plain(value: Any) -> Plain:

@@ -11,11 +11,11 @@ from contextlib import suppress
 from operator import is_
 from typing import Any, Final, NamedTuple
 
-from plait.core.errors import InvalidValue
-from plait.core.values import Plain, pack
 from plait.graph.state.codec import Codec
 from plait.graph.state.field import Field
 from plait.graph.state.mould import CannotCopy, Mould
+from plait.protocol.errors import InvalidValue
+from plait.protocol.values import Plain, pack
 
 MAX_BYTES: Final = 32 * 2**20
 _STRETCHES: Final = (256, 16, 1)  # aligned, so that appending leaves the earlier ones as they are

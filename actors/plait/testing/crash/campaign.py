@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
 
-from plait.core.durations import Duration, seconds
-from plait.core.errors import InvalidSetting
 from plait.graph.graph import Graph, programs_of
+from plait.protocol.durations import Duration, seconds
+from plait.protocol.errors import InvalidSetting
 from plait.testing.crash.compare import Baseline, Ending, describe
 from plait.testing.crash.journal import Journal
 from plait.testing.crash.life import live

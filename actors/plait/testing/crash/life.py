@@ -9,10 +9,10 @@ from typing import Any, Final
 
 from plait import diagnostics
 from plait.client import Run
-from plait.core.errors import InvalidSetting, NotWaiting, PlaitError
-from plait.core.rows import StepRow
-from plait.core.snapshot import Wait
 from plait.graph.outcomes import describe_error
+from plait.machine.rows import StepRow
+from plait.machine.snapshot import Wait
+from plait.protocol.errors import InvalidSetting, NotWaiting, PlaitError
 from plait.testing.crash.journal import Journal
 from plait.testing.crash.plan import Plan
 from plait.testing.crash.processes import kill_tree

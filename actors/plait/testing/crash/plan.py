@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from plait.core.errors import InvalidSetting
-from plait.core.shape import has_sensitive
 from plait.graph.apps import load_app
 from plait.graph.graph import Graph, programs_of
 from plait.graph.nodes import WorkSpec
+from plait.protocol.errors import InvalidSetting
+from plait.protocol.shape import has_sensitive
 
 Function = Callable[[], Any] | str | None
 

@@ -13,23 +13,23 @@ from pathlib import Path
 from typing import Any, Final
 from unittest.mock import patch
 
-from plait.broker import make_broker
-from plait.core.appends import Append
-from plait.core.changes import News
-from plait.core.events import Event
-from plait.core.names import SEPARATOR
+from plait.dispatch.brokers import make_broker
+from plait.dispatch.connection import Connection
+from plait.engine import bodies
+from plait.engine.engine import LeaseKeeper
+from plait.engine.threads import Returned, Threads
 from plait.graph.graph import Graph
 from plait.graph.nodes import Body
-from plait.log.log import Log
-from plait.log.sqlite import SqliteDatabase
-from plait.roles import bodies
-from plait.roles.crew import Pulse
-from plait.roles.threads import Returned, Threads
+from plait.protocol.events import Event
+from plait.protocol.names import SEPARATOR
+from plait.protocol.requests import Append
 from plait.runtime import Runtime
+from plait.store.changes import Changes
+from plait.store.sqlite.database import SqliteDatabase
+from plait.store.store import Store
 from plait.testing.crash.journal import Journal
 from plait.testing.crash.processes import kill_tree
 from plait.testing.crash.report import Boundary
-from plait.wire import Wire
 
 _DOWNTIME: Final = 0.05  # by the log's clock, however long a new process takes to start
 _LEASE: Final = 3600.0  # a death is known by its process id, so no lease need lapse
@@ -52,7 +52,7 @@ class _Unsynced(SqliteDatabase):
         return connection
 
 
-class _Tapped(Log):
+class _Tapped(Store):
     before: Callable[[Append], None]
 
     def prepare(self, append: Append) -> None:
@@ -80,11 +80,11 @@ class Rig(Runtime):
             "router.Router.route_ahead": lambda *_: None,
             "consumer.Consumer.offer": lambda *_: None,
         }.items():
-            patch(f"plait.roles.{name}", replacement).start()
+            patch(f"plait.engine.{name}", replacement).start()
 
     @property
-    def log(self) -> Log:
-        return self._session.wire.log
+    def log(self) -> Store:
+        return self._session.connection.store
 
     def now(self) -> float:
         return time.monotonic() + self._ahead
@@ -92,22 +92,22 @@ class Rig(Runtime):
     async def skip_to(self, moment: float) -> None:
         """Sound only while no body runs. A killed one cannot land late."""
         self._ahead += max(0.0, moment - self.now())
-        await self._pulse.lease.renew(self.log.database)
+        await self._keeper.lease.renew(self.log.database)
         await self.log.read_time()
 
-    def _make_wire(self) -> Wire:
+    def _make_connection(self) -> Connection:
         settings = self._session.settings
         database = _Unsynced(self._file, settings.namespace, self.now)
         log = _Tapped(database, f"crashtest:{os.getpid()}")
         log.before = lambda append: self._pass_event("before", append)
         log.listeners.append(self._committed)  # ahead of the one that publishes
-        return Wire(settings, log, make_broker(settings.broker, settings.namespace))
+        return Connection(settings, log, make_broker(settings.broker, settings.namespace))
 
-    def _make_pulse(self, bodies_alive: Callable[[], object]) -> Pulse:
-        self._pulse = super()._make_pulse(bodies_alive)
-        return self._pulse
+    def _make_lease_keeper(self, bodies_alive: Callable[[], object]) -> LeaseKeeper:
+        self._keeper = super()._make_lease_keeper(bodies_alive)
+        return self._keeper
 
-    def _committed(self, news: News) -> None:
+    def _committed(self, news: Changes) -> None:
         for event in news.events:
             self._pass_event("after", event)
 

@@ -3,9 +3,9 @@
 from fastapi import APIRouter
 
 from plait.client import Run
-from plait.core.durations import seconds
-from plait.core.errors import InvalidValue, NotAllowed
-from plait.core.snapshot import moment
+from plait.machine.snapshot import moment
+from plait.protocol.durations import seconds
+from plait.protocol.errors import InvalidValue, NotAllowed
 from plait.web import links
 from plait.web.access import Answerer, Connected, Operator, Starter, by, require, require_approver
 from plait.web.api import models

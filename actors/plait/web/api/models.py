@@ -9,10 +9,10 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from plait.client import Run
 from plait.client.inbox import Item
-from plait.core.errors import InvalidValue
-from plait.core.events import Event, EventType
-from plait.core.names import MAX_NAME
-from plait.core.snapshot import RunInfo, moment
+from plait.machine.snapshot import RunInfo, moment
+from plait.protocol.errors import InvalidValue
+from plait.protocol.events import Event, EventType
+from plait.protocol.names import MAX_NAME
 from plait.web.access import Connected
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]

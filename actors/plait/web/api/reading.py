@@ -7,17 +7,17 @@ from fastapi import APIRouter, Header, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime
 
+from plait.admin import status as services
 from plait.client import Client, inbox
-from plait.core.errors import InvalidValue, StillRunning
-from plait.core.events import read_event
-from plait.core.names import check_name
-from plait.core.rows import Status
-from plait.core.snapshot import RunInfo, Snapshot
+from plait.machine.rows import Status
+from plait.machine.snapshot import RunInfo, Snapshot
+from plait.protocol.errors import InvalidValue, StillRunning
+from plait.protocol.events import read_event
+from plait.protocol.names import check_name
 from plait.web.access import Connected, Reader
 from plait.web.api import models, streams
 from plait.web.api.models import TheRun
 from plait.web.paging import read_cursor, write_cursor
-from plait.wire import status as services
 
 router = APIRouter()
 Limit = Annotated[int, Query(ge=1, le=500)]
@@ -41,7 +41,7 @@ async def runs(
 ) -> models.RunPage:
     """The runs that match, newest first, created from `since` up to `before`."""
     ends = [read_cursor(cursor), (before.timestamp(), "") if before else None]
-    rows = await client._session.wire.log.find_runs(
+    rows = await client._session.connection.store.find_runs(
         limit + 1,
         status=status,
         graph=_name(graph, "graph"),
@@ -85,7 +85,7 @@ async def wait(
 async def events(_: Reader, run: TheRun, after: After = 0, limit: Limit = 200) -> models.EventPage:
     """A page of the run's log. `next` is the `after` of the next page."""
     last = (await run._session.row(run.id)).seq
-    records = await run._session.wire.log.tails({run.id: after}, limit)
+    records = await run._session.connection.store.tails({run.id: after}, limit)
     page = [models.Logged.of(read_event(*record)) for record in records]
     return models.EventPage(
         events=page, next=page[-1].seq if page and page[-1].seq < last else None
@@ -130,7 +130,7 @@ async def doubts(
 @router.get("/graphs")
 async def graphs(_: Reader, client: Connected) -> list[models.GraphVersion]:
     """Every version of every graph that this log has seen."""
-    found = await client._session.wire.log.database.fetch("list_shapes")
+    found = await client._session.connection.store.database.fetch("list_shapes")
     pairs = sorted({(name, version) for _, name, version, _ in found})
     return [models.GraphVersion(name=name, version=version) for name, version in pairs]
 
@@ -141,13 +141,15 @@ async def shape(
 ) -> dict[str, Any]:
     """A graph's nodes, edges and state, as shape.schema.json describes them."""
     name = check_name(models.decoded(graph), "A graph's name")
-    return dict(await client._session.wire.log.shapes.current(name, _name(version, "version")))
+    return dict(
+        await client._session.connection.store.shapes.current(name, _name(version, "version"))
+    )
 
 
 @router.get("/status")
 async def status(_: Reader, client: Connected) -> services.Status:
     """Workers, queues, versions and dead letters."""
-    return await services.read_status(client._session.wire)
+    return await services.read_status(client._session.connection)
 
 
 async def _inbox(

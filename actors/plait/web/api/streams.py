@@ -9,12 +9,12 @@ from typing import Any, Final
 from fastapi import HTTPException, Request
 
 from plait.client import Run
-from plait.core.errors import PlaitError, Unavailable
-from plait.core.events import Event
-from plait.core.names import short_digest
+from plait.protocol.errors import PlaitError, Unavailable
+from plait.protocol.events import Event
+from plait.protocol.names import short_digest
+from plait.store.follower import Chunk
 from plait.web.access import tokens_of
 from plait.web.api.models import Logged
-from plait.wire.follower import Chunk
 
 ID: Final = r"^[0-9]{1,9}(;[0-9a-f]{12}:[0-9]{1,18})*$"
 _CHECK: Final = 0.5

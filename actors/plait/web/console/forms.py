@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
 
-from plait.core.errors import InvalidValue
+from plait.protocol.errors import InvalidValue
 
 Schema = dict[str, Any]
 Kind = Literal["choice", "integer", "number", "text", "json"]

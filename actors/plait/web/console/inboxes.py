@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Request, Response
 
 from plait.client import Client, inbox
-from plait.core.fold import Fold
-from plait.core.snapshot import Wait
+from plait.machine.fold import Fold
+from plait.machine.snapshot import Wait
 from plait.web import paging
 from plait.web.access import Connected, by, require_approver, tokens_of
 from plait.web.console import questions
@@ -41,7 +41,9 @@ async def answer(
 
 
 async def _linked(request: Request, client: Client, text: str) -> tuple[Question, Token]:
-    link = await read_link(tokens_of(request), text, await client._session.wire.log.read_time())
+    link = await read_link(
+        tokens_of(request), text, await client._session.connection.store.read_time()
+    )
     return await questions.still_open(client, link.run, link.step), link.token
 
 
@@ -62,10 +64,10 @@ async def answer_link(request: Request, client: Connected, text: str) -> Respons
 
 @router.get("/problems")
 async def problems(request: Request, client: Connected, _: Visitor, page: str = "") -> Response:
-    wire = client._session.wire
+    connection = client._session.connection
     doubts, more = await inbox.page(client._session, "doubt", paging.read_cursor(page), paging.SIZE)
-    failed = await wire.log.find_runs(paging.SIZE, status="failed")
-    folds = await wire.history.folds({run.id: run.seq for run in failed})
+    failed = await connection.store.find_runs(paging.SIZE, status="failed")
+    folds = await connection.cache.folds({run.id: run.seq for run in failed})
     errors = {
         run: each.error if isinstance(each, Fold) else str(each) for run, each in folds.items()
     }

@@ -7,14 +7,14 @@ from datetime import datetime
 from plait.client import Client
 from plait.client.inbox import answer_schema
 from plait.client.signals import takes_signals
-from plait.core.errors import NotAllowed, NotWaiting
-from plait.core.names import check_name, root_of, split_ref, step_ref
-from plait.core.shape import has_sensitive
-from plait.core.snapshot import Wait, wait_of
+from plait.machine.snapshot import Wait, wait_of
+from plait.protocol.errors import NotAllowed, NotWaiting
+from plait.protocol.names import check_name, root_of, split_ref, step_ref
+from plait.protocol.shape import has_sensitive
+from plait.store.fold_cache import LATEST
 from plait.web.access import by
 from plait.web.console.forms import Form, form_for
 from plait.web.tokens import Token
-from plait.wire.history import LATEST
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,16 @@ class Question:
 
 async def find(client: Client, run: str, step: str) -> Question | None:
     """The step may be a descendant's."""
-    wire = client._session.wire
+    connection = client._session.connection
     owner, step = split_ref(step_ref(client.run(run).id, check_name(step, "A step")))
-    fold = await wire.history.fold(owner, LATEST)
+    fold = await connection.cache.fold(owner, LATEST)
     row = fold.steps.get(step)
     if row is None or (row.kind, row.phase) != ("wait", "waiting") or fold.run.end:
         return None
     graph, wait = fold.run.graph, wait_of(fold, row)
-    shape = await wire.log.shapes.read(fold.run.shape)
+    shape = await connection.store.shapes.read(fold.run.shape)
     if wait.name not in shape["nodes"]:  # a deploy has added it
-        shape = await wire.log.shapes.current(graph, fold.run.version)
+        shape = await connection.store.shapes.current(graph, fold.run.version)
     if wait.name not in shape["nodes"] or not takes_signals(shape["nodes"][wait.name]):
         return None
     return Question(owner, graph, wait, form_for(answer_schema(shape, wait.name), wait.question))
@@ -61,7 +61,7 @@ async def for_outsider(client: Client, question: Question) -> Question:
     """A validator's message may quote any field, and a link's holder may not read the run."""
     if question.wait.problem:
         top = await client._session.row(root_of(question.run))
-        if has_sensitive(await client._session.wire.log.shapes.read(top.shape)):
+        if has_sensitive(await client._session.connection.store.shapes.read(top.shape)):
             return replace(question, wait=replace(question.wait, problem="it did not fit."))
     return question
 

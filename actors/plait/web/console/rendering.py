@@ -15,9 +15,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
 from plait.audit.wording import printable, time_text
-from plait.core import errors
-from plait.core.names import short_digest
-from plait.core.snapshot import moment
+from plait.machine.snapshot import moment
+from plait.protocol import errors
+from plait.protocol.names import short_digest
 from plait.web.access import form_key
 from plait.web.problems import status_of
 

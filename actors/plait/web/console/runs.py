@@ -5,10 +5,10 @@ from typing import Annotated, Final, Literal, get_args
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from plait.core.errors import InvalidValue
-from plait.core.names import check_name, short_digest, split_ref, step_ref
-from plait.core.rows import Status
-from plait.core.snapshot import Snapshot
+from plait.machine.rows import Status
+from plait.machine.snapshot import Snapshot
+from plait.protocol.errors import InvalidValue
+from plait.protocol.names import check_name, short_digest, split_ref, step_ref
 from plait.web import paging
 from plait.web.access import Connected, by
 from plait.web.console import questions, story
@@ -36,7 +36,7 @@ async def run_list(
     filters = {"status": status, "graph": graph.strip(), "label": label.strip()}
     rows, error = [], ""
     try:
-        rows = await client._session.wire.log.find_runs(
+        rows = await client._session.connection.store.find_runs(
             paging.SIZE + 1,
             status=status or None,
             graph=check_name(graph.strip(), "A graph's name") if graph.strip() else None,
@@ -74,12 +74,12 @@ def _label(text: str) -> dict[str, str]:
 async def run_page(
     request: Request, client: Connected, _: Visitor, id: str, at: Seq = None, until: Seq = None
 ) -> Response:
-    run, wire = client.run(id), client._session.wire
+    run, connection = client.run(id), client._session.connection
     row, now = await client._session.row(id), await run.snapshot()
     then = now if at is None else await run.snapshot(at=at)
-    shape = await wire.log.shapes.read(row.shape)
+    shape = await connection.store.shapes.read(row.shape)
     asked = [await questions.find(client, id, wait.step) for wait in now.waits[: paging.SIZE]]
-    family = await wire.log.descendants(id)
+    family = await connection.store.descendants(id)
     return render(
         request,
         "run",
@@ -93,7 +93,7 @@ async def run_page(
         children=[each for each in family if split_ref(each.id)[0] == id],
         questions=[each for each in asked if each],
         doubts=[(*split_ref(step_ref(id, each.id)), each) for each in now.doubts[: paging.SIZE]],
-        story=await story.tell(wire, id, shape, then.seq, until or now.seq),
+        story=await story.tell(connection, id, shape, then.seq, until or now.seq),
         messages=story.conversation(then.state),
     )
 
@@ -105,11 +105,11 @@ def _stamp(run: Snapshot) -> str:
 
 
 @router.get("/run/pulse")
-async def pulse(client: Connected, _: Visitor, id: str) -> Response:
+async def keeper(client: Connected, _: Visitor, id: str) -> Response:
     """What an open page asks for often. It holds no connection, so it outlives any restart."""
     run = await client.run(id).snapshot()
     busy = run.status == "running"
-    drafts = await story.drafts(client._session.wire, id, run.seq) if busy else []
+    drafts = await story.drafts(client._session.connection, id, run.seq) if busy else []
     return JSONResponse({"stamp": _stamp(run), "busy": busy, "drafts": drafts})
 
 

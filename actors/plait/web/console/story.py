@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from plait.audit.diagram import Taken, svg
+from plait.audit.diagrams.svg import Taken, svg
 from plait.audit.narrator import Line, Narrator
-from plait.core.shape import Shape
-from plait.wire import Wire
-from plait.wire.follower import Chunk, Follower
+from plait.dispatch.connection import Connection
+from plait.protocol.shape import Shape
+from plait.store.follower import Chunk, Follower
 
 LINES: Final = 300
 _DRAFTS: Final = 20
@@ -21,14 +21,14 @@ class Story:
     diagram: str = ""
 
 
-async def tell(wire: Wire, run: str, shape: Shape, at: int, until: int) -> Story:
+async def tell(connection: Connection, run: str, shape: Shape, at: int, until: int) -> Story:
     """The path as far as the event `at`, and the last lines up to the event `until`."""
     story, taken, narrator, drawn = Story(), Taken(), Narrator(shape), shape
-    async for event in wire.log.events(run):
+    async for event in connection.store.events(run):
         if event.seq > max(at, until):
             break
         if "shape" in event.data:
-            shape = await wire.log.shapes.read(event.data["shape"])
+            shape = await connection.store.shapes.read(event.data["shape"])
             narrator.use(shape)
         if event.seq <= at:
             taken.note(event)
@@ -57,10 +57,10 @@ def conversation(state: Mapping[str, Any]) -> list[dict[str, Any]]:
     return messages
 
 
-async def drafts(wire: Wire, run: str, seq: int) -> list[dict[str, str]]:
+async def drafts(connection: Connection, run: str, seq: int) -> list[dict[str, str]]:
     """The text so far of each attempt that is streaming after the event `seq`."""
     texts: dict[tuple[str, str, int, str], list[str]] = {}
-    async for item in Follower(wire, run, seq).catch_up():
+    async for item in Follower(connection, run, seq).catch_up():
         if not isinstance(item, Chunk):
             break  # the page is about to be read again
         parts = texts.setdefault((item.run, item.step, item.attempt, item.node), [])

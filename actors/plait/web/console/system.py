@@ -2,16 +2,16 @@
 
 from fastapi import APIRouter, Request, Response
 
+from plait.admin.status import read_status
 from plait.audit.wording import span_text
 from plait.web.access import Connected
 from plait.web.console.rendering import Page, render
 from plait.web.console.signin import Visitor
-from plait.wire.status import read_status
 
 router = APIRouter(route_class=Page)
 
 
 @router.get("/workers")
 async def workers(request: Request, client: Connected, _: Visitor) -> Response:
-    status = await read_status(client._session.wire)
+    status = await read_status(client._session.connection)
     return render(request, "workers", status=status, span=span_text)

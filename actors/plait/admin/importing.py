@@ -1,0 +1,69 @@
+"""Reading an export for import. All of it is checked before the log is touched."""
+
+from plait.audit.records.source import Source
+from plait.machine.fold import Fold
+from plait.machine.rows import is_sound
+from plait.protocol.errors import InvalidValue
+from plait.protocol.events import MISSHAPEN, Event, misshapen
+from plait.protocol.names import check_run_id, root_of, split_ref
+from plait.protocol.shape import Shape
+from plait.store.transfer import Bundle
+
+
+async def read_bundle(source: Source) -> Bundle:
+    root = source.run
+    if root != root_of(root):
+        raise InvalidValue(f"Run {root!r} is a child. Export and import {root_of(root)!r} whole.")
+    check_run_id(root)
+    events: dict[str, list[Event]] = {}
+    shapes: dict[str, Shape] = {}
+    folds = []
+    for run in await source.runs():
+        if run != root and split_ref(run)[0] not in events:
+            raise _incomplete(split_ref(run)[0])
+        events[run] = [event async for event in source.events(run)]
+        folds.append(_fold(run, events[run]))
+        for key in {event.data.get("shape") for event in events[run]} - {None, *shapes}:
+            shapes[str(key)] = await source.shape(str(key))
+    for own in events.values():
+        _check_children(own, events)
+    return Bundle(events, folds, shapes)
+
+
+def _fold(run: str, events: list[Event]) -> Fold:
+    if not events:
+        raise _incomplete(run)
+    fold = Fold(run)
+    try:
+        for event in events:
+            fold.apply(event)
+        _ = fold.state
+    except MISSHAPEN:
+        if not fold.incomplete:
+            raise misshapen(event) from None
+    stripped = any(each.erased for each in events if each.type == "erasure")
+    if stripped or (fold.incomplete and not fold.run.erased):
+        raise InvalidValue(
+            f"The export of run {run!r} lacks payloads, so it can be verified and read, but not "
+            "imported. Export the run with its payloads."
+        )
+    if not (is_sound(fold.run) and all(map(is_sound, fold.steps.values()))):
+        raise misshapen(event)
+    return fold
+
+
+def _check_children(own: list[Event], family: dict[str, list[Event]]) -> None:
+    """A parent's log names the heads of its children's, which must be among their events."""
+    hashes: dict[str, set[str]] = {}
+    for event in reversed(own):
+        if event.type == "fork":  # the children before it are another run's
+            return
+        if event.type == "child":
+            if (child := event.data["run"]) not in hashes:
+                hashes[child] = {each.hash.hex() for each in family.get(child, ())}
+            if event.data["head"] not in hashes[child]:
+                raise _incomplete(child)
+
+
+def _incomplete(run: str) -> InvalidValue:
+    return InvalidValue(f"The export lacks run {run!r}, or part of it. Export it again.")

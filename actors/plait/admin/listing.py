@@ -1,0 +1,30 @@
+"""Finding runs by what a user asks for. It imports no graph code, so `plait ls` starts quickly."""
+
+from collections.abc import Mapping
+from typing import get_args
+
+from plait.machine.rows import Status
+from plait.machine.snapshot import RunInfo
+from plait.protocol.errors import InvalidValue
+from plait.protocol.names import check_labels, check_name
+from plait.store.store import Store
+
+
+async def list_runs(
+    store: Store,
+    status: str | None,
+    graph: str | None,
+    labels: Mapping[str, str] | None,
+    limit: int | None,
+) -> list[RunInfo]:
+    if status is not None and status not in get_args(Status):
+        raise InvalidValue(f"No status is {status!r:.40}. Use: {', '.join(get_args(Status))}.")
+    if limit is not None and (type(limit) is not int or limit < 0):
+        raise InvalidValue(f"limit must be a whole number; got {limit!r:.40}.")
+    rows = await store.find_runs(
+        1 << 62 if limit is None else min(limit, 1 << 62),
+        status=status,
+        graph=None if graph is None else check_name(graph, "A graph's name"),
+        labels=check_labels(labels),
+    )
+    return [RunInfo.of(row) for row in rows]

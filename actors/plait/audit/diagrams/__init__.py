@@ -1,0 +1,1 @@
+"""A graph's shape as a picture."""

@@ -1,5 +1,0 @@
-"""The broker on RabbitMQ 3.10 or newer."""
-
-from plait.broker.rabbitmq.broker import RabbitBroker
-
-__all__ = ["RabbitBroker"]

@@ -1,1 +1,0 @@
-"""The rules of a run, as pure functions: no I/O, no clock, no asyncio."""

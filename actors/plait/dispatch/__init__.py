@@ -1,0 +1,1 @@
+"""Getting work to a process: brokers, publishing, consuming and the sweeper."""

@@ -1,0 +1,121 @@
+"""The loop that every kind of worker shares: take what can start now, and hand back the rest."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextvars import copy_context
+from typing import Final, NamedTuple
+
+from plait.dispatch.connection import Connection
+from plait.dispatch.inbox import Inbox
+from plait.protocol.messages import Command, Message
+from plait.protocol.requests import Place
+from plait.store import sweeps
+from plait.tasks import Tasks, forever, wait_for
+
+PATIENCE: Final = 0.1  # how long a full worker keeps commands that another could start
+
+
+class Job(NamedTuple):
+    command: Command
+    vacate: Callable[[], None]  # gives up its place before its handler has returned
+    follows: Place | None = None  # its decision, if that has yet to be committed
+    resent: bool = False  # another process may have died of it
+
+
+Handle = Callable[[Job], Awaitable[None]]
+_Key = tuple[str, str, int, str, Place | None]
+
+
+class Consumer:
+    def __init__(
+        self, connection: Connection, inbox: Inbox, handle: Handle, concurrency: int
+    ) -> None:
+        self._connection, self._inbox, self._handle = connection, inbox, handle
+        self._concurrency = concurrency
+        self._patience = PATIENCE if connection.broker.shared else None
+        self._busy: set[_Key] = set()
+        self._placed: set[_Key] = set()
+        self._room = asyncio.Event()
+        self._room.set()
+        self._context = copy_context()  # so that no step inherits that of the step before it
+        self.tasks = Tasks()
+        self.steps = Tasks()
+
+    def start(self) -> None:
+        self.tasks.keep(forever(self._turn))
+
+    async def stop(self) -> None:
+        """Take nothing more. The steps under way go on."""
+        await self.tasks.cancel()
+        await self._inbox.subscription.close()
+
+    def offer(self, command: Command, follows: Place) -> None:
+        """Try a step whose decision has yet to be committed, unless others wait their turn."""
+        if self._room.is_set() and self._inbox.waiting:
+            self._start(command, follows)
+
+    async def _turn(self) -> None:
+        if not self._room.is_set() and not await wait_for(self._room, self._patience):
+            await self._inbox.subscription.pause()
+            await self._room.wait()
+        delivery, messages = await self._inbox.get()
+        commands = deque(message for message in messages if isinstance(message, Command))
+        try:
+            await self._start_all(commands)
+            if commands:
+                await self._hand_back(list(commands))
+        except Exception:
+            await delivery.ack()  # the sweeper sends them again
+            raise
+        await delivery.ack()
+        self._inbox.pass_markers(messages)
+
+    async def _start_all(self, commands: deque[Command]) -> None:
+        # One read for the whole delivery, and not one for each command.
+        wanted = {command.run: command.seq for command in commands if command.view is None}
+        folds = await self._connection.cache.folds(wanted) if wanted else {}
+        time = asyncio.get_running_loop().time
+        began = time()
+        while commands:
+            if not self._room.is_set():
+                left = self._patience and max(0.0, began + self._patience - time())
+                if not await wait_for(self._room, left):
+                    return
+            command = commands.popleft()
+            resent = not command.seq
+            if resent and not wanted.get(command.run, 1):
+                fold = folds[command.run]
+                command = (
+                    command if isinstance(fold, Exception) else command._replace(seq=fold.run.seq)
+                )
+            self._start(command, None, resent)
+
+    def _start(self, command: Command, follows: Place | None, resent: bool = False) -> None:
+        key = (command.run, command.step, command.turn, command.task, follows)
+        if key not in self._busy:
+            self._busy.add(key)
+            self._placed.add(key)
+            self.steps.spawn(self._step(command, key, resent), self._context.copy())
+            if len(self._placed) >= self._concurrency:
+                self._room.clear()
+
+    async def _step(self, command: Command, key: _Key, resent: bool) -> None:
+        def vacate() -> None:
+            if key in self._placed:
+                self._placed.remove(key)
+                self._room.set()
+
+        try:
+            await self._handle(Job(command, vacate, key[-1], resent))
+        finally:
+            self._busy.remove(key)
+            vacate()
+
+    async def _hand_back(self, commands: list[Command]) -> None:
+        """To the end of the queue, in pieces that one worker can start at once."""
+        messages: list[Message] = list(commands)
+        await self._connection.publisher.publish(self._inbox.queue, messages, self._concurrency)
+        await sweeps.mark_resent(
+            self._connection.store, [(each.run, each.step) for each in commands]
+        )

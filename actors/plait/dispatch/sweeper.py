@@ -1,0 +1,138 @@
+"""The sweeper: for the queues that this process consumes, it finds in the log what is due.
+
+That is timers, retries, and whatever the broker lost. A backlog is not a loss, so it sends a
+marker through the queue, and sends again only what the marker has overtaken.
+"""
+
+import asyncio
+import heapq
+from collections.abc import Collection
+from typing import Final, NamedTuple
+
+from plait.diagnostics import logger
+from plait.dispatch.connection import Connection
+from plait.dispatch.inbox import Inbox
+from plait.protocol.messages import Marker, Nudge
+from plait.store import sweeps
+from plait.store.changes import Changes
+from plait.store.fold_cache import LATEST
+from plait.tasks import Tasks, forever, wait_for
+
+PAGE: Final = 500
+QUICKEST: Final = 0.02
+SLOWEST: Final = 0.25
+_MAX_TIMERS: Final = 1000
+_EVER: Final = 1e18
+_FIRST_GAP: Final = 1.0  # between markers, doubling while none comes back
+_LONGEST_GAP: Final = 8.0
+
+
+class _Marked(NamedTuple):
+    """The last marker that was sent to a queue."""
+
+    time: float
+    gap: float
+    deliveries: int  # that this process had taken from the queue by then
+
+
+class Sweeper:
+    def __init__(
+        self, connection: Connection, queues: Collection[str], routers: Collection[str]
+    ) -> None:
+        self._connection, self._queues, self._routers = connection, queues, routers
+        # How long a message may be on its way. Without a shared broker, the log is the only way
+        # by which work comes from another process.
+        self._slack = 1.0 if connection.broker.shared else QUICKEST
+        self._pause = QUICKEST
+        self._marked: dict[str, _Marked] = {}
+        self.inboxes: dict[str, Inbox] = {}
+        self._timers: list[float] = []
+        self._roused = asyncio.Event()
+        self.tasks = Tasks()
+
+    def start(self) -> None:
+        self._connection.store.listeners.append(self._on_commit)
+        self.tasks.keep(forever(self._turn))
+
+    async def stop(self) -> None:
+        self._connection.store.listeners.remove(self._on_commit)
+        await self.tasks.cancel()
+
+    def on_marker(self, queue: str, marker: Marker) -> None:
+        if not self._connection.broker.shared:
+            self._marked.pop(queue, None)
+        elif last := self._marked.get(queue):
+            self._marked[queue] = last._replace(gap=_FIRST_GAP / 2)
+        self.tasks.spawn(self._send_again(queue, marker))
+
+    async def release(self, lane: str, room: int) -> None:
+        """Let the steps that have waited longest for a limit try again."""
+        store = self._connection.store
+        for run, step in await sweeps.send_steps(store, lane, sent=False, before=_EVER, limit=room):
+            self._connection.publisher.send(step.queue, step.command(run, step.changed))
+
+    def _on_commit(self, news: Changes) -> None:
+        for lane in dict.fromkeys(news.freed_lanes):
+            self.tasks.spawn(self.release(lane, news.freed_lanes.count(lane)))
+        soon = self._connection.store.now() + 2 * SLOWEST
+        for timer in news.timers:
+            if timer < soon and len(self._timers) < _MAX_TIMERS:
+                heapq.heappush(self._timers, timer)
+                self._roused.set()
+
+    async def _turn(self) -> None:
+        store = self._connection.store
+        self._pause = min(self._pause * 1.25, SLOWEST)
+        for line in await sweeps.survey(store, self._queues, self._slack):
+            if line.due:
+                await self._send(line.name, sent=False, before=store.now())
+            if line.overdue:
+                self._mark(line.name)
+            else:
+                self._marked.pop(line.name, None)
+        self._connection.cache.forget_idle()
+        await self._rest()
+
+    def _mark(self, queue: str) -> None:
+        now, inbox, gap = self._connection.store.now(), self.inboxes[queue], _FIRST_GAP
+        if last := self._marked.get(queue):
+            # A process that has no room for work has no use for lost work either.
+            stuck = not inbox.waiting and inbox.deliveries == last.deliveries
+            if stuck or now - last.time <= max(last.gap, _FIRST_GAP):
+                return
+            gap = min(last.gap * 2, _LONGEST_GAP)
+        self._marked[queue] = _Marked(now, gap, inbox.deliveries)
+        self._connection.publisher.send(queue, Marker(now - self._slack))
+
+    async def _rest(self) -> None:
+        store = self._connection.store
+        until = store.now() + self._pause
+        while (now := store.now()) < until and not (self._timers and self._timers[0] <= now):
+            self._roused.clear()
+            if not await wait_for(self._roused, min([until, *self._timers[:1]]) - now + 0.001):
+                break
+        while self._timers and self._timers[0] <= store.now():
+            heapq.heappop(self._timers)
+
+    async def _send_again(self, queue: str, marker: Marker) -> None:
+        await asyncio.sleep(self._slack / 4)  # the claims of what came before it are on their way
+        await self._connection.store.writer.catch_up()  # and under load, this process's take longer
+        await self._send(queue, sent=True, before=min(marker.before, self._connection.store.now()))
+
+    async def _send(self, queue: str, *, sent: bool, before: float) -> None:
+        store, post, count = self._connection.store, self._connection.publisher, PAGE
+        while count == PAGE:
+            if queue in self._routers:
+                runs = await sweeps.send_runs(store, queue, sent=sent, before=before, limit=PAGE)
+                for run in runs:
+                    post.send(queue, Nudge(run, LATEST))
+                count = len(runs)
+            else:
+                steps = await sweeps.send_steps(store, queue, sent=sent, before=before, limit=PAGE)
+                for run, step in steps:
+                    post.send(queue, step.command(run, LATEST))
+                count = len(steps)
+            if count:
+                self._pause = QUICKEST
+            if count and sent and self._connection.broker.shared:
+                logger().info("sent lost work again", queue=queue, count=count)

@@ -1,0 +1,182 @@
+"""The actors of one process, started and stopped together."""
+
+import asyncio
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Final, Protocol
+
+from plait.dispatch.connection import Connection
+from plait.dispatch.consumer import Consumer
+from plait.dispatch.inbox import Inbox
+from plait.dispatch.sweeper import Sweeper
+from plait.engine import ROLES
+from plait.engine.endings import Endings
+from plait.engine.exits import contained_exits
+from plait.engine.fence import fenced
+from plait.engine.garbage import patient_collector
+from plait.engine.lease import Lease
+from plait.engine.metrics import Metrics
+from plait.engine.quarantine import Quarantine
+from plait.engine.reaper import Reaper
+from plait.engine.router import Router
+from plait.engine.routing import RoutingCode
+from plait.engine.scheduler import Scheduler
+from plait.engine.threads import Threads
+from plait.engine.tracing import Tracing
+from plait.engine.waiter import Waiter
+from plait.engine.worker import Worker
+from plait.graph.describe import role_of
+from plait.graph.program import Program
+from plait.protocol.errors import InvalidSetting
+from plait.tasks import all_of
+
+_WAITS_AT_ONCE: Final = 500
+
+
+class LeaseKeeper(Protocol):
+    """What keeps a lease renewed."""
+
+    @property
+    def lease(self) -> Lease: ...
+
+    async def start(self) -> None: ...
+
+    async def stop(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Which queues a process consumes, each with its graph and its role."""
+
+    programs: list[Program]
+    queues: dict[str, tuple[Program, str]]
+
+    @classmethod
+    def of(
+        cls, programs: list[Program], roles: Collection[str] | None, pools: Collection[str] | None
+    ) -> "Assignment":
+        known = sorted({spec.pool for program in programs for spec in program.nodes.values()})
+        roles = _chosen(roles, ROLES, "role")
+        pools = _chosen(pools, known, "pool")
+        queues = {}
+        for program in programs:
+            if "router" in roles:
+                queues[program.queue] = (program, "router")
+            for name, spec in program.nodes.items():
+                role = role_of(spec)
+                if role in roles and (role == "wait" or spec.pool in pools):
+                    queues[program.policy(name).queue] = (program, role)
+        return cls(programs, queues)
+
+
+def _chosen(names: Collection[str] | None, known: Collection[str], what: str) -> Collection[str]:
+    names = [names] if isinstance(names, str) else names
+    for name in names or ():
+        if name not in known:
+            raise InvalidSetting(f"There is no {what} {name!r}. Choose from: {', '.join(known)}.")
+    return known if names is None else names
+
+
+class Engine:
+    def __init__(
+        self,
+        connection: Connection,
+        assignment: Assignment,
+        keeper: LeaseKeeper,
+        threads: Threads,
+        concurrency: int,
+        deps: Any,
+        meter: Metrics | None = None,
+        fence: bool = False,
+    ) -> None:
+        self._fence = fence
+        self._connection, self._keeper, self._threads, self.lease = (
+            connection,
+            keeper,
+            threads,
+            keeper.lease,
+        )
+        tracing, endings = Tracing.if_on(connection.settings.namespace), Endings()
+        endings.listeners += [each.on_end for each in (meter, tracing) if each]
+        if endings.listeners:
+            connection.store.listeners.append(endings.on_commit)
+        if meter:
+            connection.store.listeners.append(meter.on_commit)
+        routed = {
+            q: program for q, (program, role) in assignment.queues.items() if role == "router"
+        }
+        self._sweeper = Sweeper(connection, assignment.queues, routed)
+        quarantine = Quarantine()
+        code = self._code = RoutingCode(connection, quarantine)
+        routers: dict[str, Router] = {}
+        workers: dict[str, Consumer] = {}
+        self._worker = Worker(
+            connection, keeper.lease, threads, deps, routers, quarantine, code, tracing
+        )
+        waiter = Waiter(
+            connection, {(each.name, each.version): each for each in assignment.programs}, code
+        )
+        self._consumers: list[Consumer] = []
+        for queue, (program, role) in assignment.queues.items():
+            inbox = Inbox(connection, queue, self._sweeper.on_marker)
+            self._sweeper.inboxes[queue] = inbox
+            if role == "router":
+                routers[queue] = Router(connection, program, inbox, endings, workers, code)
+            elif role == "wait":
+                handle = partial(waiter.handle, program)
+                self._consumers.append(Consumer(connection, inbox, handle, _WAITS_AT_ONCE))
+            else:
+                handle = partial(self._worker.handle, program)
+                workers[queue] = Consumer(connection, inbox, handle, concurrency)
+                self._consumers.append(workers[queue])
+        self._tuning = ExitStack()
+        self._routing: list[Router | Reaper | Scheduler] = [*routers.values()]
+        self._scheduler = Scheduler(connection, routed.values(), code)
+        if routed:
+            self._routing.append(self._scheduler)
+            self._routing.append(
+                Reaper(connection, list(routed.values()), self._sweeper, keeper.lease)
+            )
+        for actor in (self._sweeper, self._worker, *self._routing, *self._consumers):
+            actor.tasks.answer_to(connection.health, f"the {type(actor).__name__.lower()}")
+        connection.health.consult(lambda: "no thread can be started" if threads.lacking else None)
+
+    async def start(self) -> None:
+        await self._scheduler.load()
+        inboxes = self._sweeper.inboxes.values()
+        await all_of(inbox.subscription.open() for inbox in inboxes)
+        await self._keeper.start()
+        self._tuning.enter_context(patient_collector())
+        self._tuning.enter_context(contained_exits())
+        if self._fence:
+            self._tuning.enter_context(fenced(self.lease, self._code))
+        self._worker.start()
+        self._sweeper.start()
+        for actor in self._routing:
+            actor.start()
+        for consumer in self._consumers:
+            consumer.start()
+
+    async def stop(self, drain: float) -> None:
+        """Claim nothing more, let the steps under way finish, and only then give up the lease."""
+        self._worker.draining = True
+        try:
+            await self._scheduler.stop()
+            await asyncio.gather(*(consumer.stop() for consumer in self._consumers))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(drain):
+                    for consumer in self._consumers:
+                        await consumer.steps.wait()
+                    await self._worker.timed.wait()  # a late result can still settle its doubt
+        finally:
+            self._tuning.close()
+            steps = [*(consumer.steps for consumer in self._consumers), self._worker.timed]
+            await asyncio.gather(*(tasks.cancel(timeout=1.0) for tasks in steps))
+            await self._worker.stop()
+            await asyncio.gather(*(actor.stop() for actor in self._routing))
+            await self._code.stop()
+            await self._sweeper.stop()
+            await self._keeper.stop()
+            self._threads.close()

@@ -1,0 +1,55 @@
+"""Stopping bodies that have no effect, once nobody wants their result."""
+
+import asyncio
+from contextlib import suppress
+from typing import Final
+
+from plait.engine.bodies import Turn
+from plait.protocol.errors import Unavailable
+from plait.protocol.names import step_ref
+from plait.store import sweeps
+from plait.store.store import Store
+from plait.tasks import Tasks
+
+EVERY: Final = 0.1
+_PER_STEP: Final = 0.0002  # so that watching many steps takes a bounded share of the time
+
+
+class Interrupts:
+    """One query asks after all bodies that have lasted a whole round. Short ones cost none."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._turns: set[Turn] = set()
+        self._tasks = Tasks()
+        self._watching = False
+
+    def watch(self, turn: Turn) -> None:
+        self._turns.add(turn)
+        if not self._watching:
+            self._watching = True
+            self._tasks.spawn(self._watch())
+
+    def forget(self, turn: Turn) -> None:
+        self._turns.discard(turn)
+
+    async def stop(self) -> None:
+        await self._tasks.cancel()
+
+    async def _watch(self) -> None:
+        try:
+            while before := set(self._turns):
+                await asyncio.sleep(EVERY + _PER_STEP * len(before))
+                if lasting := before & self._turns:
+                    with suppress(Unavailable):
+                        await self._check(lasting)
+        finally:
+            self._watching = False
+
+    async def _check(self, turns: set[Turn]) -> None:
+        refs = {turn: step_ref(turn.ctx.run_id, turn.ctx.step) for turn in turns}
+        abandoned = await sweeps.abandoned(self._store, refs.values())
+        for turn, ref in refs.items():
+            if ref in abandoned:
+                self.forget(turn)  # once only, so that it can clean up
+                turn.interrupt()

@@ -1,0 +1,98 @@
+"""The Prometheus metrics of one process. Labels come from declared graphs, never from a run."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Final
+
+from plait.extras import require
+from plait.graph.nodes import WorkSpec
+from plait.graph.program import Program
+from plait.machine.rows import ENDS, End, RunRow
+from plait.protocol.events import Event
+from plait.store.changes import Changes
+
+_BUCKETS: Final = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+_TOKENS: Final = ("input", "output", "cache_read", "cache_write")
+_RESULTS: Final = ("success", "fail", "yielded")
+_BODY_RESULTS: Final = ("retry", "error", "invalid", "timeout", "interrupted", "lost", "unstarted")
+_MAX_CLAIMS: Final = 100_000
+
+
+class Metrics:
+    """It counts what this process commits, so sums over processes count nothing twice."""
+
+    def __init__(self, programs: Iterable[Program]) -> None:
+        self._prometheus = prometheus = require("prometheus_client", "metrics")
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+
+        def counter(name: str, help: str, *labels: str) -> Any:
+            return prometheus.Counter(name, help, ["graph", *labels], registry=registry)
+
+        self._attempts = counter("plait_attempts", "Attempts that ended.", "node", "result")
+        self._retries = counter("plait_retries", "Attempts after a step's first.", "node")
+        self._tokens = counter("plait_tokens", "Tokens that models used.", "type")
+        self._ended = counter("plait_runs_ended", "Runs that ended, children too.", "status")
+        self._seconds = prometheus.Histogram(
+            "plait_step_seconds",
+            "From an attempt's claim to its outcome.",
+            ["graph", "node", "kind"],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        self._programs = {(each.name, each.version): each for each in programs}
+        self._claimed: dict[tuple[str, str | None, int], float] = {}
+        for program in self._programs.values():
+            self._start_at_zero(program)
+
+    def _start_at_zero(self, program: Program) -> None:
+        """Prometheus sees no increase in a series whose first sample is already 1."""
+        for status in ENDS:
+            self._ended.labels(program.name, status)
+        for type in _TOKENS:
+            self._tokens.labels(program.name, type)
+        for name, node in program.nodes.items():
+            self._retries.labels(program.name, name)
+            for result in _RESULTS + (_BODY_RESULTS if isinstance(node, WorkSpec) else ()):
+                self._attempts.labels(program.name, name, result)
+
+    def render(self) -> bytes:
+        return bytes(self._prometheus.generate_latest(self._registry))
+
+    def on_commit(self, news: Changes) -> None:
+        runs = {run.id: run for run in news.runs}
+        copied = {event.run for event in news.events if event.type in ("fork", "arrival")}
+        for event in news.events:
+            if event.type not in ("claim", "outcome") or "check" in event.data:
+                continue
+            if event.run in copied or not (run := runs.get(event.run)):
+                continue
+            key = (event.run, event.step, event.data["turn"])
+            if event.type == "outcome":
+                self._count_outcome(run, event, self._claimed.pop(key, None))
+                continue
+            self._claimed[key] = event.time
+            if len(self._claimed) > _MAX_CLAIMS:  # an erased run's outcome never comes
+                del self._claimed[next(iter(self._claimed))]
+            if (event.attempt or 1) > 1:
+                self._retries.labels(run.graph, event.node).inc()
+
+    def on_end(self, run: RunRow, end: End, time: float) -> None:
+        self._ended.labels(run.graph, end).inc()
+
+    def _count_outcome(self, run: RunRow, event: Event, claimed: float | None) -> None:
+        self._attempts.labels(run.graph, event.node, event.data["result"]).inc()
+        program = self._programs.get((run.graph, run.version))
+        if claimed is not None and program and (node := program.nodes.get(event.node or "")):
+            seconds = max(0.0, event.time - claimed)
+            self._seconds.labels(run.graph, event.node, node.kind).observe(seconds)
+        if b"usage" in event.payload_bytes:  # most payloads need no decoding
+            for type, count in tokens_used(event.payload.get("facts", {})).items():
+                self._tokens.labels(run.graph, type).inc(count)
+
+
+def tokens_used(facts: Mapping[str, Any]) -> dict[str, int]:
+    """A body may record anything at all as its `usage`."""
+    if not isinstance(usage := facts.get("usage"), dict):
+        return {}
+    counts = {name: usage.get(f"{name}_tokens") for name in _TOKENS}
+    return {name: n for name, n in counts.items() if type(n) is int and 0 < n < 1 << 53}

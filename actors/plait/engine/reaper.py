@@ -1,0 +1,135 @@
+"""What every router also looks after: claims whose workers are gone, and steps left behind."""
+
+import asyncio
+from collections.abc import Collection
+from typing import Final
+
+from plait.diagnostics import logger
+from plait.dispatch.connection import Connection
+from plait.dispatch.sweeper import PAGE, Sweeper
+from plait.engine.claims import losses
+from plait.engine.lease import Lease, is_dead, machine
+from plait.engine.streams import streamed
+from plait.graph.program import Program
+from plait.machine.decide import stall
+from plait.machine.rows import StepRow
+from plait.machine.rules import Misfit
+from plait.protocol.requests import Append
+from plait.store import chunks, sweeps
+from plait.store.fast_path import MAX_LAG
+from plait.store.fold_cache import LATEST
+from plait.tasks import Tasks, forever
+
+_TIDY_EVERY: Final = 60.0
+
+
+class Reaper:
+    def __init__(
+        self, connection: Connection, programs: Collection[Program], sweeper: Sweeper, own: Lease
+    ) -> None:
+        self._own = own
+        self._connection, self._programs, self._sweeper = connection, programs, sweeper
+        self._lease = connection.settings.lease
+        self._machine = machine() if connection.store.database.local else None
+        self._outage = 0.0  # the last time at which the log may have been out of reach
+        self._server: float | None = None  # when the server that answered last was started
+        self._looked: float | None = None
+        self._tidied = 0.0
+        self.tasks = Tasks()
+
+    def start(self) -> None:
+        self.tasks.keep(forever(self._expire_claims))
+        self.tasks.keep(forever(self._adopt_orphans))
+        # Even with no limit in this code: steps may still wait for one that a deploy removed.
+        self.tasks.keep(forever(self._open_lanes))
+
+    async def stop(self) -> None:
+        await self.tasks.cancel()
+
+    async def _expire_claims(self) -> None:
+        store, interval = self._connection.store, min(self._lease / 5, 0.5)
+        try:
+            holders = await sweeps.holders(store)
+        except Exception:
+            self._outage = store.now()
+            raise
+        now = store.now()
+        if store.writer.outage or (
+            self._looked and now - self._looked > self._lease / 2 + interval
+        ):
+            self._outage = now
+        if not self._own.lasts(self._lease / 2):  # a log that can be read may still refuse renewals
+            self._outage = now
+        if holders and holders[0].server_started != self._server:
+            # Nothing is known of this server's past: it may have been a standby a moment ago.
+            self._server, self._outage = holders[0].server_started, holders[0].now
+        for holder in holders:
+            if self._is_gone(holder):
+                held = await sweeps.held_by(store, holder.id)
+                # Unless it is dead, it may be back, with a claim whose time errs early.
+                before = holder.now - (0 if self._is_dead(holder) else MAX_LAG)
+                if lost := [each for step in held for each in losses(holder.id, *step, before)]:
+                    logger().warning("a worker is gone", worker=holder.id, claims=len(lost))
+                    await asyncio.gather(*(self._log_loss(holder, loss) for loss in lost))
+        self._looked = store.now()
+        await asyncio.sleep(interval)
+
+    async def _log_loss(self, holder: sweeps.Holder, loss: Append) -> None:
+        store = self._connection.store
+        if holder.lease is not None:  # one that stops in good order gives up its lease
+            loss.data = {**loss.data, "died": True}
+        loss.payload = streamed(
+            await chunks.text(store, loss.run, loss.step or "", loss.data["turn"])
+        )
+        await store.append(loss)
+
+    def _is_dead(self, holder: sweeps.Holder) -> bool:
+        return bool(
+            holder.lease is not None and self._machine and is_dead(holder.about, self._machine)
+        )
+
+    def _is_gone(self, holder: sweeps.Holder) -> bool:
+        if holder.lease is None or self._is_dead(holder):
+            return True
+        # After an outage, every worker gets one whole lease in which to be heard from.
+        return holder.now > max(holder.lease, self._outage + self._lease)
+
+    async def _open_lanes(self) -> None:
+        """A freed place is passed on at once. This is for rates, and for whatever that missed."""
+        store = self._connection.store
+        lanes = await sweeps.crowded_lanes(store)
+        for key, lane in lanes.items():
+            if (room := lane.room(store.now())) > 0:
+                await self._sweeper.release(key, min(room, PAGE))
+        limited = any(program.declared.limits for program in self._programs)
+        await asyncio.sleep(0.05 if lanes else 0.25 if limited else 2.0)
+
+    async def _adopt_orphans(self) -> None:
+        """A deploy can move a node to another pool, or drop it, and leave its queue unread."""
+        store = self._connection.store
+        for program in self._programs:
+            shapes = await store.shapes.history(program.name, program.version)
+            queues = {node["queue"] for shape in shapes for node in shape["nodes"].values()}
+            queues -= {node["queue"] for node in program.shape["nodes"].values()}
+            for line in await sweeps.survey(store, sorted(queues), 1.0) if queues else ():
+                for sent in [False] * line.due + [True] * line.overdue:
+                    before = store.now() - sent
+                    steps = await sweeps.send_steps(
+                        store, line.name, sent=sent, before=before, limit=PAGE
+                    )
+                    await asyncio.gather(*(self._adopt(program, *each) for each in steps))
+        if store.now() - self._tidied > _TIDY_EVERY:
+            self._tidied = store.now()
+            await sweeps.tidy(store)
+        await asyncio.sleep(min(self._lease, 2.0))
+
+    async def _adopt(self, program: Program, run: str, step: StepRow) -> None:
+        if step.node in program.nodes:
+            self._connection.publisher.send(
+                program.policy(step.node).queue, step.command(run, LATEST)
+            )
+        elif step.phase == "ready":
+            why = Misfit(f"it is at the node {step.node!r}, which this code does not have")
+            await self._connection.store.append(
+                stall(run, step.id, why, turn=step.turn, read=1 << 62)
+            )

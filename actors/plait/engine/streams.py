@@ -1,0 +1,117 @@
+"""Where `ctx.emit` goes. Chunks are dropped rather than slow a body or fail it."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from typing import Any, Final
+
+from plait.diagnostics import logger
+from plait.graph.outcomes import describe_error
+from plait.protocol.events import Event
+from plait.protocol.values import pack
+from plait.store import chunks
+from plait.store.chunks import Flush, Source
+from plait.store.store import Store
+from plait.tasks import Tasks
+
+EVERY: Final = 0.03
+MAX_FLUSH: Final = 1 << 20  # bytes that an attempt may have waiting
+MAX_STREAM: Final = 16 << 20  # and that it may send in all
+MAX_STREAMED: Final = 1 << 18  # characters that are kept for its outcome
+_OVERHEAD: Final = 8  # of a chunk, so that empty ones count
+_PATIENCE: Final = 1.0  # how long an outcome waits for its last chunks
+
+
+def streamed(text: str) -> dict[str, Any]:
+    """What the payload of an unsuccessful outcome says of the text that its attempt emitted."""
+    return {"streamed": text[:MAX_STREAMED], "incomplete": True} if text else {}
+
+
+class Stream:
+    """One attempt's chunks. `emit` may be called from any thread."""
+
+    def __init__(self, streams: "Streams", claim: Event, *, live: bool) -> None:
+        self._streams, self._claim, self._live = streams, claim, live
+        self._lock = threading.Lock()
+        self._waiting: list[tuple[int, Any]] = []
+        self._text: list[str] = []
+        self._count = self._characters = self._sent = self._size = 0
+
+    @property
+    def text(self) -> str:
+        with self._lock:
+            return "".join(self._text)
+
+    def emit(self, value: Any) -> None:
+        size = len(pack(value)) + _OVERHEAD
+        with self._lock:
+            index, self._count = self._count, self._count + 1
+            if value and isinstance(value, str) and self._characters < MAX_STREAMED:
+                self._text.append(value[:MAX_STREAMED])
+                self._characters += len(value)
+            if self._live and self._size + size <= min(MAX_FLUSH, MAX_STREAM - self._sent):
+                if not self._waiting:
+                    self._streams.wake(self)
+                self._waiting.append((index, value))
+                self._size += size
+
+    def take(self) -> Flush | None:
+        with self._lock:
+            values, self._waiting = self._waiting, []
+            self._sent, self._size = self._sent + self._size, 0
+        claim = self._claim
+        source = Source(claim.run, claim.seq, claim.step or "", claim.data["turn"])
+        return Flush(source, claim.node or "", claim.attempt or 1, values) if values else None
+
+    async def close(self) -> None:
+        """Call it before the outcome is logged."""
+        was_live, self._live = self._live, False
+        if was_live and self._count:
+            await self._streams.flush_now(self)
+
+
+class Streams:
+    """Writes what all attempts of a process have emitted, in one transaction at a time."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._loop = store, asyncio.get_running_loop()
+        self._due: set[Stream] = set()
+        self._writing = asyncio.Lock()
+        self._tasks = Tasks()
+        self._planned = self._failing = self._stopped = False
+
+    def wake(self, stream: Stream) -> None:
+        with suppress(RuntimeError):  # a thread has outlived the loop
+            self._loop.call_soon_threadsafe(self._plan, stream)
+
+    async def flush_now(self, stream: Stream) -> None:
+        self._due.add(stream)
+        await asyncio.wait([self._tasks.spawn(self._flush())], timeout=_PATIENCE)
+
+    async def stop(self) -> None:
+        self._stopped = True
+        await self._tasks.cancel()
+
+    def _plan(self, stream: Stream) -> None:
+        self._due.add(stream)
+        if not self._planned and not self._stopped:
+            self._planned = True
+            self._tasks.spawn(self._flush_soon())
+
+    async def _flush_soon(self) -> None:
+        await asyncio.sleep(EVERY)
+        self._planned = False
+        await self._flush()
+
+    async def _flush(self) -> None:
+        async with self._writing:
+            due, self._due = self._due, set()
+            if not (flushes := [flush for stream in due if (flush := stream.take())]):
+                return
+            try:
+                await chunks.write(self._store, flushes)
+                self._failing = False
+            except Exception as error:
+                if not self._failing:
+                    logger().warning("chunks were dropped", error=describe_error(error))
+                self._failing = True

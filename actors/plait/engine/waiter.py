@@ -1,0 +1,187 @@
+"""The wait role: it opens waits, fires their timers, and starts and collects children.
+
+None of that has an effect outside the log, so it needs no claims.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from functools import wraps
+from typing import Any
+
+from plait.diagnostics import logger
+from plait.dispatch.connection import Connection
+from plait.dispatch.consumer import Job
+from plait.engine.routing import RoutingCode
+from plait.graph.nodes import ChildSpec, NodeSpec, WaitSpec
+from plait.graph.outcomes import describe_error
+from plait.graph.plain import plain_data
+from plait.graph.program import Program
+from plait.graph.starts import start_append
+from plait.graph.watch import announce, caught
+from plait.machine.decide import stall
+from plait.machine.fold import Fold
+from plait.machine.rules import Misfit, RoutingFailed
+from plait.protocol.durations import seconds
+from plait.protocol.errors import InvalidValue
+from plait.protocol.messages import Command, View
+from plait.protocol.names import UNDO, check_name, step_ref
+from plait.protocol.patches import Patch, apply
+from plait.protocol.requests import Append, check_child_id
+from plait.protocol.values import clean_text
+
+
+class Waiter:
+    def __init__(
+        self,
+        connection: Connection,
+        programs: Mapping[tuple[str, str], Program],
+        routing: RoutingCode,
+    ) -> None:
+        self._connection, self._programs, self._routing = connection, programs, routing
+
+    async def handle(self, program: Program, job: Job) -> None:
+        store, command = self._connection.store, job.command
+        if command.task == "expire":
+            await store.append(Append(command.run, "timeout", command.step))
+        elif view := command.view or await self._connection.cache.view(command):
+            needs = {"turn": command.turn, "read": view.seq, "version": program.version}
+            try:
+                fold = await self._to_collect(command)
+                append = await self._routing.for_step(
+                    job, lambda: self._next(program, command, view, fold)
+                )
+            except Misfit as misfit:
+                return await self._routing.stall(stall(command.run, command.step, misfit, **needs))
+            except (RoutingFailed, InvalidValue) as error:
+                failure = {"error": str(error)}
+                if isinstance(error, RoutingFailed) and error.traceback:
+                    failure["traceback"] = error.traceback
+                    logger().warning("routing failed", run=command.run, **failure)
+                append = _outcome(command, "fail", failure)
+            append.needs = {**append.needs, **needs}
+            await store.append(append)
+
+    async def _to_collect(self, command: Command) -> Fold | None:
+        """The run itself, if the step has an answer to check, or else its child."""
+        if command.task != "collect":
+            return None
+        fold = await self._connection.cache.fold(command.run, command.seq)
+        step = fold.steps.get(command.step)
+        return (
+            await self._connection.cache.fold(_child_id(command)) if step and step.child else fold
+        )
+
+    def _next(self, program: Program, command: Command, view: View, fold: Fold | None) -> Append:
+        node = program.node(command.node)
+        if fold and fold.run.id == command.run:
+            return _check_answer(program, node, command, view, fold.offers.get(command.step, []))
+        if isinstance(node, WaitSpec):
+            return _question(program, node, command, view)
+        if not isinstance(node, ChildSpec):
+            raise Misfit(f"the node {node.name!r} is no longer a wait or a child")
+        child = _child_id(command)
+        if fold is not None:
+            return self._collect(program, node, command, view, fold)
+        if node.duty == "undo":
+            return Append(child, "cancel", data={"undo": True})
+        check_child_id(child)
+        input = node.input and program.evaluate(node.input, view, "input=")
+        graph = self._programs[node.graph.name, node.graph.version]
+        announce(f"a validator or default of the child {node.name!r}")
+        try:
+            return start_append(
+                child, graph, input, self._connection.store.random(12), program.max_value
+            )
+        except BaseException as error:  # the schema's own validators may raise anything
+            why = f"the child's input: {describe_error(error)}"
+            raise RoutingFailed(why, caught(error)) from None
+
+    def _collect(
+        self, program: Program, node: ChildSpec, command: Command, view: View, fold: Fold
+    ) -> Append:
+        if fold.run.end != "completed":
+            how = "could not be undone" if fold.run.undo_failed else f"is {fold.run.status}"
+            why = f": {fold.error}" if fold.error else ""
+            raise RoutingFailed(f"its child run {fold.run.id} {how}{why}", fold.traceback)
+        if (output := node.output) is None:
+            return _outcome(command, "success", {})
+        # The child may be of an older version, whose state today's schema has to fit.
+        graph = self._programs.get((fold.run.graph, fold.run.version))
+        graph = graph or self._programs[node.graph.name, node.graph.version]
+        _, item = program.load(view)
+        patch = graph.evaluate(
+            wraps(output)(lambda state, _: output(state, item)),
+            View(fold.run.seq, fold.state),
+            "output=",
+            lambda update: program.schema.patch(update, view.state, graph.max_value),
+        )
+        return _outcome(command, "success", {"patch": patch})
+
+
+def _child_id(command: Command) -> str:
+    return step_ref(command.run, command.step.removesuffix(UNDO))
+
+
+def _question(program: Program, node: WaitSpec, command: Command, view: View) -> Append:
+    data: dict[str, Any] = {node.style: True} if node.style in ("sleep", "drain") else {}
+    payload, needs = None, {}
+    if node.mailbox:
+        data["mailbox"] = node.mailbox
+    if node.style != "sleep" and _is_exact(program, node):
+        data["exact"] = True
+    if node.ask:
+        question = {"question": program.evaluate(node.ask, view, "ask=")}
+        payload = plain_data(question, "the question", program.max_value)
+    if node.allow and (roles := program.evaluate(node.allow, view, "allow=")) != "*":
+        roles = roles if isinstance(roles, list | tuple | set | frozenset) else [roles]
+        if not roles:
+            raise InvalidValue("allow= gave no role, so nobody could answer; give at least one")
+        data["allow"] = sorted(check_name(role, "A role in allow=") for role in roles)
+    match node.until and program.evaluate(node.until, view, "its deadline"):
+        case datetime() as moment if moment.utcoffset() is None:
+            raise InvalidValue("its deadline has no time zone; give the datetime a tzinfo")
+        case datetime() as moment:
+            data["deadline"] = moment.timestamp()
+        case None if node.style != "sleep":
+            pass
+        case duration:
+            needs["within"] = seconds(_not_past(duration), "its duration")
+    return Append(command.run, "question", command.step, data, payload, needs)
+
+
+def _is_exact(program: Program, node: WaitSpec) -> bool:
+    owner = program.node(node.mailbox) if node.mailbox else node
+    into = owner.into if isinstance(owner, WaitSpec) else None
+    return into is None or program.schema.is_exact(into)
+
+
+def _check_answer(
+    program: Program, node: NodeSpec, command: Command, view: View, offers: list[Patch]
+) -> Append:
+    """A drain goes on without the signals that do not fit. Any other wait opens again."""
+    if misfit := program.flaw(view.state, []):  # no answer is to blame for that
+        raise Misfit(f"its state does not fit the schema: {misfit.why}", misfit.traceback)
+    state, accepted, problems = view.state, [], []
+    for patch in offers:
+        if flaw := program.flaw(later := apply(state, [patch]), patch):
+            problems.append(flaw.why.removeprefix("the stored state: "))
+        else:
+            state = later
+            accepted += patch
+    problem = {"problem": clean_text("; ".join(problems))} if problems else {}
+    if problem and not (isinstance(node, WaitSpec) and node.style == "drain"):
+        return Append(command.run, "question", command.step, {}, problem)
+    return _outcome(command, "success", {"patch": accepted, **problem})
+
+
+def _not_past(duration: Any) -> Any:
+    """A time left that has run out, worked out from the state, means now."""
+    try:
+        return max(duration, duration * 0)
+    except TypeError:
+        return duration
+
+
+def _outcome(command: Command, result: str, payload: dict[str, Any]) -> Append:
+    data = {"turn": command.turn, "result": result}
+    return Append(command.run, "outcome", command.step, data, payload)

@@ -1,0 +1,1 @@
+"""The rules of a run: guards, transitions, `fold` and `decide`. It is pure."""

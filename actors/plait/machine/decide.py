@@ -1,0 +1,313 @@
+"""`decide`: the next moves of a folded run.
+
+A strand gets one move per decision, made from the fold alone. Where a move leads to another,
+as a fork leads to its strands, the decision says `more` and the next one follows at once.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+from plait.machine.fold import LOST, Fold
+from plait.machine.recovery import MAX_DEATHS, MAX_LOSSES, recover
+from plait.machine.rows import RunRow, StepRow
+from plait.machine.rules import Go, Misfit, RoutingFailed, Rules, Split
+from plait.machine.strands import Fork, Strand, first_clash
+from plait.protocol.messages import View
+from plait.protocol.names import END, ROOT, START, UNDO, nested_id, outer_id, short_digest
+from plait.protocol.requests import Append
+
+MAX_MOVES: Final = 500
+EXITS: Final = {"expired": "timeout", "yielded": "yield"}
+
+
+def decide(fold: Fold, rules: Rules, now: float) -> Append | None:
+    """The decision to append, or None if the run needs none yet."""
+    run = fold.run
+    if run.due is None or (run.due > now and (run.start_at or not run.unrouted)):
+        return None
+    try:
+        return _Decision(fold, rules).make(now)
+    except Misfit as misfit:
+        return stall(run.id, None, misfit, decisions=run.decisions)
+
+
+def stop_sealing(run: RunRow) -> Append:
+    """For a router that cannot seal a run that waits for a seal."""
+    data = {"number": run.decisions + 1, "read": run.seq, "moves": []}
+    return Append(run.id, "decision", None, data)
+
+
+def stall(run: str, step: str | None, why: Misfit, **needs: Any) -> Append:
+    payload = {"reason": str(why)} | ({"traceback": why.traceback} if why.traceback else {})
+    return Append(run, "stall", step, {"reason": short_digest(str(why))}, payload, needs)
+
+
+def check_fit(fold: Fold, rules: Rules) -> None:
+    """Raise `Misfit` unless this code has the nodes that the run is at, and can load its state."""
+    for step in fold.steps.values():
+        if (rules.policy(step.node).kind in ("wait", "child")) != (step.kind in ("wait", "child")):
+            raise Misfit(f"the node {step.node!r} is no longer a {step.kind} node")
+    for strand in fold.strands.values():
+        ahead = [*strand.fork.targets, strand.fork.join] if strand.fork else []
+        for node in [strand.node] if strand.phase in ("leaving", "entering") else ahead:
+            if node not in (START, END):
+                rules.policy(node)
+    root = fold.strands[ROOT]
+    state = root.checked_state if root.unchecked else root.state
+    if state is not None and (flaw := rules.flaw(state.value)):
+        raise Misfit(f"its state does not fit the schema: {flaw.why}", flaw.traceback)
+
+
+class _Decision:
+    def __init__(self, fold: Fold, rules: Rules) -> None:
+        self.fold, self.run, self.rules = fold, fold.run, rules
+        self.moves: list[dict[str, Any]] = []
+        self.payload: dict[str, Any] = {}
+        self.more = False
+        self.failed = False
+        self.arrivals: dict[str, int] = {}
+
+    def make(self, now: float) -> Append:
+        fold, run = self.fold, self.run
+        data: dict[str, Any] = {"number": run.decisions + 1, "read": run.seq, "moves": self.moves}
+        moving = run.end is None and not run.paused  # if not, steps under way are still seen to
+        if run.shape != self.rules.fingerprint:
+            check_fit(fold, self.rules)
+            data["shape"] = self.rules.fingerprint
+        if "shape" in data or not run.decisions:
+            self._add_defaults()
+        if moving and run.deadline is not None and run.deadline <= now:
+            self._fail("the run passed its deadline")
+        self._sound_alarms()
+        self._recover_steps(racing=False)
+        if moving:
+            self._move_strands()
+            self._recover_steps(racing=True)  # last, for a loser's failure must not fail the run
+        elif run.unwinding and self.moves:
+            self.more = True  # what is left to wind up shows once these have been made
+        elif run.unwinding:
+            self._unwind()
+        if self.more:
+            data["more"] = True
+        return Append(run.id, "decision", None, data, self.payload)
+
+    def _has_room(self) -> bool:
+        full = self.failed or len(self.moves) >= MAX_MOVES
+        self.more |= full
+        return not full
+
+    def _add_defaults(self) -> None:
+        if defaults := self.rules.defaults(self.fold.state):
+            self.payload["defaults"] = defaults
+
+    def _recover_steps(self, *, racing: bool) -> None:
+        for step_id in self.fold.ended:
+            if not self._has_room():
+                break
+            strand_id = outer_id(step_id)
+            if any(self._races(strand_id)) == racing and not self._lost_race(strand_id):
+                self._recover(self.fold.steps[step_id])
+
+    def _move_strands(self) -> None:
+        for strand_id in self.fold.moving:
+            if not self._has_room():
+                break
+            if not self._lost_race(strand_id):
+                try:
+                    self._move(self.fold.strands[strand_id])
+                except RoutingFailed as failure:
+                    self._fail(str(failure))
+                    if failure.traceback:
+                        self.payload["tracebacks"] = {"run": failure.traceback}
+
+    def _lost_race(self, strand_id: str) -> bool:
+        """Its moves would clash with the join that this decision or the next one makes."""
+        if strand_id == ROOT:
+            return False
+        return any(race.arrived or race.id in self.arrivals for race in self._races(strand_id))
+
+    def _races(self, strand_id: str) -> Iterator[Fork]:
+        while strand_id and strand_id in self.fold.strands and self.run.end is None:
+            parent, fork = self.fold.fork_of(strand_id)
+            if fork.first:
+                yield fork
+            strand_id = parent.id
+
+    def _move(self, strand: Strand) -> None:
+        if strand.fork:
+            if strand.fork.done:
+                return self._join(strand, strand.fork)
+            return self._start_strands(strand, strand.fork)
+        if strand.unchecked and (flaw := self.rules.flaw(strand.state.value, strand.unchecked)):
+            check_fit(self.fold, self.rules)
+            raise RoutingFailed(f"the state does not fit its schema: {flaw.why}", flaw.traceback)
+        if strand.phase == "entering":
+            return self._enter(strand, strand.node, {"edge": "join"})
+        match self.rules.route(strand.node, strand.via, strand.view(self.run.seq)):
+            case Go(to, edge):
+                self._enter(strand, to, {"from": strand.node, "edge": edge})
+            case Split() as split:
+                self._fork(strand, split)
+
+    def _enter(self, strand: Strand, node: str, way: dict[str, str]) -> None:
+        fork = self.fold.fork_of(strand.id)[1] if strand.id else None
+        if fork and node == fork.join:
+            self.moves.append({"do": "arrive", "strand": strand.id, "node": node, **way})
+            self.arrivals[fork.id] = self.arrivals.get(fork.id, 0) + 1
+            last = len(fork.arrived) + self.arrivals[fork.id] == fork.count
+            self.more |= last or fork.first or fork.started < fork.count
+        elif fork and node == END:
+            raise Misfit(f"a strand now leads to END, and not to its join {fork.join!r}")
+        elif node == END:
+            self.moves.append({"do": "complete", **way})
+        elif self.rules.max_steps is not None and strand.steps >= self.rules.max_steps:
+            raise RoutingFailed(
+                f"{node!r} would be step {strand.steps + 1} of one strand, and max_steps is "
+                f"{self.rules.max_steps}. End the loop, or raise the graph's max_steps."
+            )
+        else:
+            step = nested_id(strand.id, strand.numbered + 1)
+            self._schedule(step, node, way, strand.view(self.run.seq))
+
+    def _schedule(self, step: str, node: str, details: dict[str, str], view: View) -> None:
+        policy = self.rules.policy(node)
+        move: dict[str, Any] = {"do": "step", "step": step, "node": node, **details}
+        move.update(kind=policy.kind, queue=policy.queue)
+        if lanes := self.rules.lanes(node, view, strict="duty" not in details):
+            move["lanes"] = lanes
+        if policy.undo and "duty" not in details:
+            move["undoable"] = True
+        if policy.yields_to:
+            move["yields_to"] = policy.yields_to
+        if self.rules.hook and policy.kind in ("tool", "child"):
+            move["tell"] = True
+        self.moves.append(move)
+        if node in self.fold.breakpoints:
+            self.moves.append({"do": "pause", "node": node})
+
+    def _fork(self, strand: Strand, split: Split) -> None:
+        count = len(split.to if split.items is None else split.items)
+        move: dict[str, Any] = {"do": "fork", "strand": strand.id, "from": strand.node}
+        options = {"first": split.first, "concurrency": split.concurrency, "like": split.item_like}
+        move.update({name: value for name, value in options.items() if value})
+        self.moves.append({**move, "to": split.to, "join": split.join, "count": count})
+        if split.items is not None:
+            fork_id = nested_id(strand.id, strand.numbered + 1)
+            self.payload.setdefault("items", {})[fork_id] = split.items
+        self.more = True
+
+    def _start_strands(self, strand: Strand, fork: Fork) -> None:
+        if fork.first and fork.id in self.arrivals:
+            return
+        view = strand.view(self.run.seq)
+        for index in fork.startable:
+            if not self._has_room():
+                break
+            if fork.items is not None:
+                view = View(view.seq, view.state, fork.items[index], fork.item_like)
+            node = fork.targets[index if fork.items is None else 0]
+            step = nested_id(nested_id(fork.id, index), 1)
+            self._schedule(step, node, {"from": strand.node, "edge": "fork"}, view)
+
+    def _join(self, strand: Strand, fork: Fork) -> None:
+        if clash := first_clash(self.fold.contributors(fork), self.rules.local):
+            field, one, other = clash
+            raise RoutingFailed(
+                f"strands {one.id} ({one.node}) and {other.id} ({other.node}) replace {field!r} "
+                "with different values. Give the field a reducer, or mark it `local`."
+            )
+        move: dict[str, Any] = {"do": "join", "strand": strand.id, "node": fork.join}
+        if self.rules.local:
+            move["local"] = self.rules.local
+        if fork.first:
+            inner = self.fold.inner_strands(strand)
+            move["abandon"] = [nested_id(s.id, s.numbered) for s in inner if s.phase == "step"]
+        self.moves.append(move)
+        self.more = True
+
+    def _recover(self, step: StepRow) -> None:
+        policy = self.rules.policy(step.node)
+        verdict = recover(self.run, step, policy)
+        about = {"of": step.id, "node": step.node}
+        via = EXITS.get(step.result or "", "error")
+        if not isinstance(verdict, str):
+            self.moves.append({"do": "again", **about, "queue": policy.queue, **verdict})
+        elif verdict == "doubt":
+            tell = {"tell": True} if step.tell and self.rules.hook else {}
+            self.moves.append({"do": "doubt", **about, **tell})
+            self._explain(step.id, f"{step.node} is in doubt: {self._cause(step)}")
+            self.more |= bool(tell)
+        elif step.abandoned or step.duty == "hook":
+            self.moves.append({"do": "close", **about})
+        elif self.run.paused:
+            return  # whoever paused it sees the failure first
+        elif via in policy.exits or "error" in policy.exits:
+            via = via if via in policy.exits else "error"
+            self.moves.append({"do": "divert", **about, "via": via})
+            self._explain(step.id, f"{step.node}: {self._cause(step)}")
+            self.more = True
+        else:
+            self._fail(f"{step.node}: {self._cause(step)}", step)
+
+    def _cause(self, step: StepRow) -> str:
+        if step.result == "expired":
+            return "nobody answered before its deadline"
+        if max(step.deaths, step.check_deaths) >= MAX_DEATHS:
+            return (
+                f"{'it' if step.deaths >= MAX_DEATHS else 'its reconcile function'} kills or "
+                f"freezes its process. Its worker died {MAX_DEATHS} times in a row, the last two "
+                "with no other step under way. Look for a crash, a lack of memory, or one long "
+                "call that holds the GIL."
+            )
+        if step.losses >= MAX_LOSSES:
+            return f"its worker was lost {step.losses} times. Does the step kill its process?"
+        return self.fold.errors.get(step.id, LOST)
+
+    def _explain(self, about: str, error: str) -> None:
+        self.payload.setdefault("errors", {})[about] = error
+
+    def _fail(self, error: str, step: StepRow | None = None) -> None:
+        move: dict[str, Any] = {"do": "fail"}
+        if step:
+            move.update(of=step.id, node=step.node)
+        if self.rules.hook and (self.run.end is None or (step and step.duty == "undo")):
+            move["tell"] = True
+        if self.run.end is None and self._has_acted(step):
+            move["undo"] = True
+        self.moves.append(move)
+        self._explain(step.id if step else "run", error)
+        self.failed = True
+        self.more |= "tell" in move or "undo" in move
+
+    def _has_acted(self, failed: StepRow | None) -> bool:
+        """Whether a step that can be undone has finished, or yet may."""
+        others = (step for step in self.fold.steps.values() if step is not failed)
+        return bool(self.fold.undoable) or any(
+            step.undoable and (step.phase == "claimed" or step.unsure or step.child)
+            for step in others
+        )
+
+    def _sound_alarms(self) -> None:
+        if self.fold.alarms:
+            if self.rules.hook is None:
+                raise Misfit("its failure hook is gone")
+            for number in range(len(self.fold.alarms)):
+                step = f"hook-{self.fold.hooks + number + 1}"
+                self._schedule(step, self.rules.hook, {"duty": "hook"}, View(0, self.fold.state))
+
+    def _unwind(self) -> None:
+        """Undo one step at a time, once nothing else can act."""
+        steps = list(self.fold.steps.values())
+        hooks = any(step.duty == "hook" for step in steps)
+        acting = [step for step in steps if step.duty != "hook"] if self.run.undo else []
+        if any(step.phase != "failed" for step in acting):
+            return
+        if self.run.undo and self.fold.undoable and not acting:
+            step, node = self.fold.undoable[-1]
+            undo = self.rules.policy(node).undo
+            if undo is None:
+                raise Misfit(f"the node {node!r} has lost its undo")
+            view = self.fold.kept_view(step) or View(0, self.fold.state)
+            self._schedule(step + UNDO, undo, {"duty": "undo"}, view)
+        elif not hooks:
+            self.moves.append({"do": "unwound", **({"undo_failed": True} if acting else {})})

@@ -1,0 +1,372 @@
+"""`fold`: a run as its events leave it. It needs the log alone, and none of the graph's code."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import Any, Final
+
+from plait.machine.restores import restore_cause
+from plait.machine.rows import RunRow, StepRow
+from plait.machine.strands import Fork, State, Strand, joined_patch
+from plait.machine.transitions import Rows
+from plait.protocol.events import Data, Event, check_link
+from plait.protocol.messages import View
+from plait.protocol.names import ROOT, UNDO, nested_id, outer_id
+from plait.protocol.patches import Patch
+
+LOST: Final = "its worker was lost"
+_THEN: Final = "; then reconcile: "
+_THEN_RAISED: Final = "\nThen reconcile raised:\n\n"
+ERASED: Final = "(erased)"
+_BLANK: Final[Data] = {"input": {}, "defaults": {}, "patch": [], "reason": ERASED}
+
+
+class Fold:
+    def __init__(self, run: str | Rows) -> None:
+        self.rows = Rows(RunRow(run)) if isinstance(run, str) else run
+        self.run, self.steps = self.rows.run, self.rows.steps
+        self.strands: dict[str, Strand] = {}
+        # What the next decision has to look at, in log order, so that it visits nothing else.
+        self.moving: dict[str, None] = {}
+        self.ended: dict[str, None] = {}
+        self.alarms: list[str] = []  # what the hook has yet to be told
+        self.hooks = 0
+        self.undoable: list[list[str]] = []  # [step, node], in the order they finished
+        self.path: list[str] = []
+        self.mail: dict[str, deque[list[Any]]] = {}  # [seq, patch] of each unread signal
+        self.questions: dict[str, Any] = {}
+        self.errors: dict[str, str] = {}  # the last one of each open step
+        self.tracebacks: dict[str, str] = {}  # of those errors
+        self.problems: dict[str, str] = {}  # why the last answer to an open question was sent back
+        self.offers: dict[str, list[Patch]] = {}  # answers and signals that have yet to be checked
+        self.usage: dict[str, float] = {}
+        self.labels: dict[str, str] = {}
+        self.breakpoints: list[str] = []
+        self.error: str | None = None
+        self.traceback: str | None = None  # of `error`
+        self.stalled: str | None = None
+        self.stall_traceback: str | None = None
+        self.incomplete = False  # a payload is missing, so its state is not the run's
+        # Since when it has had input that no decision has read; 0 if routing it may have killed a
+        # process at any time. A checkpoint leaves this out.
+        self.unread_since = 0.0
+        # What steps saw whose strands have moved on. A checkpoint leaves this out.
+        self.kept: dict[str, tuple[State, Any, str | None]] = {}
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self.strands[ROOT].state.value
+
+    def view(self, step: StepRow) -> View | None:
+        """What an open step sees. None means: fold from the first event, not a checkpoint."""
+        seq = self.run.seq
+        if step.duty == "hook":
+            return View(seq, self.state, error=self.questions[step.id])
+        if step.duty == "node" and (strand := self.strands.get(outer_id(step.id))):
+            return strand.view(seq, self.usage)
+        return self.kept_view(step.id.removesuffix(UNDO))
+
+    @property
+    def lacks_undo_view(self) -> bool:
+        return self.run.undo and bool(self.undoable) and self.undoable[-1][0] not in self.kept
+
+    def kept_view(self, step: str) -> View | None:
+        """What a step left, whose strand has moved on."""
+        if kept := self.kept.get(step):
+            return View(self.run.seq, kept[0].value, kept[1], kept[2], self.error)
+        return None
+
+    def apply(self, event: Event) -> None:
+        check_link(event, self.run.seq, self.run.head)
+        step = self.steps.get(event.step or "")
+        if event.type in ("stall", "retry") or (step and step.deaths):
+            self.unread_since = 0.0
+        elif event.type == "decision" or not self.run.unrouted:
+            self.unread_since = event.time
+        self.rows.apply(event)
+        self.incomplete |= event.erased
+        payload = _BLANK if event.erased else event.payload
+        if "facts" in payload:
+            self._count(payload["facts"].get("usage"))
+        if step is not None and step.id not in self.steps:
+            self._succeeded(step, event, payload)
+        elif not event.data.get("ignored"):
+            self._note(event, payload)
+        for touched in self.rows.touched.values():
+            if touched.phase == "ended" and touched.id in self.steps:
+                self.ended[touched.id] = None
+                continue
+            self.ended.pop(touched.id, None)
+            if touched.id not in self.steps:
+                for notes in (self.questions, self.errors, self.tracebacks, self.problems):
+                    notes.pop(touched.id, None)
+                self.offers.pop(touched.id, None)
+        if self.run.stall is None:
+            self.stalled = self.stall_traceback = None
+
+    def _count(self, used: object) -> None:
+        """Every attempt's, since one that failed or came late was paid for all the same."""
+        if isinstance(used, dict):
+            numbers = {
+                name: n for name, n in used.items() if type(n) in (int, float) and abs(n) < 1e18
+            }
+            self.usage = self.usage | {
+                name: self.usage.get(name, 0) + n for name, n in numbers.items()
+            }
+
+    def _note(self, event: Event, payload: Data) -> None:
+        match event.type:
+            case "start":
+                state = {**payload["input"], **payload["defaults"]}
+                root = self.strands[ROOT] = Strand(ROOT, State(state))
+                if event.data.get("unchecked"):
+                    root.unchecked = [["replace", *field] for field in state.items()]
+                self.moving[ROOT] = None
+                self.labels = payload.get("labels", {})
+                self.breakpoints = event.data.get("breakpoints", [])
+            case "decision":
+                if defaults := payload.get("defaults"):
+                    self._change_root([each for each in defaults if each[1] not in self.state])
+                for move in event.data["moves"]:
+                    self._move(move, payload)
+            case "outcome" if cause := restore_cause(event.data):
+                self._note_error(event.step or "", {"error": cause}, check=False)
+            case "outcome" if not event.data.get("late"):
+                self._note_error(event.step or "", payload, "check" in event.data)
+            case "answer" | "take":
+                self.offers[event.step or ""] = self._given(event, payload)
+            case "question" if "again" in event.data:
+                del self.offers[event.step or ""]
+                self.problems[event.step or ""] = payload.get("problem", ERASED)
+            case "question":
+                self.questions[event.step or ""] = payload.get("question")
+            case "signal":
+                mailbox = self.mail.setdefault(event.node or "", deque())
+                mailbox.append([event.seq, payload["patch"]])
+            case "child" if "tell" in event.data:
+                self.alarms.append(f"{event.node}: its child run {event.data['run']} is in doubt")
+            case "retry" if self.run.end is None:
+                self.error = self.traceback = None
+            case "edit":
+                self._change_root(payload["patch"], checked=False)
+            case "migration":
+                self._migrate(event.data["rename"], payload)
+            case "fork":
+                # What the old run did is the old run's to undo.
+                self.undoable, self.kept, self.alarms, self.error = [], {}, [], None
+                self.errors, self.labels = {}, payload.get("labels", {})
+                self.tracebacks, self.problems, self.traceback = {}, {}, None
+                self._change_root(payload.get("patch", []), checked=False)
+            case "erasure":
+                self._forget()
+            case "stall":
+                self.stalled, self.stall_traceback = payload["reason"], payload.get("traceback")
+
+    def _forget(self) -> None:
+        """A fold that was made before the erasure then says no more than one made after it."""
+        self.strands = {ROOT: Strand(ROOT, State({}), "arrived")}
+        self.moving, self.mail, self.kept, self.usage, self.labels = {}, {}, {}, {}, {}
+        self.alarms, self.undoable, self.incomplete = [], [], True
+        self.error, self.traceback = self.error and ERASED, None
+
+    def _note_error(self, step: str, payload: Data, check: bool) -> None:
+        """What went wrong in `reconcile` is added to the cause of the doubt, and never hides it."""
+        error, traceback = payload.get("error"), payload.get("traceback")
+        if not check:
+            self.tracebacks.pop(step, None)
+        if traceback:
+            earlier = self.tracebacks.get(step, "").partition(_THEN_RAISED)[0]
+            self.tracebacks[step] = earlier + _THEN_RAISED * check + traceback
+        if check and error:
+            self.errors[step] = self.errors.get(step, LOST).partition(_THEN)[0] + _THEN + error
+        elif error:
+            self.errors[step] = error
+        elif not check:
+            self.errors.pop(step, None)  # an earlier attempt's error does not explain this one
+
+    def _given(self, event: Event, payload: Data) -> list[Patch]:
+        """The event's own patch, or those of the signals that it takes."""
+        if event.type != "take":
+            return [payload.get("patch", [])]
+        mailbox = self.mail.get(event.data["mailbox"], deque())
+        return [mailbox.popleft()[1] for _ in range(event.data["count"])]
+
+    def _succeeded(self, step: StepRow, event: Event, payload: Data) -> None:
+        patch = [change for each in self._given(event, payload) for change in each]
+        if step.duty == "hook":
+            return
+        if event.type == "child" and step.abandoned:
+            return self._let_go(step)
+        self.path.append(step.node)
+        if step.duty == "undo":
+            self.kept.pop(step.id.removesuffix(UNDO), None)
+            return self._change_root(patch)
+        if strand := self.strands.get(outer_id(step.id)):
+            strand.change(patch, checked=event.type == "outcome")
+            self._leave(strand, "next", None)
+            self._keep(step.id, strand)
+        elif kept := self.kept.get(step.id):
+            self.kept[step.id] = (kept[0].then(patch), *kept[1:])
+        if step.undoable:
+            self.undoable.append([step.id, step.node])
+        else:
+            self.kept.pop(step.id, None)
+
+    def _let_go(self, step: StepRow) -> None:
+        """A child that was stopped without undo may have acted, so a later undo must reach it."""
+        if not step.undoable or self.run.undo:
+            self.kept.pop(step.id, None)
+            return
+        if strand := self.strands.get(outer_id(step.id)):
+            self._keep(step.id, strand)
+        self.undoable.append([step.id, step.node])
+
+    def _move(self, move: Data, payload: Data) -> None:
+        match move["do"]:
+            case "step":
+                self._schedule(move)
+            case "fork":
+                strand = self._moved(move["strand"], "forked")
+                strand.numbered += 1
+                fork_id = nested_id(strand.id, strand.numbered)
+                fork = strand.fork = Fork(fork_id, move["to"], move["join"], move["count"])
+                fork.first, fork.limit = "first" in move, move.get("concurrency")
+                fork.items, fork.item_like = payload.get("items", {}).get(fork_id), move.get("like")
+                self.moving[strand.id] = None
+            case "arrive":
+                strand = self._moved(move["strand"], "arrived")
+                parent, fork = self.fork_of(strand.id)
+                # Let go of its copy of the state, or a map would hold one for every item.
+                strand.state = parent.state.then(list(strand.patch))
+                fork.arrived.append(int(strand.id.rpartition(".")[2]))
+                if fork.done or fork.startable:
+                    self.moving[parent.id] = None
+            case "join":
+                self._join(self.strands[move["strand"]], move.get("local", ()))
+            case "divert":
+                strand = self.strands[outer_id(move["of"])]
+                error = _error(payload, move["of"]) if move["via"] == "error" else None
+                self._leave(strand, move["via"], error)
+            case "close":
+                self.kept.pop(move["of"], None)
+            case "doubt" | "fail":
+                error = _error(payload, move.get("of", "run"))
+                if "tell" in move:
+                    self.alarms.append(error)
+                undoing = move.get("of", "").endswith(UNDO)  # the snapshot reports those apart
+                if move["do"] == "fail" and self.error is None and not undoing:
+                    about = move.get("of", "run")
+                    self.error = error
+                    self.traceback = payload.get("tracebacks", self.tracebacks).get(about)
+            case "complete":
+                self._moved(ROOT, "arrived")
+
+    def _schedule(self, move: Data) -> None:
+        if move.get("duty") == "hook":
+            self.hooks += 1
+            self.questions[move["step"]] = self.alarms.pop(0)
+        elif move.get("duty") == "undo":
+            self.undoable.pop()
+        else:
+            strand_id = outer_id(move["step"])
+            if strand_id not in self.strands:
+                self._start_strand(strand_id)
+            strand = self._moved(strand_id, "step")
+            strand.node = move["node"]
+            strand.numbered += 1
+            strand.steps += 1
+
+    def _start_strand(self, strand_id: str) -> None:
+        parent, fork = self.fork_of(strand_id)
+        strand = self.strands[strand_id] = Strand(strand_id, parent.state, error=parent.error)
+        strand.item, strand.item_like = parent.item, parent.item_like
+        if fork.items is not None:
+            strand.item, strand.item_like = fork.items[fork.started], fork.item_like
+        fork.started += 1
+        if not fork.startable and not fork.done:
+            self.moving.pop(parent.id, None)
+
+    def _join(self, strand: Strand, local: Iterable[str]) -> None:
+        assert strand.fork
+        patch = joined_patch(self.contributors(strand.fork), local)
+        for inner in self.inner_strands(strand):
+            del self.strands[inner.id]
+            self.moving.pop(inner.id, None)
+            if (step := nested_id(inner.id, inner.numbered)) in self.steps:
+                self._keep(step, inner)
+        strand.change(patch, checked=False)
+        strand.phase, strand.node, strand.fork = "entering", strand.fork.join, None
+        strand.error = None
+
+    def _migrate(self, rename: Data, payload: Data) -> None:
+        def renamed(node: str) -> str:
+            return str(rename.get(node, node))
+
+        for strand in self.strands.values():
+            strand.node, strand.unchecked, strand.checked_state = renamed(strand.node), [], None
+            strand.patch = payload.get("strands", {}).get(strand.id, strand.patch)
+            if fork := strand.fork:
+                fork.targets, fork.join = [*map(renamed, fork.targets)], renamed(fork.join)
+        self.strands[ROOT].change(payload.get("patch", []), checked=True)
+        self.rebase()
+        for step, patch in payload.get("kept", {}).items():
+            if kept := self.kept.get(step):
+                self.kept[step] = (kept[0].then(patch), *kept[1:])
+        signals = payload.get("mail", {})
+        self.mail = {
+            renamed(name): deque([seq, signals.get(str(seq), patch)] for seq, patch in unread)
+            for name, unread in self.mail.items()
+        }
+        self.offers |= payload.get("offers", {})
+        self.undoable = [[step, renamed(node)] for step, node in self.undoable]
+        self.breakpoints = [*map(renamed, self.breakpoints)]
+
+    def fork_of(self, strand_id: str) -> tuple[Strand, Fork]:
+        parent = self.strands[outer_id(outer_id(strand_id))]
+        assert parent.fork
+        return parent, parent.fork
+
+    def contributors(self, fork: Fork) -> list[Strand]:
+        return [self.strands[nested_id(fork.id, index)] for index in fork.contributors]
+
+    def inner_strands(self, strand: Strand) -> list[Strand]:
+        """All strands below this one, each after its parent."""
+        found = [strand]
+        for each in found:
+            if fork := each.fork:
+                found.extend(self.strands[nested_id(fork.id, i)] for i in range(fork.started))
+        return found[1:]
+
+    def _moved(self, strand_id: str, phase: Any) -> Strand:
+        strand = self.strands[strand_id]
+        strand.phase, strand.unchecked, strand.checked_state = phase, [], None
+        self.moving.pop(strand_id, None)
+        return strand
+
+    def _leave(self, strand: Strand, via: str, error: str | None) -> None:
+        strand.phase, strand.via, strand.error = "leaving", via, error
+        self.moving[strand.id] = None
+
+    def _keep(self, step: str, strand: Strand) -> None:
+        self.kept[step] = (strand.state, strand.item, strand.item_like)
+
+    def _change_root(self, patch: Patch, *, checked: bool = True) -> None:
+        root = self.strands[ROOT]
+        root.change(patch, checked=checked)
+        if patch:
+            self.rebase()
+
+    def rebase(self) -> None:
+        """Have every strand see its parent's state as it now is, plus its own changes."""
+        for strand in self.inner_strands(self.strands[ROOT]):
+            strand.state = self.fork_of(strand.id)[0].state.then(list(strand.patch))
+
+
+def _error(payload: Data, about: str) -> str:
+    return ERASED if payload is _BLANK else str(payload["errors"][about])
+
+
+def fold(run: str, events: Iterable[Event]) -> Fold:
+    folded = Fold(run)
+    for event in events:
+        folded.apply(event)
+    return folded

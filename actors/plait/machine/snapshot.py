@@ -1,0 +1,186 @@
+"""A run at one moment, as plain data."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
+from typing import Any
+
+from plait.machine.fold import LOST, Fold
+from plait.machine.rows import RunRow, Status, StepRow
+from plait.protocol.names import SEPARATOR, UNDO, step_key, step_ref
+from plait.protocol.values import clone
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    name: str
+    step: str
+    question: Any
+    deadline: datetime | None
+    kind: str = "question"  # or "mailbox", or "sleep"
+    allow: list[str] | None = None
+    problem: str | None = None  # why the last answer was sent back
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    id: str
+    name: str
+    key: str
+    cause: str
+    step: str = ""
+    item: Any = field(default=None, hash=False)  # in a map
+    arguments: Any = field(default=None, hash=False)  # of an agent's call
+    traceback: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unread:
+    name: str
+    seq: int
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    id: str
+    graph: str
+    version: str
+    status: Status
+    seq: int
+    state: dict[str, Any]
+    path: list[str]
+    waits: list[Wait]
+    doubts: list[Doubt]
+    unread: list[Unread]
+    error: str | None
+    stalled: str | None
+    labels: dict[str, str]
+    usage: dict[str, float]  # the sums of what attempts recorded as `usage`, such as tokens
+    erased: bool
+    traceback: str | None = None  # of the error, or else of the stall
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    """A line of a listing."""
+
+    id: str
+    graph: str
+    version: str
+    status: Status
+    created: datetime
+    updated: datetime
+
+    @classmethod
+    def of(cls, run: RunRow) -> "RunInfo":
+        created, updated = moment(run.created), moment(run.updated)
+        return cls(run.id, run.graph, run.version, run.status, created, updated)
+
+
+def moment(time: float) -> datetime:
+    return datetime.fromtimestamp(time, UTC)
+
+
+def as_json(value: Any) -> Any:
+    """A snapshot, or any part of one, in JSON's types."""
+    if isinstance(value, Snapshot | Wait | Doubt | Unread | RunInfo):
+        return {each.name: as_json(getattr(value, each.name)) for each in fields(value)}
+    if isinstance(value, list):
+        return [as_json(each) for each in value]
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def live_children(fold: Fold) -> Iterator[str]:
+    for step in fold.steps.values():
+        if step.child:
+            yield step_ref(fold.run.id, step.id.removesuffix(UNDO))
+
+
+def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None) -> Snapshot:
+    """`children` are its live descendants. Given `now`, a timer that is due counts as running."""
+    run, family = fold.run, [fold, *children.values()]
+    waits: list[Wait] = []
+    doubts: list[Doubt] = []
+    timers: list[float | None] = []
+    for member in family:
+        # From above, a child's step is named by the steps that lead to it.
+        prefix = (member.run.id + SEPARATOR).removeprefix(run.id + SEPARATOR)
+        timers.append(member.run.due)
+        for step in member.steps.values():
+            if step.phase == "doubt":
+                doubts.append(doubt_of(member, step, prefix))
+            elif (
+                step.phase == "waiting" and step.kind == "wait" and not (run.end or member.run.end)
+            ):
+                waits.append(wait_of(member, step, prefix))
+                timers.append(step.wake)
+    status = run.status
+    due = now is not None and any(timer is not None and timer <= now for timer in timers)
+    if status in ("waiting", "in_doubt") and due:
+        status = "running"
+    unread = [
+        Unread(name, seq, clone(patch[0][2]) if patch else None)
+        for name, mailbox in fold.mail.items()
+        for seq, patch in mailbox
+    ]
+    return Snapshot(
+        id=run.id,
+        graph=run.graph,
+        version=run.version,
+        status=status,
+        seq=run.seq,
+        state=clone(fold.state),
+        path=list(fold.path),
+        waits=waits,
+        doubts=doubts,
+        unread=sorted(unread, key=lambda signal: signal.seq),
+        error=_error(fold, family),
+        stalled=next((member.stalled for member in family if member.stalled), None),
+        labels=dict(fold.labels),
+        usage=dict(fold.usage),
+        erased=fold.incomplete,
+        traceback=fold.traceback or next((m.stall_traceback for m in family if m.stalled), None),
+    )
+
+
+def _error(fold: Fold, family: list[Fold]) -> str | None:
+    """Why the run failed, and then each undo that has failed and not yet been retried."""
+    errors = [fold.error] + [
+        f"{step.node} failed: {member.errors.get(step.id, LOST)}"
+        for member in family
+        if member.run.undo
+        for step in member.steps.values()
+        if step.duty == "undo" and step.phase == "failed" and not step.child
+    ]
+    return "; then ".join(filter(None, errors)) or None
+
+
+def wait_of(fold: Fold, step: StepRow, prefix: str = "") -> Wait:
+    deadline = None if step.due is None else moment(step.due)
+    kind = "mailbox" if step.mailbox else "sleep" if step.sleeps else "question"
+    question = clone(fold.questions.get(step.id))
+    allow, problem = clone(step.allow), fold.problems.get(step.id)
+    return Wait(step.node, prefix + step.id, question, deadline, kind, allow, problem)
+
+
+def doubt_of(fold: Fold, step: StepRow, prefix: str = "") -> Doubt:
+    view = fold.view(step)
+    return Doubt(
+        id=prefix + step.doubt_id,
+        name=step.node,
+        key=step_key(fold.run.nonce, step.id),
+        cause=fold.errors.get(step.id, LOST),
+        step=prefix + step.id,
+        item=clone(view.item) if view else None,
+        arguments=clone(_arguments(step, view.state)) if view else None,
+        traceback=fold.tracebacks.get(step.id),
+    )
+
+
+def _arguments(step: StepRow, state: dict[str, Any]) -> Any:
+    """An agent keeps the call that a strand makes in its state, as a person may have edited it."""
+    match state.get("call"):
+        case {"name": str(name), "arguments": arguments} if step.node in (name, f"tool.{name}"):
+            return arguments
+    return None

@@ -1,0 +1,80 @@
+"""What a batch leaves to be written, and the messages to publish once that is committed."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from plait.machine.batch import STALL_RECHECK, Batch
+from plait.machine.rows import RunRow, StepRow, pack_row
+from plait.protocol.events import Event
+from plait.protocol.messages import Message, Nudge
+from plait.protocol.names import step_ref
+
+Record = tuple[Any, ...]
+
+
+@dataclass(slots=True)
+class Writes:
+    """Table rows, in the columns of the queries of the same names."""
+
+    insert_events: list[Record] = field(default_factory=list)
+    insert_runs: list[Record] = field(default_factory=list)
+    update_runs: list[Record] = field(default_factory=list)
+    upsert_steps: list[Record] = field(default_factory=list)
+    delete_steps: list[Record] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Changes:
+    """What a commit means to the rest of this process."""
+
+    events: list[Event] = field(default_factory=list)
+    runs: list[RunRow] = field(default_factory=list)
+    messages: list[tuple[str, Message]] = field(default_factory=list)  # each with its queue
+    timers: list[float] = field(default_factory=list)
+    freed_lanes: list[str] = field(default_factory=list)
+
+
+def changes(batch: Batch) -> tuple[Writes, Changes]:
+    """A row whose time has come is marked as sent, and its message goes out after the commit."""
+    writes, news, now = Writes(), Changes(freed_lanes=batch.freed), batch.now
+    first_new: dict[str, int] = {}
+    for event, token in batch.events:
+        first_new.setdefault(event.run, event.seq)
+        news.events.append(event)
+        writes.insert_events.append(
+            (event.run, event.seq, token, event.envelope_bytes, event.payload_bytes)
+        )
+
+    for run in batch.changed_runs.values():
+        wake = now + STALL_RECHECK if (run.id, None) in batch.put_off else run.wake
+        first, sent, queue = first_new.get(run.id, 0), wake is not None and wake <= now, run.queue
+        record = (run.id, run.graph, run.version, run.status, run.created, queue, sent, wake)
+        (writes.insert_runs if first == 1 else writes.update_runs).append((*record, pack_row(run)))
+        news.runs.append(run)
+        if sent and (max(run.input, run.control) >= first or not run.unrouted):
+            news.messages.append((queue, Nudge(run.id, run.seq)))
+        elif wake is not None and not sent:
+            news.timers.append(wake)
+
+    for key, step in batch.changed_steps.items():
+        rows, ref = batch.runs[key[0]], step_ref(*key)
+        if step.id not in rows.steps:
+            writes.delete_steps.append((ref,))
+            continue
+        wake = now + STALL_RECHECK if key in batch.put_off else step.wake
+        lane = batch.limited.get(key)
+        sent = wake is not None and wake <= now and lane is None
+        if sent:
+            wake = now
+            news.messages.append((step.queue, step.command(rows.run.id, rows.run.seq)))
+        elif wake is not None and lane is None:
+            news.timers.append(wake)
+        writes.upsert_steps.append((ref, lane or step.queue, sent, wake, *step_columns(step)))
+    return writes, news
+
+
+def step_columns(step: StepRow) -> Record:
+    """The columns that follow from the row alone."""
+    lingerer = step.lingering[0][1] if step.lingering else None
+    since = step.attention and (step.ended if step.phase == "doubt" else step.began)
+    return step.queue, step.holder, lingerer, step.attention, since, pack_row(step)

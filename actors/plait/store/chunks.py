@@ -1,0 +1,65 @@
+"""What bodies emit, kept for a short while. It is no part of the record, and may have gaps."""
+
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
+
+from plait.protocol.values import pack, unpack
+from plait.store.database import execute
+from plait.store.store import Store
+
+KEEP: Final = 60.0
+
+
+class Source(NamedTuple):
+    """The turn of a step that emits. `claim` is the number of its claim."""
+
+    run: str
+    claim: int
+    step: str
+    turn: int
+
+
+class Flush(NamedTuple):
+    source: Source
+    node: str
+    attempt: int
+    values: list[tuple[int, Any]]  # each after its index
+    time: float = 0.0  # the log fills it in
+
+    @property
+    def last(self) -> int:
+        return self.values[-1][0]
+
+
+async def write(store: Store, flushes: Sequence[Flush]) -> None:
+    rows = [(*f.source, f.last, pack([f.node, f.attempt, f.values])) for f in flushes]
+    await store.write_encrypted("insert_chunks", rows)
+
+
+async def heads(store: Store, run: str, first: int = 0) -> dict[Source, int]:
+    """The index of the last chunk from each source in a run and its descendants.
+
+    Claims of the run itself before the event numbered `first` are left out.
+    """
+    found = await store.database.fetch("chunk_heads", run, first)
+    return {Source(*source): last for *source, last in found}
+
+
+async def read(store: Store, source: Source, after: int = -1) -> list[Flush]:
+    flushes = []
+    found = await store.database.fetch("read_chunks", source.run, source.claim, after)
+    for time, data in await store.decrypted(found):
+        node, attempt, values = unpack(data)
+        flushes.append(Flush(source, node, attempt, values, time))
+    return flushes
+
+
+async def text(store: Store, run: str, step: str, turn: int) -> str:
+    """All the text that a turn has got through."""
+    found = await store.database.fetch("read_chunks_of_turn", run, step, turn)
+    values = [value for (data,) in await store.decrypted(found) for _, value in unpack(data)[2]]
+    return "".join(value for value in values if isinstance(value, str))
+
+
+async def forget(store: Store) -> None:
+    await execute(store.database, "forget_old_chunks", KEEP)

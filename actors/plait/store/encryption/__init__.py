@@ -1,0 +1,1 @@
+"""Encrypting payloads at rest, and the keys for it."""

@@ -1,0 +1,72 @@
+"""Removing the payloads of a run, of its descendants and of its forks, in one transaction."""
+
+from functools import partial
+from typing import NamedTuple
+
+from plait.machine.guards import has_ended
+from plait.protocol.events import Data
+from plait.protocol.names import root_of
+from plait.store import families
+from plait.store.commit import Commit
+from plait.store.database import Query, Transaction
+from plait.store.families import Family
+from plait.store.store import Store
+
+
+class Reach(NamedTuple):
+    """The runs that hold one run's data, with their children."""
+
+    ended: list[str]
+    live: list[str]  # those without a parent only
+
+
+async def survey(store: Store, root: str) -> Reach:
+    """What `erase` would do."""
+    return (await store.database.transact(partial(_survey, store, root)))[0]
+
+
+async def erase(store: Store, root: str, payload: Data, *, partly: bool) -> Reach:
+    """If some are live, the others are erased only if `partly`."""
+
+    def transaction() -> Transaction[tuple[Reach, Commit | None]]:
+        reach, ended = yield from _survey(store, root)
+        if reach.live and not partly:
+            return Reach([], reach.live), None
+        yield from families.drop_copies(reach.ended)
+        if not (whole := [run for run in ended if not run.erased]):
+            return reach, None
+        yield Query("erase_payloads", [[run.id for run in whole], b""])
+        appends = families.one_each(store, whole, "erasure", {}, payload)
+        return reach, (yield from families.append_all(store, appends))
+
+    reach, done = await store.database.transact(transaction)
+    if done:
+        store.committed(done)
+    return reach
+
+
+def _survey(store: Store, root: str) -> Transaction[tuple[Reach, Family]]:
+    ended, live = [], []
+    seen, wanted = {root}, {root}
+    while wanted:  # a run that is locked gains no fork
+        found = yield from families.lock(wanted)
+        nonces = []
+        for id, family in found.items():
+            if (yield from _erasable(store, family)):
+                ended += family
+                nonces += [run.nonce for run in family]
+            else:
+                live.append(id)
+        wanted = {root_of(fork) for (fork,) in (yield Query("find_forks", [nonces]))} - seen
+        seen |= wanted
+    return Reach([run.id for run in ended], live), ended
+
+
+def _erasable(store: Store, family: Family) -> Transaction[bool]:
+    """A run that was handed over lives elsewhere, and what is here is a copy."""
+    if family[0].erased:
+        return True
+    if not (family[0].away or has_ended(family)):
+        return False
+    appends = families.one_each(store, family, "erasure", {}, {})
+    return not (yield from families.refusal(store, appends))

@@ -1,0 +1,69 @@
+"""What is done to a run and all its descendants at once, inside a transaction."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from plait.machine.guards import GUARDS, check_admits
+from plait.machine.rows import RunRow, read_row
+from plait.protocol.events import Data, EventType
+from plait.protocol.names import root_of
+from plait.protocol.requests import Append, Refusal, Refused
+from plait.store.commit import Commit, commit, load
+from plait.store.database import Each, Query, Transaction
+from plait.store.store import Store
+
+Family = list[RunRow]
+"""A run that has no parent, and then its descendants."""
+
+
+def lock(roots: Collection[str]) -> Transaction[dict[str, Family]]:
+    families = {}
+    for (data,) in (yield Query("lock_runs", [sorted(roots)])):
+        root = read_row(RunRow, data)
+        below = yield Query("read_descendants", [root.id])
+        families[root.id] = [root, *(read_row(RunRow, each) for (each,) in below)]
+    return families
+
+
+def one_each(
+    store: Store, runs: Sequence[RunRow], type: EventType, data: Data, payload: Data
+) -> list[Append]:
+    appends = [Append(run.id, type, None, data, payload) for run in runs]
+    for append in appends:
+        store.prepare(append)
+    return appends
+
+
+def refusal(store: Store, appends: Sequence[Append]) -> Transaction[Refusal | None]:
+    """Why one of these would be refused. It holds for as long as the transaction does."""
+    batch = yield from load(appends, store.cipher)
+    try:
+        for append in appends:
+            rows = batch.runs[append.run]
+            check_admits(rows.run, append.type)
+            GUARDS[append.type](rows, append, batch.now)
+    except Refused as refused:
+        return refused.refusal
+    return None
+
+
+def append_all(store: Store, appends: Sequence[Append]) -> Transaction[Commit]:
+    """For appends that `refusal` has passed. Tell `log.committed` once the transaction has."""
+    done = yield from commit(appends, False, store.cipher)
+    assert all(receipt.event for receipt in done.receipts)
+    return done
+
+
+def drop_copies(runs: Sequence[str]) -> Transaction[None]:
+    """Delete all that is made from the payloads of whole families."""
+    for name in ("delete_checkpoints", "delete_labels", "delete_chunks"):
+        yield Query(name, [list(runs)])
+    yield Each("delete_marks_under", [(root,) for root in {*map(root_of, runs)}])
+
+
+def delete(families: Mapping[str, Family]) -> Transaction[None]:
+    runs = [run.id for family in families.values() for run in family]
+    yield from drop_copies(runs)
+    yield Each("delete_steps_under", [(root,) for root in families])
+    yield Each("delete_restored", [(run.id,) for f in families.values() for run in f if run.marked])
+    for name in ("delete_events", "delete_forks", "delete_runs"):
+        yield Query(name, [runs])

@@ -1,0 +1,139 @@
+"""Reading a run's events as they are logged, with its chunks between them.
+
+A follower only reads, at its own pace. No writer knows of it.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Final, Literal
+
+from plait.dispatch.connection import Connection
+from plait.machine.rows import RunRow
+from plait.protocol.events import Event, read_event
+from plait.store import chunks
+from plait.store.chunks import Flush, Source
+
+_QUICKEST: Final = 0.03
+_SLOWEST: Final = 0.2
+_ALL: Final = 1 << 62
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Something that an attempt has emitted. It is not an event, and is not in the log."""
+
+    seq: int  # of the last event that was yielded, so `follow(after=seq)` carries on from here
+    run: str  # the run that is followed, or one of its descendants
+    step: str
+    node: str
+    attempt: int
+    index: int  # from 0 in each attempt; a gap means that chunks were dropped
+    value: Any
+    type: Literal["chunk"] = "chunk"
+
+
+class Follower:
+    def __init__(self, connection: Connection, run: str, after: int) -> None:
+        self._connection, self._run, self._start = connection, run, after
+        self.after = after
+        self._open: set[Source] = set()  # this run's claims that have no outcome yet
+        self._given: dict[Source, int] = {}  # the last index that was yielded
+        self._knows_open = not after  # or else a claim from before it began may yet emit
+        self._pause = _QUICKEST
+
+    async def catch_up(self) -> AsyncIterator[Event | Chunk]:
+        """Events are read after the chunks whose claims they hold, and before those they end."""
+        while True:
+            unread = await self._unread()
+            page = await self._connection.store.tails({self._run: self.after})
+            if not page:
+                for flush in unread:
+                    for chunk in self._give(flush):
+                        yield chunk
+                return
+            unread = await self._unread()
+            own = (flush for flush in unread if flush.source.run == self._run)
+            last = {(flush.source.step, flush.source.turn): flush.time for flush in own}
+            for record in page:
+                event = read_event(*record)
+                time = event.time
+                if event.type == "outcome" and event.data["result"] == "success":
+                    # It was sent after its chunks, but its time may err early.
+                    time = max(time, last.get((event.step or "", event.data["turn"]), time))
+                while unread and self._precedes(unread[0], event.seq, time):
+                    for chunk in self._give(unread.popleft()):
+                        yield chunk
+                self._note(event)
+                yield event
+
+    async def wait(self, row: RunRow) -> RunRow:
+        """Until there may be more than there was when the run had this row."""
+        seen = row.seq
+        self._knows_open |= self._start <= seen <= self.after and "running" not in row.tally
+        # Chunks do not change the row, so while a step may be emitting it has to look for them.
+        pause = self._pause if "running" in row.tally and self.after <= seen else None
+        self._pause = min(self._pause * 1.2, _SLOWEST)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(pause):
+                return await self._connection.watcher.until(self._run, lambda new: new.seq > seen)
+        return row
+
+    def _precedes(self, flush: Flush, seq: int, time: float) -> bool:
+        claimed = flush.source.run != self._run or flush.source.claim < seq
+        return claimed and flush.time <= time
+
+    def _note(self, event: Event) -> None:
+        self.after, self._pause = event.seq, _QUICKEST
+        if event.type == "claim":
+            self._open.add(Source(event.run, event.seq, event.step or "", event.data["turn"]))
+        elif event.type == "outcome":
+            self._open -= {source for source in self._open if _ends(event, source)}
+
+    def _give(self, flush: Flush) -> Iterator[Chunk]:
+        source = flush.source
+        if source.run == self._run and source not in self._open:
+            self._given[source] = _ALL  # it was given up on, and emits all the same
+            return
+        self._given[source], self._pause = flush.last, _QUICKEST
+        for index, value in flush.values:
+            yield Chunk(
+                self.after, source.run, source.step, flush.node, flush.attempt, index, value
+            )
+
+    async def _unread(self) -> deque[Flush]:
+        store, found = self._connection.store, list[Flush]()
+        first = min([self.after, *(source.claim for source in self._open)])
+        heads = await chunks.heads(store, self._run, first if self._knows_open else 0)
+        self._given = {source: self._given[source] for source in heads if source in self._given}
+        for source, last in heads.items():
+            if source not in self._given:
+                self._given[source] = _ALL if await self._is_past(source) else -1
+            if last > self._given[source]:
+                found += await chunks.read(store, source, self._given[source])
+        return deque(sorted(found, key=lambda flush: flush.time))
+
+    async def _is_past(self, source: Source) -> bool:
+        """Whether it has ended for this follower, which may have begun after its claim."""
+        store, own = self._connection.store, source.run == self._run
+        if not self._start or (own and source.claim > self._start):
+            return False
+        outcome = None
+        async for event in store.events(source.run, source.claim):
+            if _ends(event, source):
+                outcome = event
+                break
+        if not own:
+            start = await store.tails({self._run: self._start - 1}) if outcome else ()
+            return bool(outcome and start and outcome.time <= read_event(*start[0]).time)
+        if outcome and outcome.seq <= self.after:
+            return True
+        self._open.add(source)
+        return False
+
+
+def _ends(event: Event, source: Source) -> bool:
+    about = (event.step, event.data.get("turn"))
+    return event.type == "outcome" and about == (source.step, source.turn)

@@ -1,0 +1,238 @@
+"""The log: guarded appends, and the reading of events, rows and shapes."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import aclosing
+from itertools import count
+from typing import Any, Final, NamedTuple
+
+from plait.diagnostics import logger
+from plait.machine.rows import RunRow, StepRow, read_row
+from plait.protocol.errors import UnreadableLog
+from plait.protocol.events import Event, pack_payload, read_event
+from plait.protocol.names import root_of, split_ref
+from plait.protocol.requests import Append, Receipt
+from plait.store.changes import Changes
+from plait.store.commit import Commit, commit
+from plait.store.database import Database, Each, Query, Records, Session, Transaction
+from plait.store.encryption.cipher import Cipher, MissingKey
+from plait.store.encryption.keyring import admit
+from plait.store.shapes import Shapes
+from plait.store.writer import Writer
+
+PAGE: Final = 1000
+PAGE_BYTES: Final = 16 << 20  # shared by the runs of one read; each may go over by one event
+
+
+class Pages(NamedTuple):
+    records: Records  # undecoded: (run, seq, envelope, payload)
+    full: set[str]  # the runs that may have more
+
+
+class Checkpoint(NamedTuple):
+    run: str
+    nonce: str
+    seq: int
+    data: bytes
+
+
+class Store:
+    def __init__(
+        self, database: Database, actor: str, random: Callable[[int], bytes] = os.urandom
+    ) -> None:
+        self.database, self.actor, self.random = database, actor, random
+        self.shapes = Shapes(database)
+        self.cipher = Cipher()
+        self.writer = Writer(database, self.cipher, self.now, self.committed)
+        self.listeners: list[Callable[[Changes], None]] = []  # told of each commit of this process
+        self._offset = 0.0
+        self._tokens = count(int.from_bytes(random(7)))
+
+    def now(self) -> float:
+        """The log's time, reckoned from its last reading. It errs on the early side."""
+        return asyncio.get_running_loop().time() + self._offset
+
+    def note_time(self, time: float) -> None:
+        self._offset = time - asyncio.get_running_loop().time()
+
+    async def read_time(self) -> float:
+        [[time]] = await self.database.fetch("read_time")
+        self.note_time(time)
+        return float(time)
+
+    async def append(self, append: Append) -> Receipt:
+        """Returns once the answer is definite, however long the log is away."""
+        return (await self.append_all([append]))[0]
+
+    def append_all(self, appends: Sequence[Append]) -> asyncio.Future[list[Receipt]]:
+        for append in appends:
+            self.prepare(append)
+        return self.writer.submit(appends)
+
+    async def append_in(
+        self, session: Session, append: Append, otherwise: Callable[[Exception], Append]
+    ) -> bool:
+        """Commit a session with this append or not at all, close it, and say which.
+
+        The session's SQL cannot be sent again, so an error is settled by appending `otherwise`,
+        whose guard must refuse it if `append` has landed. It waits for the run's lock, which the
+        session holds until it has landed or never can.
+        """
+        self.prepare(append)
+        done = None
+        try:
+            async with aclosing(session):
+                done = await session.join(commit([append], repeated=False, cipher=self.cipher))
+                if done.receipts[0].event is None:
+                    return False
+                await session.commit()
+        except Exception as error:
+            if (await self.append(otherwise(error))).event or done is None:
+                return False
+            if not await self.database.fetch("find_landed", [append.run], [append.token]):
+                return False
+        self.committed(done)
+        return True
+
+    def prepare(self, append: Append) -> None:
+        append.actor, append.token = self.actor, next(self._tokens)
+        if append.payload:
+            append.payload_bytes = pack_payload(append.payload, salt=self.random(16))
+
+    def committed(self, commit: Commit) -> None:
+        self.note_time(commit.time)
+        for listener in self.listeners:
+            try:
+                listener(commit.news)
+            except Exception:  # the commit stands, and what was not heard of it is in the log
+                logger().exception("a listener failed")
+
+    async def tails(self, after: Mapping[str, int], limit: int | None = None) -> Records:
+        return (await self.pages(after, limit or PAGE)).records
+
+    async def pages(self, after: Mapping[str, int], limit: int = PAGE) -> Pages:
+        """Up to `limit` of each run's next events, or fewer if they are large."""
+        share = PAGE_BYTES // (len(after) or 1) + 1
+        found = await self.database.fetch("read_tails", [*after], [*after.values()], limit, share)
+        sizes, full = Counter[str](), set()
+        for run, seq, envelope, payload in found:
+            sizes[run] += len(envelope) + len(payload)
+            if sizes[run] >= share or seq == after[run] + limit:
+                full.add(run)
+        return Pages(await self.decrypted(found), full)
+
+    async def events(self, run: str, after: int = 0) -> AsyncIterator[Event]:
+        while True:
+            records, full = await self.pages({run: after})
+            for record in records:
+                yield read_event(*record)
+            if not full:
+                return
+            after = records[-1][1]
+
+    async def event(self, run: str, seq: int) -> Event:
+        [record] = await self.tails({run: seq - 1}, 1)
+        return read_event(*record)
+
+    async def runs(self, ids: Collection[str]) -> dict[str, RunRow]:
+        records = await self.database.fetch("read_runs", list(ids))
+        return {run.id: run for run in _run_rows(records)}
+
+    async def descendants(self, run: str) -> list[RunRow]:
+        return _run_rows(await self.database.fetch("read_descendants", run))
+
+    async def open_steps(self, run: str) -> list[tuple[str, StepRow]]:
+        """Those of the run and of its descendants, each with its run's id."""
+        return step_rows(await self.database.fetch("read_step_ranges", [run]))
+
+    async def find_runs(
+        self,
+        limit: int,
+        *,
+        status: str | None = None,
+        graph: str | None = None,
+        version: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        before: tuple[float, str] | None = None,
+        since: float | None = None,
+    ) -> list[RunRow]:
+        """Newest first. `before` is the time and id of the last run of the page before."""
+        args: list[Any] = [limit]
+
+        def bind(value: Any) -> str:
+            args.append(value)
+            return f"${len(args)}"
+
+        equal = {"status": status, "graph": graph, "version": version}
+        where = [f"{name} = {bind(value)}" for name, value in equal.items() if value is not None]
+        for name, value in (labels or {}).items():
+            labelled = f"name = {bind(name)} AND value = {bind(value)}"
+            where.append(f"id IN (SELECT run FROM plait.labels WHERE {labelled})")
+        if since is not None:
+            where.append(f"created >= {bind(since)}")
+        if before:
+            where.append(f"(created, id) < ({bind(before[0])}, {bind(before[1])})")
+        found = await self.database.fetch("list_runs", *args, where=" AND ".join(where) or "true")
+        return _run_rows(found)
+
+    async def checkpoints(self, runs: Collection[str]) -> dict[str, bytes]:
+        found = await self.database.fetch("read_checkpoints", [*runs])
+        return {row[0]: row[1] for row in await self.decrypted(found)}
+
+    async def save_checkpoint(self, run: str, seq: int, data: bytes) -> None:
+        await self.write_encrypted("save_checkpoint", [(run, seq, data)])
+
+    async def save_checkpoints(self, checkpoints: Collection[Checkpoint]) -> None:
+        """But for runs that have been erased or pruned meanwhile, whose data must not come back."""
+
+        def write() -> Transaction[None]:
+            yield Query("lock_runs", [sorted({root_of(each.run) for each in checkpoints})])
+            runs = _run_rows((yield Query("read_runs", [[each.run for each in checkpoints]])))
+            yield from admit(self.cipher)
+            nonces = {run.id: run.nonce for run in runs if not run.erased}
+            rows = [
+                (run, seq, self.cipher.encrypt(data))
+                for run, nonce, seq, data in checkpoints
+                if nonces.get(run) == nonce
+            ]
+            yield Each("save_checkpoint", rows)
+
+        await self.database.transact(write)
+
+    async def check_keys(self) -> None:
+        """Raise `MissingKey` unless this process can read all that the log holds."""
+        for needed, retired in await self.database.fetch("read_keyring"):
+            self.cipher.follow(needed.split(), retired.split())
+
+    async def write_encrypted(self, query: str, rows: Records) -> None:
+        """Write these rows, with the last column encrypted."""
+
+        def write() -> Transaction[None]:
+            yield from admit(self.cipher)
+            yield Each(query, [(*row[:-1], self.cipher.encrypt(row[-1])) for row in rows])
+
+        await self.database.transact(write)
+
+    async def decrypted(self, records: Records) -> Records:
+        """The last column. A damaged value stays as it is, so it spoils only its own run."""
+        plain = []
+        for record in records:
+            try:
+                value = self.cipher.decrypt(record[-1])
+            except MissingKey:
+                await self.check_keys()  # if that passes, the damage is in the key's id
+                value = record[-1]
+            except UnreadableLog:
+                value = record[-1]
+            plain.append(record if value is record[-1] else (*record[:-1], value))
+        return plain
+
+
+def _run_rows(records: Records) -> list[RunRow]:
+    return [read_row(RunRow, data) for (data,) in records]
+
+
+def step_rows(records: Records) -> list[tuple[str, StepRow]]:
+    return [(split_ref(ref)[0], read_row(StepRow, data)) for ref, data in records]

@@ -1,0 +1,48 @@
+import codecs
+import gzip
+import random
+
+import pytest
+
+from plait.protocol.errors import InvalidValue
+from plait.text import decode_text
+
+TEXT = "Café policy\n\n“Refunds” over €100 need approval.\n"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\r\r\n"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_text_as_people_save_it(encoding, ending):
+    assert decode_text(TEXT.replace("\n", ending).encode(encoding)) == TEXT
+
+
+def test_other_scripts_in_utf_16_without_a_mark():
+    text = "Возврат товара в течение месяца\n"
+    assert decode_text(text.encode("utf-16-le")) == text
+
+
+def test_padding_and_colour_codes_are_dropped():
+    assert decode_text(b"\x1b[32mPaid\x1b[0m\0\nin full\0\0\0") == "Paid\nin full"
+
+
+def test_files_joined_from_several_editors():
+    data = TEXT.encode("utf-8-sig") * 2 + TEXT.encode("cp1252") + b"\x1a"
+    assert decode_text(data) == TEXT * 3
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
+        bytes(100),
+        gzip.compress(TEXT.encode(), mtime=0),
+        random.Random(1).randbytes(4000).replace(b"\0", b"a"),
+        codecs.BOM_UTF16_LE + b"a",
+    ],
+    ids=["png", "zeros", "gzip", "noise", "cut"],
+)
+def test_binary_data_is_refused(data):
+    with pytest.raises(InvalidValue, match="binary"):
+        decode_text(data)
