@@ -16,7 +16,7 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 COMMANDS = {
     "export": "export r -o r.jsonl",
@@ -33,8 +33,15 @@ async def fill(folder: Path, events: int) -> None:
     from plait.engine.sealer import Sealer
     from plait.machine.decide import decide
     from plait.machine.fold import fold
-    from plait.protocol.events import Event, chain_event, pack_payload
-    from plait.protocol.requests import Append
+    from plait.protocol.events import chain_event, pack_payload
+    from plait.protocol.records import Claim, Outcome, Record
+    from plait.protocol.requests import (
+        ClaimRequest,
+        DecisionRequest,
+        Due,
+        LogRequest,
+        OutcomeRequest,
+    )
     from plait.signing import SigningKey, write_keys
 
     class State(BaseModel):
@@ -51,24 +58,21 @@ async def fill(folder: Path, events: int) -> None:
         log, program = client._session.connection.store, await client._session.learn(graph)
         state, appends = fold("r", await run.events()), []
 
-        def plan(append: Append) -> None:
+        def plan(request: LogRequest, record: Record, step: str | None = None) -> None:
             """Fold it here too, so that the next decision need not wait for a commit."""
-            appends.append(append)
-            place = ("r", state.run.seq + 1, append.type, log.now(), log.actor, "tick", append.step)
-            payload = pack_payload(append.payload, b"")
-            event: Event = chain_event(*place, 1, append.data, payload, state.run.head)
-            state.apply(event)
+            appends.append(request)
+            about = (log.now(), log.actor, "tick", step, 1, pack_payload(request.payload, b""))
+            state.apply(chain_event("r", state.run.seq + 1, record, *about, state.run.head))
 
-        while decision := decide(state, program, log.now()):
-            decision.data = {**decision.data, "seals": True}
-            plan(decision)
+        while isinstance(made := decide(state, program, log.now(), seals=True), DecisionRequest):
+            plan(made, made.decision)
             for step in list(state.steps):
-                claim: dict[str, Any] = {"turn": 1, "effect": "none"}
-                plan(Append("r", "claim", step, claim, needs={"turn": 1, "read": state.run.seq}))
-                result, patch = {"turn": 1, "result": "success"}, {"patch": [["add", "count", 1]]}
-                plan(Append("r", "outcome", step, result, patch))
+                claim = ClaimRequest("r", None, Due(step, 1, state.run.seq), "none")
+                plan(claim, Claim(1, effect="none"), step)
+                success, patch = Outcome(1, "success"), {"patch": [["add", "count", 1]]}
+                plan(OutcomeRequest("r", patch, step, "tick", 1, success), success, step)
             if len(appends) > 500 or state.run.end:
-                refusals = {receipt.refusal for receipt in await log.append_all(appends)}
+                refusals = {receipt.refusal for receipt in await log.commit(log.propose(*appends))}
                 assert refusals == {None}, refusals
                 appends = []
         assert (await log.append(await Sealer(log, key).seal((await log.runs(["r"]))["r"]))).event

@@ -13,14 +13,13 @@ from plait.client import Client, Run
 from plait.diagnostics import logger, withholding
 from plait.engine.engine import Assignment, Engine, LeaseKeeper
 from plait.engine.lease import Heartbeat
-from plait.engine.metrics import Metrics
 from plait.engine.threads import Threads
 from plait.graph.graph import Graph
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import InvalidSetting
 from plait.protocol.shape import has_sensitive
 from plait.settings import Settings
-from plait.store.encryption.keyring import admit
+from plait.store.keyring import admit
 
 S = TypeVar("S")
 
@@ -64,7 +63,6 @@ class Runtime(Client):
         self._fence = fence
         self._engine: Engine | None = None
         self._withholding = ExitStack()
-        self._meter: Metrics | None = None  # set by whoever serves the metrics
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
@@ -86,7 +84,6 @@ class Runtime(Client):
                 threads,
                 self._concurrency,
                 self._deps,
-                self._meter,
                 self._fence,
             )
             await engine.start()

@@ -12,16 +12,30 @@ from typing import TypedDict
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from msgspec.structs import replace
 
 from plait import END, START, Graph
 from plait.audit.records.export import event_line, heading, last_line, shape_line, spell
 from plait.graph.graph import programs_of
-from plait.graph.starts import start_append
+from plait.graph.starts import start_request
 from plait.machine.batch import Batch
 from plait.machine.decide import decide
 from plait.machine.fold import fold
-from plait.protocol.events import chain_event, pack_payload, read_event
-from plait.protocol.requests import Append
+from plait.protocol.events import FORMAT, Event, pack_payload, read_event
+from plait.protocol.records import Outcome, Question, Restore
+from plait.protocol.requests import (
+    AnswerRequest,
+    ClaimRequest,
+    CollectRequest,
+    Due,
+    Entry,
+    OrderRequest,
+    OutcomeRequest,
+    QuestionRequest,
+    ResolutionRequest,
+    SealRequest,
+)
+from plait.protocol.values import pack
 
 RUN, CHILD = "refund-7", "refund-7::2"
 TEST_KEY = Ed25519PrivateKey.from_private_bytes(sha256(b"plait test key").digest())
@@ -45,26 +59,32 @@ def graphs():
     return refund, payout
 
 
+def due(step="1", turn=1):
+    return Due(step, turn, read=0)
+
+
+ASK = QuestionRequest(RUN, {"question": "Refund 40 €?"}, due(), Question())
+APPROVED = {"patch": [["replace", "approved", True]]}
+ANSWER = AnswerRequest(RUN, {**APPROVED, "by": "finance"}, "1", "approve", roles=[])
+CLAIM = ClaimRequest(CHILD, None, due(), "once")
+COLLECT = CollectRequest(RUN, None, due("2", turn=2), succeeded=True)
+
+
 class Recording:
     def __init__(self, first_key, key, amount=40):
         self.begin()
-        turn = {"turn": 1, "read": 0}
-        success = {"turn": 1, "result": "success"}
-
         self.start(RUN, amount)
-        self.log("waiter", Append(RUN, "question", "1", {}, {"question": "Refund 40 €?"}, turn))
+        self.log("waiter", ASK)
         self.seal(RUN, first_key)
-        answer = {"patch": [["replace", "approved", True]], "by": "finance"}
-        self.log("client", Append(RUN, "answer", "1", {}, answer, {"node": "approve"}))
+        self.log("client", ANSWER)
         self.decide(RUN)
         self.start(CHILD, amount)
-        self.log("worker", Append(CHILD, "claim", "1", {"effect": "once"}, None, turn))
+        self.log("worker", CLAIM)
         paid = {"patch": [["replace", "receipt", "N° 1"]], "facts": {"reference": 2**70}}
-        self.log("worker", Append(CHILD, "outcome", "1", success, paid))
+        self.log("worker", OutcomeRequest(CHILD, paid, "1", "pay", 1, Outcome(1, "success")))
         self.decide(CHILD)
         self.seal(CHILD, key)
-        collect = {"turn": 2, "read": 0}
-        self.log("waiter", Append(RUN, "outcome", "2", {**success, "turn": 2}, None, collect))
+        self.log("waiter", COLLECT)
         self.decide(RUN)
         self.seal(RUN, key)
 
@@ -73,31 +93,28 @@ class Recording:
         named = {program.name: program for program in programs_of(graphs())}
         self.programs = {RUN: named["refund"], CHILD: named["payout"]}
 
-    def log(self, actor, append):
+    def log(self, actor, request):
         self.batch.now += 0.25
         salt = sha256(b"salt %d" % len(self.batch.events)).digest()[:16]
-        append.actor, append.payload_bytes = actor, pack_payload(append.payload, salt)
-        receipt = self.batch.append(append)
-        assert receipt.event, (append, receipt.refusal)
+        receipt = self.batch.add(Entry(request, actor, 0, pack_payload(request.payload, salt)))
+        assert receipt.event, (request, receipt.refusal)
 
     def events(self, run):
         return [event for event, _ in self.batch.events if event.run == run]
 
     def start(self, run, amount):
         nonce = sha256(run.encode()).digest()[:12]
-        start = start_append(run, self.programs[run], {"amount": amount}, nonce, 1000)
+        start = start_request(run, self.programs[run], {"amount": amount}, nonce, 1000)
         self.log("client" if run == RUN else "waiter", start)
         self.decide(run)
 
     def decide(self, run):
-        decision = decide(fold(run, self.events(run)), self.programs[run], self.batch.now)
-        decision.data = {**decision.data, "seals": True}
-        self.log("router", decision)
+        folded = fold(run, self.events(run))
+        self.log("router", decide(folded, self.programs[run], self.batch.now, seals=True))
 
     def seal(self, run, key):
         signer = SimpleNamespace(public=key.public_key().public_bytes_raw(), sign=key.sign)
-        needs = {"head": self.events(run)[-1].hash, "signer": signer}
-        self.log("router", Append(run, "seal", needs=needs))
+        self.log("router", SealRequest(run, None, self.events(run)[-1].hash, signer))
 
     def lines(self, run):
         return [shape_line(self.programs[run].shape), *map(event_line, self.events(run))]
@@ -108,24 +125,20 @@ class SentBack(Recording):
 
     def __init__(self):
         self.begin()
-        unchecked = {"node": "approve", "unchecked": True}
-        answer = {"patch": [["replace", "approved", True]], "by": "finance"}
-
-        def turn(number):
-            return {"turn": number, "read": 0}
-
         self.start(RUN, 40)
-        self.log("waiter", Append(RUN, "question", "1", {}, {"question": "Refund 40 €?"}, turn(1)))
-        self.log("client", Append(RUN, "answer", "1", {}, answer, unchecked))
-        self.log("waiter", Append(RUN, "question", "1", {}, {"problem": "not today"}, turn(2)))
-        self.log("client", Append(RUN, "answer", "1", {}, answer, unchecked))
-        accepted = {"turn": 3, "result": "success"}, {"patch": answer["patch"]}
-        self.log("waiter", Append(RUN, "outcome", "1", *accepted, turn(3)))
+        self.log("waiter", ASK)
+        self.log("client", replace(ANSWER, unchecked=True))
+        self.log(
+            "waiter",
+            QuestionRequest(RUN, {"problem": "not today"}, due(turn=2), Question(again=True)),
+        )
+        self.log("client", replace(ANSWER, unchecked=True))
+        self.log("waiter", CollectRequest(RUN, APPROVED, due(turn=3), succeeded=True))
         self.decide(RUN)
         self.start(CHILD, 40)
-        self.log("worker", Append(CHILD, "claim", "1", {"effect": "once"}, None, turn(1)))
-        lost = {"turn": 1, "result": "lost", "worker": "worker", "died": True}
-        self.log("router", Append(CHILD, "outcome", "1", lost))
+        self.log("worker", CLAIM)
+        lost = Outcome(1, "lost", "worker", died=True)
+        self.log("router", OutcomeRequest(CHILD, None, "1", "pay", 1, lost))
         self.decide(CHILD)
         for run in CHILD, RUN:
             self.seal(run, TEST_KEY)
@@ -136,28 +149,24 @@ class Restored(Recording):
 
     def __init__(self):
         self.begin()
-        turn, ops = {"turn": 1, "read": 0}, {"by": "ops"}
+        ops = {"by": "ops"}
         self.start(RUN, 40)
-        self.log("waiter", Append(RUN, "question", "1", {}, {"question": "Refund 40 €?"}, turn))
-        self.log("client", Append(RUN, "restore", None, {"mark": "keyed"}, ops))
-        answer = {"patch": [["replace", "approved", True]], "by": "finance"}
-        self.log("client", Append(RUN, "answer", "1", {}, answer, {"node": "approve"}))
+        self.log("waiter", ASK)
+        self.log("client", OrderRequest(RUN, ops, Restore("keyed")))
+        self.log("client", ANSWER)
         self.decide(RUN)
-        start = start_append(CHILD, self.programs[CHILD], {"amount": 40}, b"", 1000)
-        start.needs = turn  # as its parent's step asks, which gives it its nonce and its mark
-        self.log("waiter", start)
+        start = start_request(CHILD, self.programs[CHILD], {"amount": 40}, b"", 1000)
+        # Its parent's step gives it its nonce and its mark.
+        self.log("waiter", replace(start, parent=due("2")))
         self.decide(CHILD)
-        self.log("worker", Append(CHILD, "claim", "1", {"effect": "once"}, None, turn))
+        self.log("worker", CLAIM)
         self.decide(CHILD)
-        self.log(
-            "client", Append(CHILD, "resolution", "1", {"happened": True}, ops, {"attempt": 1})
-        )
+        self.log("client", ResolutionRequest(CHILD, ops, "1", 1, happened=True))
         self.decide(CHILD)
-        collected = {"turn": 2, "result": "success"}
-        self.log("waiter", Append(RUN, "outcome", "2", collected, None, {**turn, "turn": 2}))
+        self.log("waiter", COLLECT)
         self.decide(RUN)
         for run in CHILD, RUN:
-            self.log("client", Append(run, "restore", None, {"clear": True}, ops))
+            self.log("client", OrderRequest(run, ops, Restore(clear=True)))
             self.seal(run, TEST_KEY)
 
 
@@ -183,9 +192,8 @@ def rewritten(lines, index, *, rechain, **changes):
         names = ("run", "seq", "type", "time", "actor", "node", "step", "attempt", "data")
         fields = {name: getattr(event, name) for name in names} | (changes if at == index else {})
         previous = bytes.fromhex(lines[at - 1]["hash"])
-        lines[at] = event_line(
-            chain_event(**fields, payload=event.payload_bytes, previous=previous)
-        )
+        values = (*fields.values(), event.digest, previous)
+        lines[at] = event_line(Event(*values, pack([FORMAT, *values]), event.payload_bytes))
     return lines
 
 

@@ -17,7 +17,8 @@ from plait.audit.records.source import LogSource
 from plait.audit.replay import Replay
 from plait.audit.wording import by_text
 from plait.graph.graph import programs_of
-from plait.protocol.events import chain_event, pack_payload
+from plait.protocol.events import pack_payload
+from tests.support.chains import forge
 from tests.support.graphs import PATIENCE, reaches, settle
 from tests.support.shell import Shell
 
@@ -97,7 +98,7 @@ async def test_a_file_replays_as_its_log_does_with_the_waits_of_children(serve, 
 async def test_a_bad_event_is_named(flaw):
     data = {"graph": "g", "version": "1", "shape": "s", "nonce": "n"}
     payload = pack_payload({"input": {}, "defaults": {}}, b"")
-    first = chain_event("r", 1, "start", 1.0, "me", None, None, None, data, payload, b"")
+    first = forge("r", 1, "start", 1.0, "me", None, None, None, data, payload, b"")
     type, link = ("pause", b"wrong") if flaw == "chain" else ("decision", first.hash)
 
     class Two:
@@ -105,7 +106,7 @@ async def test_a_bad_event_is_named(flaw):
 
         async def events(self, run):
             yield first
-            yield chain_event("r", 2, type, 1.0, "me", None, None, None, {}, b"", link)
+            yield forge("r", 2, type, 1.0, "me", None, None, None, {}, b"", link)
 
     with pytest.raises(PlaitError, match="Event 2 of run 'r' is damaged"):
         await Replay(Two()).snapshot()
@@ -235,7 +236,7 @@ async def test_against_sees_mended_failures_and_children_and_runs_no_node(serve)
 def test_the_narrator_tells_custody_and_who_was_authenticated():
     def told(type, data, **said):
         fields = (1.0, "me", None, None, None, data, pack_payload(said, b""), b"")
-        return [line.text for line in Narrator(None).tell(chain_event("r", 1, type, *fields))]
+        return [line.text for line in Narrator(None).tell(forge("r", 1, type, *fields))]
 
     erased = told("erasure", {}, by="ann", authenticated=True, reason="asked")
     assert erased == ["payloads erased by ann (authenticated) (asked)"]

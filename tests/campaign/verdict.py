@@ -7,7 +7,7 @@ from statistics import median
 
 from plait.admin.doctor import examine_all
 from plait.machine.recovery import MAX_DEATHS
-from plait.machine.transitions import LOSSES
+from plait.machine.steps import LOSSES
 from plait.protocol.events import Event
 from tests.campaign.trial import Fault, Trial
 

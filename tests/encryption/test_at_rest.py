@@ -13,11 +13,11 @@ from plait.dispatch.brokers import make_broker
 from plait.protocol.errors import InvalidSetting, UnreadableLog
 from plait.protocol.messages import Nudge
 from plait.store import chunks
+from plait.store import reencrypt as rewriting
 from plait.store.database import execute
-from plait.store.encryption import reencrypt as rewriting
 from plait.store.encryption.key_file import key_id, new_key, write_keys
-from plait.store.encryption.keyring import spent_keys
-from plait.store.encryption.reencrypt import reencrypt
+from plait.store.keyring import spent_keys
+from plait.store.reencrypt import reencrypt
 from tests.support.messages import dead_bodies
 from tests.support.tables import Table
 from tests.support.waiting import until

@@ -132,5 +132,5 @@ async def test_code_that_ends_oddly_settles_its_own_run(backend, place):
 async def test_a_listener_that_raises_stops_nothing(backend):
     graph, _ = single(lambda: None)
     async with serve(backend, graph) as runtime:
-        runtime._session.connection.store.listeners.insert(0, lambda news: {}["key"])
+        runtime._session.connection.store.hooks.after_commit.insert(0, lambda news: {}["key"])
         assert (await settle(runtime, graph))[1].status == "completed"

@@ -19,13 +19,14 @@ from plait.machine.fold import Fold, fold
 from plait.machine.rows import LaneRow, RunRow, StepRow, pack_row, read_row
 from plait.machine.snapshot import moment
 from plait.protocol.durations import describe, seconds
-from plait.protocol.events import chain_event, pack_payload, read_event
+from plait.protocol.events import pack_payload, read_event
 from plait.protocol.messages import Command, Marker, Nudge, View, pack_batches, read_batch
 from plait.protocol.values import pack, unpack
 from plait.store.fold_cache import FoldCache
 from plait.testing import sandbox
 from plait.text import decode_text
 from tests.fuzz.mutations import HUGE, capped, corruptions, mutants
+from tests.support.chains import forge
 
 
 @dataclass
@@ -97,7 +98,7 @@ def test_an_absurd_format_or_time_is_refused(index, value):
 
 @given(corruptions(pack([b"salt", {"patch": [["replace", "a", 1]]}])))
 def test_payloads(payload):
-    event = chain_event("r", 1, "edit", 1.0, "a", None, None, None, {}, payload, b"")
+    event = forge("r", 1, "edit", 1.0, "a", None, None, None, {}, payload, b"")
     with capped(), suppress(UnreadableLog):
         assert type(read_event("r", 1, event.envelope_bytes, payload).payload) is dict
 
@@ -181,7 +182,7 @@ def rechained(run, contents):
     records, head = [], b""
     for seq, (old, (data, content)) in enumerate(zip(sample(), contents, strict=False), 1):
         place = (old.type, old.time, old.actor, old.node, old.step, old.attempt)
-        event = chain_event(run, seq, *place, data, pack_payload(content, b"salt"), head)
+        event = forge(run, seq, *place, data, pack_payload(content, b"salt"), head)
         records.append((run, seq, event.envelope_bytes, event.payload_bytes))
         head = sha256(event.envelope_bytes).digest()
     return records

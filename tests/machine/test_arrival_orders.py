@@ -16,7 +16,8 @@ from plait.machine.checkpoint import pack_checkpoint, read_checkpoint
 from plait.machine.decide import decide
 from plait.machine.fold import Fold, fold
 from plait.protocol.events import pack_payload, read_event
-from plait.protocol.requests import Append
+from plait.protocol.records import Outcome, Start
+from plait.protocol.requests import ClaimRequest, Due, Entry, OutcomeRequest, StartRequest
 from tests.support.graphs import note
 
 
@@ -83,13 +84,12 @@ class World:
 
     def __init__(self, program, **input):
         self.program, self.batch, self.fold, self.events = program, Batch(1.0), Fold("r"), []
-        data = {"graph": "random", "version": "1", "shape": program.fingerprint, "nonce": "n"}
+        start = Start(graph="random", version="1", shape=program.fingerprint, nonce="n")
         payload = {"input": input, "defaults": program.schema.first(input)[1]}
-        self.append(Append("r", "start", None, data, payload))
+        self.append(StartRequest("r", payload, start))
 
-    def append(self, append):
-        append.payload_bytes = pack_payload(append.payload, b"salt")
-        self.batch.append(append)
+    def append(self, request):
+        self.batch.add(Entry(request, "", 0, pack_payload(request.payload, b"salt")))
         for event, _ in self.batch.events[len(self.events) :]:
             self.events.append(
                 read_event("r", event.seq, event.envelope_bytes, event.payload_bytes)
@@ -98,16 +98,17 @@ class World:
 
     def work(self, step):
         if step.phase == "ready":
-            needs = {"turn": step.turn, "read": self.fold.run.seq}
-            return self.append(Append("r", "claim", step.id, {"effect": "none"}, None, needs))
-        data, payload = {"turn": step.turn, "result": "fail"}, {"error": "no"}
+            due = Due(step.id, step.turn, self.fold.run.seq)
+            return self.append(ClaimRequest("r", None, due, "none"))
+        result, payload = "fail", {"error": "no"}
         if not step.node.startswith("fails"):
             patch = [["append", "notes", [step.node]], ["replace", "scratch", step.id]]
             if view := self.fold.view(step):  # a loser has none after a reload
                 seen = f"{step.id} {view.item} {view.state['scratch']} {view.state['count']}"
                 patch += [["add", "count", 1], ["merge", "last", {"any": seen, step.id: seen}]]
-            data["result"], payload = "success", {"patch": patch}
-        self.append(Append("r", "outcome", step.id, data, payload, {"attempt": step.attempt}))
+            result, payload = "success", {"patch": patch}
+        outcome = Outcome(step.turn, result)
+        self.append(OutcomeRequest("r", payload, step.id, step.node, step.attempt, outcome))
 
     def play(self, random, reloads):
         """Outcomes land at any time, also between the making of a decision and its append."""

@@ -2,13 +2,14 @@ import pytest
 
 from plait import UnreadableLog
 from plait.protocol.events import chain_event, pack_payload, read_event
+from plait.protocol.records import Cancel
 from plait.protocol.values import pack, unpack
 from tests.support.chains import check_chain
 
 
 def event(seq=1, previous=b"", salt=b"salt"):
     payload = pack_payload({"by": "Ann"}, salt)
-    return chain_event("r", seq, "cancel", 1.0, "actor", None, None, None, {}, payload, previous)
+    return chain_event("r", seq, Cancel(), 1.0, "actor", payload=payload, previous=previous)
 
 
 def test_an_event_reads_back_and_its_envelope_gives_nothing_personal_away():

@@ -3,7 +3,6 @@
 import pytest
 
 from plait import END, START, Graph
-from plait.protocol import requests as appends
 from plait.store import commit
 from tests.support.graphs import PATIENCE, State, note, reaches, serve, settle
 
@@ -53,7 +52,7 @@ async def test_news_travels_the_whole_way_up_and_down(backend):
 
 @pytest.mark.parametrize("backend", ["embedded"], indirect=True)
 async def test_a_child_whose_id_is_too_long_fails_its_step(backend, monkeypatch):
-    monkeypatch.setattr(appends, "MAX_CHILD_ID", len("top::1::1"))
+    monkeypatch.setattr("plait.machine.children.MAX_CHILD_ID", len("top::1::1"))
     leaf = Graph("leaf", State)
     leaf.chain(START, note(leaf, "bottom"), END)
     top = nested(leaf, 3)

@@ -7,7 +7,8 @@ import pytest
 from plait import END, NOT_DONE, START, Graph, NotWaiting
 from plait.machine.fold import fold
 from plait.machine.lookahead import look_ahead
-from plait.protocol.requests import Append
+from plait.protocol.records import Outcome
+from plait.protocol.requests import OutcomeRequest
 from tests.support.graphs import PATIENCE, State, logged, note, reaches, serve, settle
 from tests.support.waiting import until
 
@@ -126,5 +127,5 @@ async def test_a_loser_that_ends_just_after_the_join_does_not_hide_the_next_move
     [join] = [e for e in events if any(m["do"] == "join" for m in e.data.get("moves", ()))]
     joined = fold(run.id, events[: join.seq])
     [loser] = joined.steps
-    success = Append(run.id, "outcome", loser, {"turn": 1, "result": "success"})
+    success = OutcomeRequest(run.id, None, loser, "", 1, Outcome(1, "success"))
     assert joined.steps[loser].phase == "claimed" and look_ahead(joined, success) is None

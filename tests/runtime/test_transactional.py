@@ -8,7 +8,8 @@ import pytest
 
 from plait import END, START, Context, Graph, InvalidGraph
 from plait.engine.transactions import CONNECTIONS
-from plait.protocol.requests import Append
+from plait.protocol.records import Outcome
+from plait.protocol.requests import OutcomeRequest
 from plait.store.postgres.session import PostgresSession
 from plait.store.sqlite.session import SqliteSession
 from tests.support.graphs import PATIENCE, State, logged, results, serve, settle, single
@@ -114,7 +115,7 @@ async def test_a_commit_of_unknown_result_is_settled(backend, table, monkeypatch
     )
     async with serve(backend, graph) as runtime:
         heard = []
-        runtime._session.connection.store.listeners.append(heard.append)
+        runtime._session.connection.store.hooks.after_commit.append(heard.append)
         run, snapshot = await settle(runtime, graph)
         assert await results(run) == (["success"] if lands else ["error", "success"])
         success = (await logged(run, "outcome"))[-1]
@@ -126,10 +127,8 @@ async def test_a_commit_of_unknown_result_is_settled(backend, table, monkeypatch
 async def test_an_attempt_that_was_given_up_on_rolls_back(backend, table):
     async def work(state, ctx):
         await ctx.db.execute(table.insert, str(ctx.attempt))
-        if ctx.attempt == 1:  # as a warden would
-            [claim] = await logged(runtime.run(ctx.run_id), "claim")
-            data = {"turn": claim.data["turn"], "result": "lost"}
-            lost = Append(ctx.run_id, "outcome", ctx.step, data, needs={"attempt": 1})
+        if ctx.attempt == 1:  # as the reaper would
+            lost = OutcomeRequest(ctx.run_id, None, ctx.step, "", 1, Outcome(1, "lost"))
             await runtime._session.connection.store.append(lost)
 
     graph, _ = single(work, transactional=True)

@@ -293,7 +293,7 @@ class _Simulation:
 
     def _connect(self, client: Client, process: Process) -> Client:
         log = Store(FakeLink(self.servers, process), process.name, self.random.randbytes)
-        log.listeners.append(lambda news: self.committed.set())
+        log.hooks.after_commit.append(lambda news: self.committed.set())
         broker = FakeBroker(self.servers, process) if self.shared_broker else MemoryBroker()
         client._make_connection = lambda: Connection(client._session.settings, log, broker)
         return client

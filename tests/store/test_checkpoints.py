@@ -8,9 +8,20 @@ from plait.machine.checkpoint import pack_checkpoint, without_overwritten
 from plait.machine.fold import Fold
 from plait.protocol.messages import Command
 from plait.protocol.patches import apply
-from plait.protocol.requests import Append
+from plait.protocol.records import Erasure
 from plait.store.fold_cache import FoldCache
-from tests.support.appends import accept, claim, decision, events, outcome, schedule, signal, start
+from tests.support.appends import (
+    accept,
+    cancel,
+    claim,
+    decision,
+    events,
+    order,
+    outcome,
+    schedule,
+    signal,
+    start,
+)
 from tests.support.reads import count_reads
 
 
@@ -76,7 +87,7 @@ async def test_a_checkpoint_does_not_bring_back_what_was_erased(log):
     await take_steps(log, 1, 20)
     history = FoldCache(log)
     fold = await history.fold("r")
-    await accept(log, Append("r", "cancel"), Append("r", "erasure"))
+    await accept(log, cancel(), order(Erasure()))
     assert history.needs_checkpoint(fold)
     await history.checkpoint(fold)
     assert not await log.checkpoints(["r"])

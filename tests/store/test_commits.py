@@ -10,7 +10,7 @@ from plait.engine.lease import Heartbeat
 from plait.protocol.errors import Unavailable, UnreadableLog
 from plait.settings import Settings
 from plait.store.database import Script
-from tests.support.appends import accept, claim, decision, events, schedule, signal, start
+from tests.support.appends import accept, claim, commit, decision, events, schedule, signal, start
 from tests.support.chains import check_chain
 from tests.support.waiting import until
 
@@ -20,7 +20,7 @@ async def test_concurrent_writers_leave_one_gapless_chain_for_each_run(connect):
 
     async def write(number, log):
         order = runs if number % 2 else runs[::-1]
-        starts = await log.append_all([start(run) for run in order])
+        starts = await commit(log, *(start(run) for run in order))
         for turn in range(15):
             await accept(log, *(signal(run, [number, turn]) for run in order))
         return [receipt.event.run for receipt in starts if receipt.event]
@@ -36,7 +36,7 @@ async def test_concurrent_writers_leave_one_gapless_chain_for_each_run(connect):
 
 async def test_a_refusal_does_not_spoil_its_batch(log):
     batch = [start(), start(), signal("nobody"), decision(1, 1, schedule()), claim(), claim()]
-    refusals = [receipt.refusal for receipt in await log.append_all(batch)]
+    refusals = [receipt.refusal for receipt in await commit(log, *batch)]
     assert refusals == [None, "exists", "unknown_run", None, None, "stale"]
     assert [event.type for event in await events(log)] == ["start", "decision", "claim"]
 
@@ -54,7 +54,7 @@ async def test_a_damaged_run_does_not_spoil_its_batch(log):
 
 async def test_appends_that_come_together_share_a_commit(log):
     commits = []
-    log.listeners.append(commits.append)
+    log.hooks.after_commit.append(commits.append)
     await asyncio.gather(*(log.append(start(f"r{number}")) for number in range(200)))
     assert [len(news.events) for news in commits] == [200]
 
@@ -119,7 +119,7 @@ async def test_a_refusal_stays_a_refusal_when_its_commit_is_repeated(log, monkey
         raise Unavailable("The connection dropped.")
 
     monkeypatch.setattr(log.database, "transact", drop)
-    receipts = await log.append_all([claim(), claim()])
+    receipts = await commit(log, claim(), claim())
     assert [receipt.refusal for receipt in receipts] == [None, "stale"]
 
 
@@ -131,9 +131,9 @@ async def test_closing_tells_those_who_wait_for_a_commit(url, namespace, monkeyp
         raise Unavailable("The connection dropped.")
 
     monkeypatch.setattr(connection.store.database, "transact", away)
-    trying = connection.store.append_all([start("a")])
+    trying = commit(connection.store, start("a"))
     await until(lambda: connection.store.writer.outage)
-    queued = connection.store.append_all([start("b")])
+    queued = commit(connection.store, start("b"))
     await connection.close()
     for receipts in trying, queued:
         with pytest.raises(Unavailable, match="may or may not"):
@@ -160,6 +160,6 @@ async def test_the_heartbeat_outlives_an_unforeseen_error(url, namespace, monkey
 
 async def test_catching_up_waits_for_what_was_submitted(log):
     await log.writer.catch_up()
-    submitted = [log.append_all([start(run)]) for run in "ab"]
+    submitted = [commit(log, start(run)) for run in "ab"]
     await log.writer.catch_up()
     assert [each.done() for each in submitted] == [True, True]

@@ -1,25 +1,33 @@
-"""What each append needs. A refused one leaves the log as it was."""
+"""What each request needs. A refused one leaves the log as it was."""
 
 import asyncio
 
 import pytest
 
+from plait.machine.fold import fold
 from plait.protocol.errors import UnreadableLog
-from plait.protocol.requests import Append
+from plait.protocol.moves import DoubtMove
+from plait.protocol.records import Pause, RunRetry
+from plait.protocol.requests import AnswerRequest, ResolutionRequest, TimeoutRequest
 from plait.store.fold_cache import FoldCache
 from tests.support.appends import (
     accept,
     again,
+    cancel,
     claim,
     decision,
+    events,
+    order,
     outcome,
+    question,
     refusal,
     schedule,
     signal,
     start,
 )
+from tests.support.chains import forge
 
-DOUBT = {"do": "doubt", "of": "1", "node": "pay"}
+DOUBT = DoubtMove("1", "pay")
 
 
 @pytest.fixture
@@ -35,16 +43,15 @@ async def lost(scheduled):
 
 
 async def ask(log, **data):
-    question = Append("r", "question", "1", data, None, {"turn": 1, "read": 2})
-    await accept(log, start(), decision(1, 1, schedule(kind="wait")), question)
+    await accept(log, start(), decision(1, 1, schedule(kind="wait")), question(**data))
 
 
 def answer():
-    return Append("r", "answer", "1", {}, {"value": 1}, {"node": "pay", "roles": []})
+    return AnswerRequest("r", {"value": 1}, "1", "pay", roles=[])
 
 
 def resolution(attempt):
-    return Append("r", "resolution", "1", {"happened": True}, None, {"attempt": attempt})
+    return ResolutionRequest("r", None, "1", attempt, happened=True)
 
 
 async def test_a_run_starts_once_and_before_anything_else(log):
@@ -59,10 +66,10 @@ async def test_a_decision_follows_the_last(scheduled, number):
     await accept(scheduled, decision(2, 2))
 
 
-@pytest.mark.parametrize("control", ["cancel", "pause", "retry", "resolution"])
+@pytest.mark.parametrize("control", [cancel(), order(Pause()), order(RunRetry()), resolution(1)])
 async def test_a_control_event_voids_a_decision_that_missed_it(lost, control):
     read = (await accept(lost, decision(2, 4, DOUBT))).seq
-    await accept(lost, resolution(1) if control == "resolution" else Append("r", control))
+    await accept(lost, control)
     assert await refusal(lost, decision(3, read)) == "stale"
     await accept(lost, decision(3, read + 1))
 
@@ -82,9 +89,9 @@ async def test_a_claim_needs_its_attempt_to_be_scheduled(scheduled):
     assert await refusal(scheduled, claim()) == "stale"
 
 
-@pytest.mark.parametrize("control", ["cancel", "pause"])
+@pytest.mark.parametrize("control", [cancel(), order(Pause())])
 async def test_a_claim_needs_an_open_run(scheduled, control):
-    await accept(scheduled, Append("r", control))
+    await accept(scheduled, control)
     assert await refusal(scheduled, claim()) == "stale"
 
 
@@ -94,7 +101,7 @@ async def test_a_claim_waits_for_its_backoff(lost):
 
 
 async def test_a_claim_yields_to_mail(log):
-    await accept(log, start(), decision(1, 1, {**schedule(), "yields_to": "inbox"}), signal())
+    await accept(log, start(), decision(1, 1, schedule(yields_to="inbox")), signal())
     event = await accept(log, claim())
     assert (event.type, event.data["result"]) == ("outcome", "yielded")
 
@@ -109,8 +116,8 @@ async def test_only_the_first_success_is_folded(lost):
     first = await accept(lost, decision(2, 4, again()), claim(turn=2), outcome(n=1))
     second = await accept(lost, outcome(turn=2, n=2))
     assert first.data["duplicate"] and second.data["ignored"]
-    fold = await FoldCache(lost).fold("r")
-    assert (fold.state, fold.path) == ({"n": 1}, ["pay"])
+    folded = await FoldCache(lost).fold("r")
+    assert (folded.state, folded.path) == ({"n": 1}, ["pay"])
 
 
 async def test_only_a_claim_that_is_held_can_be_lost(scheduled):
@@ -133,15 +140,15 @@ async def test_an_answer_needs_its_question(log):
 
 async def test_before_the_deadline_only_an_answer_counts(log):
     await ask(log, deadline=log.now() + 3600)
-    assert await refusal(log, Append("r", "timeout", "1")) == "stale"
+    assert await refusal(log, TimeoutRequest("r", None, "1")) == "stale"
     await accept(log, answer())
-    assert await refusal(log, Append("r", "timeout", "1")) == "not_waiting"
+    assert await refusal(log, TimeoutRequest("r", None, "1")) == "not_waiting"
 
 
 async def test_after_the_deadline_only_the_timeout_counts(log):
     await ask(log, deadline=log.now() - 1)
     assert await refusal(log, answer()) == "not_waiting"
-    await accept(log, Append("r", "timeout", "1"))
+    await accept(log, TimeoutRequest("r", None, "1"))
 
 
 async def test_a_resolution_needs_that_attempt_to_be_in_doubt(lost):
@@ -153,14 +160,19 @@ async def test_a_resolution_needs_that_attempt_to_be_in_doubt(lost):
 
 
 async def test_a_signal_with_an_id_counts_once(log):
-    await accept(log, start(), signal(mark="r::once"))
-    assert await refusal(log, signal(mark="r::once")) == "duplicate"
+    await accept(log, start(), signal(once="r::once"))
+    assert await refusal(log, signal(once="r::once")) == "duplicate"
 
 
 @pytest.mark.parametrize(
-    "new", [decision(2, 3, {"do": "leap"}), outcome("half")], ids=["move", "result"]
+    ("type", "data"),
+    [
+        ("decision", {"number": 2, "read": 3, "moves": [{"do": "leap"}]}),
+        ("outcome", {"turn": 1, "result": "half"}),
+    ],
 )
-async def test_what_a_newer_plait_means_is_not_guessed_at(log, new):
-    await accept(log, start(), decision(1, 1, schedule()), claim())
+async def test_what_a_newer_plait_means_is_not_guessed_at(scheduled, type, data):
+    last = await accept(scheduled, claim())
+    new = forge("r", 4, type, last.time, "", "pay", "1", 1, data, b"", last.hash)
     with pytest.raises(UnreadableLog, match="Upgrade Plait"):
-        await log.append(new)
+        fold("r", [*await events(scheduled), new])

@@ -3,15 +3,14 @@
 from random import Random
 from string import ascii_letters
 
-from plait.protocol.requests import MAX_CHILD_ID, Append
-from tests.support.appends import accept, decision, schedule, signal, start
+from plait.machine.children import MAX_CHILD_ID
+from tests.support.appends import accept, decision, question, schedule, signal, start
 
 
 async def test_an_id_that_does_not_compress(log):
     run = "".join(Random(0).choices(ascii_letters, k=MAX_CHILD_ID))
-    question = Append(run, "question", "1", needs={"turn": 1, "read": 2})
-    await accept(log, start(run), decision(1, 1, schedule(kind="wait"), run=run), question)
-    await accept(log, signal(run, mark=f"{run}::{'f' * 24}"))
+    await accept(log, start(run), decision(1, 1, schedule(kind="wait"), run=run), question(run))
+    await accept(log, signal(run, once=f"{run}::{'f' * 24}"))
     assert [(owner, step.attention) for owner, step in await log.open_steps(run)] == [
         (run, "answer")
     ]

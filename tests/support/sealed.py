@@ -10,8 +10,8 @@ from plait.audit.records.file_source import FileSource
 from plait.audit.records.source import LogSource
 from plait.audit.verify import Report, verify
 from plait.protocol.errors import UnreadableLog
-from plait.protocol.events import chain_event
 from plait.signing import SigningKey, write_keys
+from tests.support.chains import forge
 from tests.support.graphs import State, note
 
 
@@ -53,7 +53,7 @@ def relink(event: Event, **changes) -> Event:
     """The event with these changes, and with bytes and a digest to match."""
     e = replace(event, **changes)
     fields = (e.run, e.seq, e.type, e.time, e.actor, e.node, e.step, e.attempt, e.data)
-    return chain_event(*fields, e.payload_bytes, e.previous)
+    return forge(*fields, e.payload_bytes, e.previous)
 
 
 def rechain(events: list[Event]) -> list[Event]:

@@ -2,10 +2,10 @@
 
 from plait.audit.records.source import Source
 from plait.machine.fold import Fold
-from plait.machine.rows import is_sound
 from plait.protocol.errors import InvalidValue
 from plait.protocol.events import MISSHAPEN, Event, misshapen
 from plait.protocol.names import check_run_id, root_of, split_ref
+from plait.protocol.records import Child
 from plait.protocol.shape import Shape
 from plait.store.transfer import Bundle
 
@@ -23,7 +23,7 @@ async def read_bundle(source: Source) -> Bundle:
             raise _incomplete(split_ref(run)[0])
         events[run] = [event async for event in source.events(run)]
         folds.append(_fold(run, events[run]))
-        for key in {event.data.get("shape") for event in events[run]} - {None, *shapes}:
+        for key in {event.shape for event in events[run]} - {None, *shapes}:
             shapes[str(key)] = await source.shape(str(key))
     for own in events.values():
         _check_children(own, events)
@@ -47,8 +47,6 @@ def _fold(run: str, events: list[Event]) -> Fold:
             f"The export of run {run!r} lacks payloads, so it can be verified and read, but not "
             "imported. Export the run with its payloads."
         )
-    if not (is_sound(fold.run) and all(map(is_sound, fold.steps.values()))):
-        raise misshapen(event)
     return fold
 
 
@@ -58,10 +56,10 @@ def _check_children(own: list[Event], family: dict[str, list[Event]]) -> None:
     for event in reversed(own):
         if event.type == "fork":  # the children before it are another run's
             return
-        if event.type == "child":
-            if (child := event.data["run"]) not in hashes:
+        if isinstance(event.record, Child):
+            if (child := event.record.run) not in hashes:
                 hashes[child] = {each.hash.hex() for each in family.get(child, ())}
-            if event.data["head"] not in hashes[child]:
+            if event.record.head not in hashes[child]:
                 raise _incomplete(child)
 
 

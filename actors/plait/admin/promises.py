@@ -1,6 +1,7 @@
 """Plait's promises, checked over one run's events.
 
-It keeps its own books and shares no code with the guards, so that a fault there shows here.
+It keeps its own books and reads the stored fields itself, so that a fault in a guard or in the
+protocol's types shows here.
 """
 
 from collections.abc import Iterator

@@ -9,7 +9,7 @@ from typing import IO, Final
 from plait.audit.records.export import export_lines
 from plait.audit.records.files import replacing, unwritable
 from plait.audit.records.source import LogSource
-from plait.machine.guards import has_ended
+from plait.machine.control import has_ended
 from plait.machine.rows import ENDS
 from plait.protocol.names import root_of
 from plait.store import families

@@ -16,7 +16,17 @@ from plait.machine.fold import Fold
 from plait.machine.rules import Go, Misfit, RoutingFailed
 from plait.machine.strands import Strand, first_clash
 from plait.protocol.events import Data, Event
-from plait.protocol.names import END, nested_id, outer_id
+from plait.protocol.moves import (
+    ArriveMove,
+    CompleteMove,
+    FailMove,
+    ForkMove,
+    JoinMove,
+    Move,
+    StepMove,
+)
+from plait.protocol.names import END, ROOT, nested_id, outer_id
+from plait.protocol.records import Decision, Migration, Start
 
 _NOT_ROUTING: Final = ("the run passed its deadline", "the key of a limit")
 
@@ -63,8 +73,9 @@ async def _judge(source: Source, run: str, programs: Sequence[Program]) -> Verdi
     stretches: list[Verdict] = []  # a migration begins another
     async for event in replay.events():
         with reading(event):
-            if event.type in ("start", "migration"):
-                graph, version = replay.fold.run.graph or event.data["graph"], event.data["version"]
+            if isinstance(record := event.record, Start | Migration):
+                graph = record.graph if isinstance(record, Start) else replay.fold.run.graph
+                version = record.version
                 named = [each for each in programs if each.name == graph]
                 if not named:
                     return Verdict(run, graph, version, skipped=f"the app has no graph {graph!r}")
@@ -72,8 +83,8 @@ async def _judge(source: Source, run: str, programs: Sequence[Program]) -> Verdi
                 stretches.append(verdict := Verdict(run, graph, version, program.version))
             if event.erased:
                 return Verdict(run, graph, version, skipped="its payloads were erased or left out")
-            if event.type == "decision":
-                _compare(replay.fold, event, program, verdict)
+            if isinstance(record, Decision):
+                _compare(replay.fold, event, record.moves, program, verdict)
     # A migration may rename nodes and convert the state, so code fits only one side of it.
     fitting = [each for each in stretches if each.version == each.against] or stretches[-1:]
     chosen = next((each for each in fitting if each.difference), fitting[-1])
@@ -83,47 +94,65 @@ async def _judge(source: Source, run: str, programs: Sequence[Program]) -> Verdi
     return chosen
 
 
-def _compare(fold: Fold, event: Event, program: Program, verdict: Verdict) -> None:
-    for strand, taken, would in _choices(fold, event, program):
+def _compare(
+    fold: Fold, event: Event, moves: list[Move], program: Program, verdict: Verdict
+) -> None:
+    for strand, taken, would in _choices(fold, moves, event.payload, program):
         verdict.compared += 1
         if taken != would and verdict.difference is None:
             after, state = node_text(strand.node), strand.state.value
-            if would.why is None and (gone := _gone(event, strand, program)):
+            if would.why is None and (gone := _gone(moves, strand, program)):
                 would = replace(would, why=f"the node {gone!r} is gone")
             verdict.difference = Difference(
                 event.seq, strand.id, after, taken, would, state, strand.item
             )
 
 
-def _gone(event: Event, strand: Strand, program: Program) -> str | None:
+def _mover(move: Move) -> str | None:
+    """The strand that this move takes along its way."""
+    match move:
+        case StepMove(duty="node"):
+            return outer_id(move.step)
+        case ArriveMove() | ForkMove() | JoinMove():
+            return move.strand
+    return ROOT if isinstance(move, CompleteMove) else None
+
+
+def _gone(moves: list[Move], strand: Strand, program: Program) -> str | None:
     """A node that the strand went to, and that this code does not have."""
-    for move in event.data["moves"]:
-        if move.get("strand", outer_id(move.get("step", ""))) == strand.id and "from" in move:
-            nodes = [*move["to"], move["join"]] if "to" in move else [move.get("node", END)]
+    for move in moves:
+        if (
+            isinstance(move, StepMove | ArriveMove | ForkMove)
+            and _mover(move) == strand.id
+            and move.source
+        ):
+            nodes = [*move.to, move.join] if isinstance(move, ForkMove) else [move.node]
             return next((n for n in nodes if n != END and n not in program.nodes), None)
     return None
 
 
-def _choices(fold: Fold, event: Event, program: Program) -> Iterator[tuple[Strand, Way, Way]]:
+def _choices(
+    fold: Fold, moves: list[Move], payload: Data, program: Program
+) -> Iterator[tuple[Strand, Way, Way]]:
     """Each choice in a decision: the strand, the way that it took, and the way that it would."""
-    payload, moved = event.payload, set[str]()
-    for move in event.data["moves"]:
-        if move["do"] == "fail":
+    moved = set[str]()
+    for move in moves:
+        if isinstance(move, FailMove):
             yield from _failure(fold, move, payload, moved, program)
-        elif move["do"] in ("step", "arrive", "complete", "fork", "join") and "duty" not in move:
-            strand_id = outer_id(move["step"]) if "step" in move else move.get("strand", "")
-            moved.add(strand_id)
-            if move.get("edge") not in ("fork", "join"):  # those were chosen at the fork
-                strand = fold.strands[strand_id]
+        elif (mover := _mover(move)) is not None:
+            moved.add(mover)
+            edge = isinstance(move, StepMove | ArriveMove | CompleteMove) and move.edge
+            if edge not in ("fork", "join"):  # those were chosen at the fork
+                strand = fold.strands[mover]
                 yield strand, _taken(fold, strand, move, payload), _today(fold, strand, program)
 
 
 def _failure(
-    fold: Fold, move: Data, payload: Data, moved: set[str], program: Program
+    fold: Fold, move: FailMove, payload: Data, moved: set[str], program: Program
 ) -> Iterator[tuple[Strand, Way, Way]]:
-    taken = Way("fail", why=payload["errors"][move.get("of", "run")])
-    if "of" in move:
-        step = fold.steps[move["of"]]
+    taken = Way("fail", why=payload["errors"][move.of or "run"])
+    if move.of:
+        step = fold.steps[move.of]
         if step.duty == "node" and (strand := fold.strands.get(outer_id(step.id))):
             via = EXITS.get(step.result or "", "error")
             yield strand, taken, _today(fold, strand, program, failed=via)
@@ -136,13 +165,13 @@ def _failure(
             yield strand, taken, would
 
 
-def _taken(fold: Fold, strand: Strand, move: Data, payload: Data) -> Way:
-    if move["do"] == "join":
-        return _join(fold, strand, move.get("local", ()))
-    if move["do"] == "fork":
+def _taken(fold: Fold, strand: Strand, move: Move, payload: Data) -> Way:
+    if isinstance(move, JoinMove):
+        return _join(fold, strand, move.local)
+    if isinstance(move, ForkMove):
         items = payload.get("items", {}).get(nested_id(strand.id, strand.numbered + 1))
-        return _split(move["to"], move["join"], "first" in move, items)
-    return _go(move.get("node", END))
+        return _split(move.to, move.join, move.first, items)
+    return _go(move.node if isinstance(move, StepMove | ArriveMove) else END)
 
 
 def _today(fold: Fold, strand: Strand, program: Program, failed: str | None = None) -> Way:

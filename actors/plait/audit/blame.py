@@ -7,8 +7,10 @@ from typing import Any, Literal
 from plait.audit.records.source import Source
 from plait.audit.replay import Replay, reading
 from plait.machine.fold import Fold
+from plait.protocol import records
 from plait.protocol.errors import Conflict, InvalidValue
 from plait.protocol.events import Data, Event
+from plait.protocol.moves import JoinMove
 from plait.protocol.names import ROOT, outer_id
 from plait.protocol.patches import Patch
 
@@ -71,39 +73,41 @@ class _Tracker:
 
     def see(self, event: Event) -> None:
         """Before the fold does."""
-        data, payload = event.data, event.payload
+        record, payload = event.record, event.payload
         patch = payload.get("patch", [])
-        match event.type:
-            case _ if data.get("ignored"):
+        match record:
+            case records.Outcome(ignored=True):
                 self._mark(self._made(event, patch), "not_applied")
-            case "start":
+            case records.Start():
                 for how, key in ("input", "input"), ("default", "defaults"):
                     given = [["replace", *each] for each in payload[key].items()]
                     self._add(ROOT, self._made(event, given, how))
-            case "decision":
+            case records.Decision():
                 if "defaults" in payload and self._field not in self._fold.state:
                     self._add(ROOT, self._made(event, payload["defaults"], "default"))
-                for move in data["moves"]:
-                    if move["do"] == "join":
+                for move in record.moves:
+                    if isinstance(move, JoinMove):
                         self._join(move)
-            case "signal":
+            case records.Signal():
                 self._mail.setdefault(event.node or "", deque()).append(self._made(event, patch))
-            case "take":
-                signals = [self._mail[data["mailbox"]].popleft() for _ in range(data["count"])]
-                self._offer(event, [write for signal in signals for write in signal])
-            case "answer" if patch:
-                self._offer(event, self._made(event, patch))
-            case "question" if "again" in data:
+            case records.Take(mailbox, count):
+                signals = [self._mail[mailbox].popleft() for _ in range(count)]
+                self._offer(event, record, [write for signal in signals for write in signal])
+            case records.Answer() if patch:
+                self._offer(event, record, self._made(event, patch))
+            case records.Question(again=True):
                 self._mark(self._offers.pop(event.step, []), "not_applied")
-            case "outcome" if event.step in self._offers and data["result"] == "success":
+            case records.Outcome(result="success") if event.step in self._offers:
                 self._accept(event, self._offers.pop(event.step), patch)
-            case "outcome" | "resolution" if patch:
+            case records.Outcome(result="success") | records.Resolution(happened=True) if patch:
                 self._finish(event, self._made(event, patch))
-            case "migration":
-                self._migrate(event, payload)
-            case "fork":
+            case records.Outcome() | records.Resolution():
+                self._mark(self._made(event, patch), "not_applied")
+            case records.Migration():
+                self._migrate(event, record, payload)
+            case records.RunFork():
                 for write in self.writes:
-                    write.inherited_from = write.inherited_from or data["run"]
+                    write.inherited_from = write.inherited_from or record.run
         if event.type in ("edit", "migration", "fork"):
             self._add(ROOT, self._made(event, patch))
 
@@ -115,8 +119,10 @@ class _Tracker:
                 self._mark(writes, "unread")
         return self.writes
 
-    def _offer(self, event: Event, writes: list[Write]) -> None:
-        if "unchecked" in event.data:
+    def _offer(
+        self, event: Event, given: records.Answer | records.Take, writes: list[Write]
+    ) -> None:
+        if given.unchecked:
             self._mark(writes, "unread")
             self._offers[event.step] = writes
         else:
@@ -133,8 +139,7 @@ class _Tracker:
 
     def _finish(self, event: Event, writes: list[Write]) -> None:
         step = self._fold.steps[event.step or ""]
-        succeeded = event.data.get("result", "success") == "success"
-        if step.duty == "hook" or not succeeded or not event.data.get("happened", True):
+        if step.duty == "hook":
             self._mark(writes, "not_applied")
         elif step.duty == "undo":
             self._add(ROOT, writes)
@@ -143,19 +148,19 @@ class _Tracker:
         else:
             self._mark(writes, "lost_race")
 
-    def _join(self, move: Data) -> None:
-        strand = self._fold.strands[move["strand"]]
+    def _join(self, move: JoinMove) -> None:
+        strand = self._fold.strands[move.strand]
         assert strand.fork
         for each in self._fold.contributors(strand.fork):
             writes = self._strands.pop(each.id, [])
-            if self._field in move.get("local", ()):
+            if self._field in move.local:
                 self._mark(writes, "local")
             else:
                 self._add(strand.id, writes)
         for loser in self._fold.inner_strands(strand):
             self._mark(self._strands.pop(loser.id, []), "lost_race")
 
-    def _migrate(self, event: Event, payload: Data) -> None:
+    def _migrate(self, event: Event, migration: records.Migration, payload: Data) -> None:
         """What a migration carries over unchanged keeps its author."""
 
         def converted(writes: list[Write], patch: Patch | None) -> list[Write]:
@@ -168,7 +173,7 @@ class _Tracker:
             self._strands[strand] = converted(self._strands.get(strand, []), patch)
         signals = payload.get("mail", {})
         self._mail = {
-            event.data["rename"].get(name, name): deque(
+            migration.renamed(name): deque(
                 converted(writes, signals.get(str(seq)))
                 for writes, (seq, _) in zip(unread, self._fold.mail[name], strict=True)
             )

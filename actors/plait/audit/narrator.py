@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, assert_never
 
 from plait.audit.wording import (
     WIDTH,
@@ -14,12 +14,13 @@ from plait.audit.wording import (
     value_text,
 )
 from plait.machine.restores import restore_cause
+from plait.protocol import moves, records
 from plait.protocol.events import Data, Event
 from plait.protocol.names import END, outer_id
 from plait.protocol.seals import is_seal, key_id
 from plait.protocol.shape import Shape
 
-_RESULTS: Final = {
+_RESULTS: Final[dict[records.Result, tuple[str, str]]] = {
     "success": ("succeeded", "good"),
     "error": ("raised", "warn"),
     "timeout": ("timed out", "warn"),
@@ -34,7 +35,6 @@ _RESULTS: Final = {
     "unknown": ("could not tell", "warn"),
 }
 _ORDERS: Final = {
-    "cancel": "cancelled",
     "pause": "paused",
     "resume": "resumed",
     "retry": "retried",
@@ -71,12 +71,10 @@ class Narrator:
 
     def tell(self, event: Event) -> list[Line]:
         payload = event.payload
-        if event.type == "decision":
-            lines = [
-                line for move in event.data["moves"] for line in self._move(move, event, payload)
-            ]
+        if isinstance(record := event.record, records.Decision):
+            lines = [line for move in record.moves for line in self._move(move, event, payload)]
         else:
-            lines = list(self._event(event, payload))
+            lines = list(self._event(event, record, payload))
             for line in lines:
                 line.step = event.step
                 line.details += self._details(payload)
@@ -86,141 +84,145 @@ class Narrator:
             line.seq, line.time = event.seq, event.time
         return lines
 
-    def _event(self, event: Event, payload: Data) -> Iterator[Line]:
-        data, by = event.data, by_text(payload)
-        if "unchecked" in data and event.step:
+    def _event(self, event: Event, record: records.Record, payload: Data) -> Iterator[Line]:
+        by = by_text(payload)
+        if isinstance(record, records.Answer | records.Take) and record.unchecked and event.step:
             self._offered.add(event.step)
-        match event.type:
-            case "start":
-                later = f", to begin at {time_text(data['at'])}" if "at" in data else ""
+        match record:
+            case records.Start():
+                later = "" if record.at is None else f", to begin at {time_text(record.at)}"
                 given = [["replace", *each] for each in payload.get("input", {}).items()]
                 yield Line(f"started{by}{later}", details=[*patch_lines(given, self._width)])
-            case "claim":
-                self._began[event.step, data["turn"]] = event.time
-                yield Line(f"{_turn(event)} began on {event.actor}", "quiet")
-            case "outcome":
-                yield self._outcome(event, payload)
-            case "question" if "again" in data:
-                yield Line("sent back", "warn", details=payload.get("problem", "").splitlines())
-            case "question" if "drain" not in data:
-                self._began[event.step, None] = event.time
-                yield Line(self._question(data, payload), "wait")
-            case "answer":
+            case records.Claim():
+                self._began[event.step, record.turn] = event.time
+                yield Line(f"{_turn(event, record)} began on {event.actor}", "quiet")
+            case records.Outcome():
+                yield self._outcome(event, record, payload)
+            case records.Question():
+                if record.again:
+                    yield Line("sent back", "warn", details=payload.get("problem", "").splitlines())
+                elif not record.drain:
+                    self._began[event.step, None] = event.time
+                    yield Line(self._question(record, payload), "wait")
+            case records.Answer():
                 yield Line(f"answered{by}{self._took(event, None)}", "good")
-            case "timeout":
+            case records.Timeout():
                 yield Line(f"its time was up{self._took(event, None)}", "wait")
-            case "signal":
+            case records.Signal():
                 yield Line(f"a signal came for {event.node}{by}", "wait")
-            case "take":
+            case records.Take(mailbox, count):
                 self._took(event, None)
-                count = data["count"]
-                yield Line(
-                    f"took {count} signal{'s' * (count != 1)} from {data['mailbox']}", "good"
-                )
-            case "child":
-                yield Line(f"child run {data['run']}: {data['status'].replace('_', ' ')}")
-            case "resolution":
-                verdict = "it happened" if data["happened"] else "it did not happen"
+                yield Line(f"took {count} signal{'s' * (count != 1)} from {mailbox}", "good")
+            case records.Child(run, status):
+                yield Line(f"child run {run}: {status.replace('_', ' ')}")
+            case records.Resolution():
+                verdict = "it happened" if record.happened else "it did not happen"
                 yield Line(f"resolved{by}: {verdict}", "good")
-            case "stall":
+            case records.Stall():
                 yield Line(f"stalled: {payload.get('reason', '')}".removesuffix(": "), "warn")
-            case "migration":
-                yield Line(f"moved to version {data['version']}{by}", "wait")
-            case "fork":
-                yield Line(
-                    f"forked from run {data['run']} after its event {data['seq']}{by}", "wait"
-                )
-            case "handover":
-                yield Line(f"handed over to the log {data['to']}{by}", "wait")
-            case "arrival":
-                how = "taken back into" if "taken_back" in data else "imported into"
-                forced = ", forced without a handover" * ("forced" in data)
-                yield Line(f"{how} the log {data['log']}{by}{forced}", "warn" if forced else "wait")
-            case "restore" if "clear" in data:
+            case records.Migration():
+                yield Line(f"moved to version {record.version}{by}", "wait")
+            case records.RunFork(run, seq):
+                yield Line(f"forked from run {run} after its event {seq}{by}", "wait")
+            case records.Handover():
+                yield Line(f"handed over to the log {record.to}{by}", "wait")
+            case records.Arrival():
+                how = "taken back into" if record.taken_back else "imported into"
+                forced = ", forced without a handover" * record.forced
+                yield Line(f"{how} the log {record.log}{by}{forced}", "warn" if forced else "wait")
+            case records.Restore(clear=True):
                 yield Line(f"the mark of the restore was cleared{by}", "wait")
-            case "restore":
-                keys = ", under other keys" * (data["mark"] == "diverged")
+            case records.Restore():
+                keys = ", under other keys" * (record.mark == "diverged")
                 text = f"marked after a restore{by}: what follows may have happened before{keys}"
                 yield Line(text, "warn")
-            case "seal" if is_seal(event):
-                key = key_id(bytes.fromhex(data["key"]))
-                yield Line(f"sealed as {data['status'].replace('_', ' ')} with key {key}", "quiet")
-            case order if order in _ORDERS:
-                yield Line(f"{_ORDERS[order]}{by}{', with undo' * ('undo' in data)}", "wait")
+            case records.Seal(status):
+                if is_seal(event):
+                    key = key_id(bytes.fromhex(record.key))
+                    yield Line(f"sealed as {status.replace('_', ' ')} with key {key}", "quiet")
+            case records.Cancel():
+                yield Line(f"cancelled{by}{', with undo' * record.undo}", "wait")
+            case records.Pause() | records.Resume() | records.RunRetry():
+                yield Line(_ORDERS[event.type] + by, "wait")
+            case records.Edit() | records.Erasure():
+                yield Line(_ORDERS[event.type] + by, "wait")
+            case records.Decision():
+                pass  # it is told move by move
+            case _:
+                assert_never(record)
 
-    def _outcome(self, event: Event, payload: Data) -> Line:
-        data = event.data
-        if cause := restore_cause(data):
-            return Line(f"{_turn(event)} was not started: {cause}", "warn")
-        if event.step in self._offered and data["result"] == "success":
+    def _outcome(self, event: Event, outcome: records.Outcome, payload: Data) -> Line:
+        if cause := restore_cause(outcome):
+            return Line(f"{_turn(event, outcome)} was not started: {cause}", "warn")
+        if event.step in self._offered and outcome.result == "success":
             self._offered.remove(event.step)
             left_out = [f"left out: {payload['problem']}"] if "problem" in payload else []
             return Line("accepted", "warn" if left_out else "good", details=left_out)
-        text, tone = _RESULTS[data["result"]]
-        if "check" in data and data["result"] == "success":
+        text, tone = _RESULTS[outcome.result]
+        if outcome.check and outcome.result == "success":
             text = "found that it had happened"
-        text = f"{_turn(event)} {text}{self._took(event, data['turn'])}"
+        text = f"{_turn(event, outcome)} {text}{self._took(event, outcome.turn)}"
         notes = {
-            "late": "late",
-            "ignored": "not applied: the step was closed",
-            "duplicate": "a possible duplicate",
-            "lingers": "it may still be running",
+            "late": outcome.late,
+            "not applied: the step was closed": outcome.ignored,
+            "a possible duplicate": outcome.duplicate,
+            "it may still be running": outcome.lingers,
         }
-        if said := [note for mark, note in notes.items() if mark in data]:
+        if said := [note for note, holds in notes.items() if holds]:
             text, tone = f"{text} ({'; '.join(said)})", "warn"
         return Line(text, tone, details=payload.get("error", "").splitlines())
 
-    def _question(self, data: Data, payload: Data) -> str:
-        text = "sleeping" if "sleep" in data else "listening" if "mailbox" in data else "waiting"
+    def _question(self, question: records.Question, payload: Data) -> str:
+        text = "sleeping" if question.sleep else "listening" if question.mailbox else "waiting"
         if "question" in payload:
             text = f"asked {value_text(payload['question'], self._width)}"
-        if "allow" in data:
-            text += f" of {' or '.join(data['allow'])}"
-        return text + (f" until {time_text(data['deadline'])}" if "deadline" in data else "")
+        if question.allow:
+            text += f" of {' or '.join(question.allow)}"
+        return text if question.deadline is None else f"{text} until {time_text(question.deadline)}"
 
-    def _move(self, move: Data, event: Event, payload: Data) -> Iterator[Line]:
-        about, errors = move.get("of"), payload.get("errors", {})
-        match move["do"]:
-            case "step":
-                strand = outer_id(move["step"])
-                if "duty" not in move:
-                    if move["edge"] != "fork":
-                        yield self._edge(strand, move, move["node"])
-                    self._last_step[strand] = move["step"]
-                yield Line(f"{move['node']} ({move['kind']})", "title", move["step"], opens=True)
-            case "complete":
-                yield self._edge("", move, END)
+    def _move(self, move: moves.Move, event: Event, payload: Data) -> Iterator[Line]:
+        match move:
+            case moves.StepMove():
+                strand = outer_id(move.step)
+                if move.duty == "node":
+                    if move.edge != "fork":
+                        yield self._edge(strand, move.source, move.edge or "", move.node)
+                    self._last_step[strand] = move.step
+                yield Line(f"{move.node} ({move.kind})", "title", move.step, opens=True)
+            case moves.CompleteMove():
+                yield self._edge("", move.source, move.edge, END)
                 yield Line("completed", "good")
-            case "arrive":
-                yield self._edge(move["strand"], move, move["node"])
-                self._last_step.pop(move["strand"], None)
-            case "fork":
-                to = ", ".join(move["to"])
-                strands = "1 strand" if move["count"] == 1 else f"{move['count']} strands"
-                text = f"→ {strands} at {to}, to join at {node_text(move['join'])}"
-                yield Line(text, "quiet", self._last_step.pop(move["strand"], None))
-            case "join":
-                yield Line("the first strand won" if "abandon" in move else "the strands joined")
-            case "again":
-                wait = move["at"] - event.time
-                when = f" in {span_text(wait)}" if wait > 0 else ""
+            case moves.ArriveMove():
+                yield self._edge(move.strand, move.source, move.edge, move.node)
+                self._last_step.pop(move.strand, None)
+            case moves.ForkMove():
+                strands = "1 strand" if move.count == 1 else f"{move.count} strands"
+                text = f"→ {strands} at {', '.join(move.to)}, to join at {node_text(move.join)}"
+                yield Line(text, "quiet", self._last_step.pop(move.strand, None))
+            case moves.JoinMove():
+                yield Line("the strands joined" if move.abandon is None else "the first strand won")
+            case moves.AgainMove():
+                when = f" in {span_text(move.at - event.time)}" if move.at > event.time else ""
                 yield Line(
-                    f"{'ask reconcile' if 'check' in move else 'try again'}{when}", "quiet", about
+                    ("ask reconcile" if move.check else "try again") + when, "quiet", move.of
                 )
-            case "doubt":
-                yield Line("in doubt: nobody can say whether it happened", "warn", about)
-            case "divert" | "close":
-                yield Line("given up", "quiet", about)
-            case "fail":
-                yield Line("failed", "bad", details=errors.get(about or "run", "").splitlines())
-            case "pause":
-                yield Line(f"paused at the breakpoint before {move['node']}", "wait")
-            case "unwound":
-                failed = "undo_failed" in move
-                yield Line("an undo failed", "bad") if failed else Line("wound up", "quiet")
+            case moves.DoubtMove():
+                yield Line("in doubt: nobody can say whether it happened", "warn", move.of)
+            case moves.DivertMove() | moves.CloseMove():
+                yield Line("given up", "quiet", move.of)
+            case moves.FailMove():
+                error = payload.get("errors", {}).get(move.of or "run", "")
+                yield Line("failed", "bad", details=error.splitlines())
+            case moves.PauseMove():
+                yield Line(f"paused at the breakpoint before {move.node}", "wait")
+            case moves.UnwoundMove():
+                yield (
+                    Line("an undo failed", "bad") if move.undo_failed else Line("wound up", "quiet")
+                )
+            case _:
+                assert_never(move)
 
-    def _edge(self, strand: str, move: Data, to: str) -> Line:
-        edge, source = move["edge"], move.get("from", "")
+    def _edge(self, strand: str, source: str | None, edge: str, to: str) -> Line:
         why = (
             f"edge {edge}"
             if edge.isdecimal()
@@ -228,7 +230,7 @@ class Narrator:
             if edge == "join"
             else f"on {edge}"
         )
-        if label := self._labels.get((source, edge)):
+        if label := self._labels.get((source or "", edge)):
             why += f": {label}"
         elif edge.isdecimal() and edge != "1":
             why += ": otherwise"
@@ -255,5 +257,5 @@ class Narrator:
             yield f"{name}: {value_text(fact, self._width and 2 * self._width)}"
 
 
-def _turn(event: Event) -> str:
-    return "reconcile" if "check" in event.data else f"attempt {event.attempt}"
+def _turn(event: Event, turn: records.Claim | records.Outcome) -> str:
+    return "reconcile" if turn.check else f"attempt {event.attempt}"

@@ -8,7 +8,6 @@ from plait.audit.narrator import Line, Narrator
 from plait.audit.records.source import Source
 from plait.audit.wording import WIDTH
 from plait.machine.fold import Fold
-from plait.machine.rows import is_sound
 from plait.machine.snapshot import Snapshot, live_children, snapshot
 from plait.protocol.errors import InvalidValue, PlaitError
 from plait.protocol.events import MISSHAPEN, Event, check_link, misshapen
@@ -57,7 +56,7 @@ class Replay:
         narrator = Narrator(None, width)
         async for event in self.events():
             with reading(event):
-                if key := event.data.get("shape"):
+                if key := event.shape:
                     narrator.use(await self._source.shape(key))
                 lines = narrator.tell(event)
             for line in lines:
@@ -94,6 +93,4 @@ class Replay:
     def _apply(self, event: Event) -> None:
         with reading(event):
             self.fold.apply(event)
-        if not is_sound(self.fold.run):
-            raise misshapen(event)
         self._last = event

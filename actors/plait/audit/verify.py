@@ -7,11 +7,12 @@ from typing import Final, NamedTuple
 from plait.audit.receipts import Receipt
 from plait.audit.records.file_source import FileSource
 from plait.audit.records.source import Source
-from plait.machine.rows import ENDS, RunRow
-from plait.machine.transitions import Rows
+from plait.machine import transitions
+from plait.machine.rows import ENDS, Rows, RunRow
 from plait.protocol.errors import InvalidValue, UnreadableLog
-from plait.protocol.events import Event
+from plait.protocol.events import MISSHAPEN, Event
 from plait.protocol.names import split_ref
+from plait.protocol.records import Child, RunFork
 from plait.protocol.seals import is_seal, key_id, sealed_by
 from plait.protocol.shape import fingerprint
 
@@ -130,11 +131,10 @@ class _Check:
             if vouched:
                 report.sealed, report.sealed_status, stranger = event.seq, rows.run.status, None
                 mark = Receipt(run, event.seq, event.hash.hex())
-            if event.type == "child":
-                binding = _Binding(event.seq, str(event.data.get("head")))
-                children.setdefault(str(event.data.get("run")), []).append(binding)
-            elif event.type == "fork":  # the children so far are the other run's
-                report.forked_from, children = str(event.data.get("run")), {}
+            if isinstance(record := event.record, Child):
+                children.setdefault(record.run, []).append(_Binding(event.seq, record.head))
+            elif isinstance(record, RunFork):  # the children so far are the other run's
+                report.forked_from, children = record.run, {}
             gap = _note_payload(report, event, gap)
         if bound:
             raise self._bad(parent, bound[-1].seq, f"the log of {run!r} is not the one it binds")
@@ -162,11 +162,11 @@ class _Check:
         if (event.type == "start") != (seq == 1):
             raise self._bad(run, seq, "a run has one start, which comes first")
         try:
-            rows.apply(event)
-        except (LookupError, TypeError, ValueError, AttributeError):
+            transitions.apply(rows, event)
+        except (*MISSHAPEN, UnreadableLog):
             raise self._bad(run, seq, "it cannot follow from the events before it") from None
-        if (key := event.data.get("shape")) and str(key) not in self.shapes:
-            if fingerprint(await self.source.shape(str(key))) != key:
+        if (key := event.shape) and key not in self.shapes:
+            if fingerprint(await self.source.shape(key)) != key:
                 raise self._bad(run, seq, "the graph's shape is not the one that it names")
             self.shapes.add(key)
         for receipt in self.receipts:

@@ -14,7 +14,7 @@ WITHHELD: Final = "(withheld)"
 
 async def is_sensitive(source: Source) -> bool:
     """A run's shapes speak for its descendants too."""
-    keys = {key async for event in source.events(source.run) if (key := event.data.get("shape"))}
+    keys = {key async for event in source.events(source.run) if (key := event.shape)}
     return any([has_sensitive(await source.shape(key)) for key in keys])
 
 

@@ -126,10 +126,10 @@ async def _move(
     client: Client, run: str, move: migrations.Migration, dry_run: bool
 ) -> dict[str, Any]:
     try:
-        append = await migrations.migrate(client._session, run, move, dry_run=dry_run)
+        request = await migrations.migrate(client._session, run, move, dry_run=dry_run)
     except Conflict as why:
         return {"id": run, "moved": False, "reason": str(why)}
-    return {"id": run, "moved": not dry_run, "patch": (append.payload or {})["patch"]}
+    return {"id": run, "moved": not dry_run, "patch": (request.payload or {})["patch"]}
 
 
 def _say_result(result: dict[str, Any], dry_run: bool) -> None:

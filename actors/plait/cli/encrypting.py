@@ -9,9 +9,9 @@ import typer
 from plait.cli.options import Json, Where, Yes, command
 from plait.cli.terminal import confirm, say, say_json
 from plait.protocol.errors import InvalidValue
-from plait.store.encryption import reencrypt as rewriting
+from plait.store import reencrypt as rewriting
 from plait.store.encryption.key_file import key_id, new_key, read_keys, write_keys
-from plait.store.encryption.keyring import spent_keys
+from plait.store.keyring import spent_keys
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="The file of encryption keys.")]
 

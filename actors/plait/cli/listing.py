@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from plait.admin.listing import list_runs
 from plait.audit.wording import time_text
 from plait.cli.options import Json, Labels, Where, command, pairs
 from plait.cli.terminal import STATUS_TONES, Part, say, say_json, say_table
 from plait.dispatch.connection import Connection
 from plait.machine.snapshot import RunInfo, as_json
+from plait.store.listing import list_runs
 
 
 @command

@@ -11,6 +11,7 @@ from plait.cli.trace import narrate, say_line
 from plait.client import Client, Run
 from plait.dispatch.connection import Connection
 from plait.graph.watch import watched
+from plait.hooks import Changes
 from plait.machine.decide import check_fit
 from plait.machine.rows import ENDS
 from plait.machine.rules import Misfit
@@ -18,7 +19,6 @@ from plait.machine.snapshot import live_children
 from plait.protocol.errors import Conflict
 from plait.protocol.events import Event
 from plait.protocol.names import root_of
-from plait.store.changes import Changes
 from plait.store.follower import Chunk, Follower
 
 
@@ -65,16 +65,16 @@ def _own_stall(connection: Connection, run: str) -> Iterator[asyncio.Future[Even
     """The first that this process logs in the run's family. A child's is not in the run's log."""
     stall: asyncio.Future[Event] = asyncio.get_running_loop().create_future()
 
-    def listen(news: Changes) -> None:
-        for event in news.events:
+    def listen(changes: Changes) -> None:
+        for event in changes.events:
             if event.type == "stall" and root_of(event.run) == root_of(run) and not stall.done():
                 stall.set_result(event)
 
-    connection.store.listeners.append(listen)
+    connection.store.hooks.after_commit.append(listen)
     try:
         yield stall
     finally:
-        connection.store.listeners.remove(listen)
+        connection.store.hooks.after_commit.remove(listen)
 
 
 async def _events(
@@ -86,7 +86,7 @@ async def _events(
     stall: asyncio.Future[Event],
 ) -> AsyncIterator[Event]:
     connection = client._session.connection
-    follower = Follower(connection, run.id, after)
+    follower = Follower(connection.store, connection.watcher, run.id, after)
     row = await client._session.row(run.id)
     while True:
         status = row.status if row.status == "running" else (await run.snapshot()).status

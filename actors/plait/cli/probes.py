@@ -33,9 +33,11 @@ class Probes:
         self._runtime, self._stop, self._starting = runtime, stop, starting
         self._loop, self._ticked = asyncio.get_running_loop(), time.monotonic()
         self._routes = any(role == "router" for _, role in runtime._assignment.queues.values())
+        self._meter: Metrics | None = None
         self._no_metrics = ""
         try:
-            runtime._meter = Metrics(runtime._assignment.programs)
+            self._meter = Metrics(runtime._assignment.programs)
+            runtime._session.hooks.after_commit.append(self._meter.on_commit)
         except InvalidSetting as error:
             self._no_metrics = str(error)
 
@@ -75,7 +77,7 @@ class Probes:
         return None if engine.lease.lasts(0) else "the lease has lapsed"
 
     def _metrics(self) -> tuple[int, bytes]:
-        if (meter := self._runtime._meter) is None:
+        if (meter := self._meter) is None:
             return 501, f"{self._no_metrics}\n".encode()
         shared = b""
         if self._routes:

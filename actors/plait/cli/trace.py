@@ -22,7 +22,7 @@ async def narrate(
     shapes = client._session.connection.store.shapes
     narrator = Narrator(await shapes.read((await client._session.row(run)).shape), width)
     async for event in events:
-        if key := event.data.get("shape"):
+        if key := event.shape:
             narrator.use(await shapes.read(key))
         for line in narrator.tell(event):
             yield line

@@ -6,7 +6,8 @@ from os import PathLike
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from plait.admin.listing import list_runs
+from msgspec.structs import replace
+
 from plait.client.patches import check_patch, check_with_code
 from plait.client.run import Run
 from plait.client.session import Session, attributed
@@ -14,15 +15,17 @@ from plait.client.signals import Signal, no_such_wait
 from plait.dispatch.connection import Connection
 from plait.graph.graph import Graph
 from plait.graph.program import Program
-from plait.graph.starts import start_append
+from plait.graph.starts import start_request
 from plait.machine.rows import Status
 from plait.machine.snapshot import RunInfo
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import Conflict, InvalidValue
 from plait.protocol.names import SEPARATOR, check_labels, check_name
-from plait.protocol.requests import Append
+from plait.protocol.records import Start
+from plait.protocol.requests import StartRequest
 from plait.protocol.shape import Shape
 from plait.settings import Settings
+from plait.store.listing import list_runs
 
 S = TypeVar("S")
 
@@ -61,7 +64,7 @@ class Client:
         await connection.close()
 
     def _make_connection(self) -> Connection:
-        return Connection.of(self._session.settings)
+        return Connection.of(self._session.settings, self._session.hooks)
 
     async def start(
         self,
@@ -88,14 +91,14 @@ class Client:
         run = self._session.new_id(id)
         found = await self._find(graph, version)
         shape = found.shape if isinstance(found, Program) else found
-        start = start_append(run, found, input, log.random(12), limit)
-        start.payload = attributed(by, reason, **(start.payload or {}))
+        start = start_request(run, found, input, log.random(12), limit)
+        payload = attributed(by, reason, **(start.payload or {}))
         if labels:
-            start.payload["labels"] = check_labels(labels)
-        start.needs = {**start.needs, **_times(delay, deadline)}
-        start.data = {**start.data, **_breakpoints(breakpoints, shape)}
+            payload["labels"] = check_labels(labels)
+        record = replace(start.start, breakpoints=_breakpoints(breakpoints, shape))
+        start = replace(start, payload=payload, start=record, **_times(delay, deadline))
         if signal is None:
-            [receipt] = await self._session.write([start])
+            [receipt] = await self._session.write(start)
             if receipt.refusal:
                 await self._require_same(start)
         elif isinstance(signal, tuple | list) and len(signal) == 2:
@@ -132,20 +135,22 @@ class Client:
             return loaded[-1] if loaded else await shapes.current(graph, version)
         return await self._session.learn(graph)
 
-    async def _require_same(self, start: Append) -> None:
+    async def _require_same(self, start: StartRequest) -> None:
         first = await self._session.connection.store.event(start.run, 1)
         old, new = first.payload, start.payload or {}
         if first.erased:
             differs = "has been erased"
-        elif first.data["graph"] != start.data["graph"]:
-            differs = f"is of the graph {first.data['graph']!r}"
+        elif isinstance(first.record, Start) and first.record.graph != start.start.graph:
+            differs = f"is of the graph {first.record.graph!r}"
         elif old["input"] != new["input"] and _first_state(old) != _first_state(new):
             differs = "was started with other input"
         else:
             return
         raise Conflict(f"Run {start.run!r} exists, and {differs}. Choose another id.")
 
-    async def _start_with(self, start: Append, graph: Program | Shape, signal: Signal) -> None:
+    async def _start_with(
+        self, start: StartRequest, graph: Program | Shape, signal: Signal
+    ) -> None:
         shape = graph.shape if isinstance(graph, Program) else graph
         known = (await self._session.connection.store.runs([start.run])).get(start.run)
         if known is not None:
@@ -159,13 +164,13 @@ class Client:
             raise InvalidValue(
                 f"A run can start with a signal only if {signal.name!r} is a mailbox."
             )
-        mail = signal.append(start.run, start.run, shape, None, self._session.settings.max_value)
+        mail = signal.request(start.run, start.run, shape, None, self._session.settings.max_value)
         patch = (mail.payload or {})["patch"]
         if known is not None:
             await check_with_code(self._session, known, patch)
         elif isinstance(graph, Program):
             check_patch(graph, _first_state(start.payload or {}), patch)
-        _, receipt = await self._session.write([start, mail])
+        _, receipt = await self._session.write(start, mail)
         signal.explain(start.run, receipt)
 
 
@@ -174,20 +179,20 @@ def _first_state(payload: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _times(delay: Duration | datetime | None, deadline: Duration | None) -> dict[str, float]:
-    needs = {} if deadline is None else {"within": seconds(deadline, "deadline")}
+    times = {} if deadline is None else {"within": seconds(deadline, "deadline")}
     if isinstance(delay, datetime):
         if delay.utcoffset() is None:
             raise InvalidValue("The time to start at has no time zone. Give it a tzinfo.")
-        needs["at"] = delay.timestamp()
+        times["at"] = delay.timestamp()
     elif delay is not None:
-        needs["delay"] = seconds(delay, "delay")
-    return needs
+        times["delay"] = seconds(delay, "delay")
+    return times
 
 
-def _breakpoints(nodes: Collection[Any], shape: Shape) -> dict[str, list[str]]:
+def _breakpoints(nodes: Collection[Any], shape: Shape) -> list[str]:
     names = [getattr(node, "name", node) for node in ([nodes] if isinstance(nodes, str) else nodes)]
     for name in names:
         if name not in shape["nodes"]:
             known = ", ".join(shape["nodes"])
             raise InvalidValue(f"There is no node {name!r:.60} to break before. Nodes: {known}.")
-    return {"breakpoints": names} if names else {}
+    return names

@@ -1,37 +1,34 @@
 """What people do to a run: cancel, pause, resume, retry, resolve, edit."""
 
 from collections.abc import Mapping
-from typing import Any, Final, Literal
+from typing import Any, Final
 
 from plait.client.patches import check_with_code, checked_patch
 from plait.client.session import Session, attributed
 from plait.machine.rows import StepRow
 from plait.protocol.errors import Conflict, InvalidValue
-from plait.protocol.events import Data
 from plait.protocol.names import SEPARATOR, step_ref
-from plait.protocol.requests import Append
+from plait.protocol.records import Pause, Resume, RunRetry
+from plait.protocol.requests import CancelRequest, EditRequest, OrderRequest, ResolutionRequest
 
-_DONE: Final = {"cancel": "cancelled", "pause": "paused", "resume": "resumed", "retry": "retried"}
+_DONE: Final[dict[type, str]] = {Pause: "paused", Resume: "resumed", RunRetry: "retried"}
 
 
-async def order(
-    session: Session,
-    run: str,
-    type: Literal["cancel", "pause", "resume", "retry"],
-    by: str | None,
-    reason: str | None,
-    data: Data | None = None,
-) -> None:
+async def order(session: Session, request: CancelRequest | OrderRequest) -> None:
     """Asking for what already holds, such as cancelling twice, changes nothing and is no error."""
-    [receipt] = await session.write([Append(run, type, None, data or {}, attributed(by, reason))])
+    run, done = (
+        request.run,
+        "cancelled" if isinstance(request, CancelRequest) else _DONE[type(request.order)],
+    )
+    [receipt] = await session.write(request)
     if receipt.refusal == "wrong_status":
         row = await session.row(run)
         why = f"it is {row.end or row.status}"
-        if type == "retry" and row.end == "failed" and row.undo:
+        if done == "retried" and row.end == "failed" and row.undo:
             why = "its tools have been undone. Start a new run"
-        elif type == "retry":
+        elif done == "retried":
             why += ", and only what has failed can be"
-        raise Conflict(f"Run {run!r} cannot be {_DONE[type]}: {why}.")
+        raise Conflict(f"Run {run!r} cannot be {done}: {why}.")
 
 
 async def retry(session: Session, run: str, by: str | None, reason: str | None) -> None:
@@ -43,7 +40,7 @@ async def retry(session: Session, run: str, by: str | None, reason: str | None) 
             f"Run {run!r} is in doubt, and a retry could repeat an effect. Find out whether it "
             "happened, and say so with `resolve`."
         )
-    await order(session, run, "retry", by, reason)
+    await order(session, OrderRequest(run, attributed(by, reason), RunRetry()))
 
 
 async def _can_settle(session: Session, run: str, step: StepRow) -> bool:
@@ -86,9 +83,9 @@ async def resolve(
     patch = checked_patch(shape, {} if update is None else update, session.settings.max_value)
     await check_with_code(session, row, patch, step.id)
     payload = attributed(by, reason, **({"patch": patch} if patch else {}))
-    needs = {"attempt": step.attempt}
-    append = Append(owner, "resolution", step.id, {"happened": happened}, payload, needs)
-    [receipt] = await session.write([append])
+    [receipt] = await session.write(
+        ResolutionRequest(owner, payload, step.id, step.attempt, happened)
+    )
     if receipt.refusal:
         raise Conflict(f"The doubt {doubt_id} of run {run!r} has just been settled otherwise.")
 
@@ -109,10 +106,9 @@ async def edit(
         shape = await session.connection.store.shapes.read(row.shape)
         patch = checked_patch(shape, update, session.settings.max_value, replace=True)
         await check_with_code(session, row, patch)
-        append = Append(
-            run, "edit", None, {}, attributed(by, reason, patch=patch), {"read": row.seq}
+        [receipt] = await session.write(
+            EditRequest(run, attributed(by, reason, patch=patch), row.seq)
         )
-        [receipt] = await session.write([append])
         if receipt.refusal == "wrong_status":
             raise Conflict(
                 f"Run {run!r} is {row.status}. Only a paused or failed run can be edited."

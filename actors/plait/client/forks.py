@@ -10,12 +10,13 @@ from plait.machine.fold import Fold, fold
 from plait.protocol.errors import Conflict, InvalidValue
 from plait.protocol.names import START
 from plait.protocol.patches import apply
-from plait.protocol.requests import Append
+from plait.protocol.records import RunFork
+from plait.protocol.requests import ForkRequest
 from plait.protocol.shape import Shape
 
 
 class Plan(NamedTuple):
-    append: Append
+    request: ForkRequest
     acted: dict[str, int]  # tools and children that the old run began after that point
     ahead: list[str]  # others that the new run can reach
 
@@ -41,9 +42,10 @@ async def plan(
     program = session.program(then.run)
     if program and (flaw := program.flaw(apply(then.state, [patch]), patch)):
         raise InvalidValue(flaw.why)
-    data = {"run": run, "seq": at, "nonce": log.random(12).hex()}
     payload = attributed(by, reason, patch=patch, labels=then.labels)
-    append = Append(session.new_id(id), "fork", None, data, payload, {"history": history})
+    request = ForkRequest(
+        session.new_id(id), payload, RunFork(run, at, log.random(12).hex()), history
+    )
 
     began = {step.id: step.node for step in then.steps.values() if step.tried or step.child}
     async for event in log.events(run, at):
@@ -51,14 +53,14 @@ async def plan(
             began[event.step] = event.node
     acting = _acting(shape)
     acted = Counter(node for node in began.values() if node in acting)
-    return Plan(append, acted, sorted((_reachable(then, shape) & acting) - acted.keys()))
+    return Plan(request, acted, sorted((_reachable(then, shape) & acting) - acted.keys()))
 
 
 async def carry_out(session: Session, plan: Plan) -> str:
-    [receipt] = await session.write([plan.append])
+    [receipt] = await session.write(plan.request)
     if receipt.refusal:
-        raise Conflict(f"A run {plan.append.run!r} exists. Choose another id for the fork.")
-    return plan.append.run
+        raise Conflict(f"A run {plan.request.run!r} exists. Choose another id for the fork.")
+    return plan.request.run
 
 
 def _acting(shape: Shape) -> set[str]:

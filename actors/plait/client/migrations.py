@@ -11,14 +11,14 @@ from plait.graph.plain import plain_data
 from plait.graph.program import Program
 from plait.machine.decide import check_fit
 from plait.machine.fold import Fold
-from plait.machine.guards import is_acting
 from plait.machine.rules import Misfit
+from plait.protocol import records
 from plait.protocol.diff import diff
 from plait.protocol.errors import Conflict, InvalidValue
 from plait.protocol.events import chain_event, pack_payload
 from plait.protocol.names import ROOT
 from plait.protocol.patches import Patch, apply
-from plait.protocol.requests import Append
+from plait.protocol.requests import MigrationRequest
 from plait.protocol.values import clone
 
 State = dict[str, Any]
@@ -50,45 +50,43 @@ class Migration:
         return plain_data(dict(new), "the new state", self.program.max_value)
 
 
-async def migrate(session: Session, run: str, move: Migration, *, dry_run: bool) -> Append:
-    """Returns the event that was logged, or that would be."""
+async def migrate(
+    session: Session, run: str, move: Migration, *, dry_run: bool
+) -> MigrationRequest:
+    """Returns what was logged, or that would be."""
     while True:
         await session.row(run)
         fold = Fold(run)  # its own, whole: the migration is tried out on it
         async for event in session.connection.store.events(run):
             fold.apply(event)
         try:
-            append = _plan(fold, move)
-            _try_out(fold, append, move.program)
+            request = _plan(fold, move)
+            _try_out(fold, request, move.program)
         except (Misfit, InvalidValue) as why:
             raise Conflict(
                 f"Run {run!r} cannot move to version {move.program.version!r}: {why}."
             ) from None
-        if dry_run or (await session.write([append]))[0].event:
-            return append
+        if dry_run or (await session.write(request))[0].event:
+            return request
 
 
-def _plan(fold: Fold, move: Migration) -> Append:
+def _plan(fold: Fold, move: Migration) -> MigrationRequest:
     run, program = fold.run, move.program
     if run.graph != program.name:
         raise Misfit(f"it is a run of {run.graph!r}, not of {program.name!r}")
     if not can_go_on(fold):
         raise Misfit(f"it has ended as {run.end}")
-    if is_acting(fold.rows):
+    if fold.rows.is_acting:
         raise Misfit("a step is under way; wait until it parks, or pause it")
     rename = {f"{old}.undo": f"{new}.undo" for old, new in move.rename.items()} | dict(move.rename)
     nodes = [rename.get(step.node, step.node) for step in fold.steps.values()]
     for name in fold.run.mail:
         if "mailbox" not in program.shape["nodes"].get(rename.get(name, name), {}):
             raise Misfit(f"it has unread signals for {name!r}, which is not a mailbox there")
-    data = {
-        "version": program.version,
-        "shape": program.fingerprint,
-        "rename": rename,
-        "queues": {node: program.policy(node).queue for node in nodes},
-    }
+    queues = {node: program.policy(node).queue for node in nodes}
+    record = records.Migration(program.version, program.fingerprint, rename, queues)
     payload = attributed(move.by, move.reason, **_state_changes(fold, move))
-    return Append(run.id, "migration", None, data, payload, {"read": run.seq})
+    return MigrationRequest(run.id, payload, record, run.seq)
 
 
 def _state_changes(fold: Fold, move: Migration) -> dict[str, Any]:
@@ -118,12 +116,11 @@ def _state_changes(fold: Fold, move: Migration) -> dict[str, Any]:
     return changes
 
 
-def _try_out(fold: Fold, append: Append, program: Program) -> None:
-    run, payload = fold.run, pack_payload(append.payload, b"")
-    when, nobody = run.updated, (None, None, None)
+def _try_out(fold: Fold, request: MigrationRequest, program: Program) -> None:
+    run, payload = fold.run, pack_payload(request.payload, b"")
     fold.apply(
         chain_event(
-            run.id, run.seq + 1, "migration", when, "", *nobody, append.data, payload, run.head
+            run.id, run.seq + 1, request.migration, run.updated, payload=payload, previous=run.head
         )
     )
     check_fit(fold, program)

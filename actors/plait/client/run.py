@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
 
 from plait.client import control, erasing, forks, migrations, signals
-from plait.client.session import Session
+from plait.client.session import Session, attributed
 from plait.client.unserved import find_unserved
 from plait.graph.graph import Graph
 from plait.machine.decide import check_fit
@@ -19,6 +19,8 @@ from plait.machine.snapshot import Snapshot, live_children, snapshot
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import Conflict, InvalidValue, RunCancelled, RunFailed, StillRunning
 from plait.protocol.events import Event
+from plait.protocol.records import Pause, Resume
+from plait.protocol.requests import CancelRequest, OrderRequest
 from plait.protocol.values import clone
 from plait.store.fold_cache import LATEST
 from plait.store.follower import Chunk, Follower
@@ -82,7 +84,8 @@ class Run(Generic[S]):
         Between them come the chunks that its steps emit, and those of its children's steps.
         """
         _check_after(after)
-        follower = Follower(self._session.connection, self.id, after)
+        connection = self._session.connection
+        follower = Follower(connection.store, connection.watcher, self.id, after)
         row = await self._session.row(self.id)
         while True:
             async for item in follower.catch_up():
@@ -122,14 +125,15 @@ class Run(Generic[S]):
         self, *, undo: bool = False, by: str | None = None, reason: str | None = None
     ) -> None:
         """Start no further step. With `undo`, finished tools are then undone, last first."""
-        data = {"undo": True} if undo else {}
-        await control.order(self._session, self.id, "cancel", by, reason, data)
+        await control.order(
+            self._session, CancelRequest(self.id, attributed(by, reason), bool(undo))
+        )
 
     async def pause(self, *, by: str | None = None, reason: str | None = None) -> None:
-        await control.order(self._session, self.id, "pause", by, reason)
+        await control.order(self._session, OrderRequest(self.id, attributed(by, reason), Pause()))
 
     async def resume(self, *, by: str | None = None, reason: str | None = None) -> None:
-        await control.order(self._session, self.id, "resume", by, reason)
+        await control.order(self._session, OrderRequest(self.id, attributed(by, reason), Resume()))
 
     async def retry(self, *, by: str | None = None, reason: str | None = None) -> None:
         """Take up what failed, or ask `reconcile` again. A logged success never runs again."""

@@ -1,4 +1,4 @@
-"""What a client and its runs share: the wire, and whichever graphs are known by their code."""
+"""What a client and its runs share: the connection, and the graphs that are known by their code."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,11 +7,13 @@ from typing import Any, Final
 from plait.dispatch.connection import Connection
 from plait.graph.graph import Graph, programs_of
 from plait.graph.program import Program
+from plait.hooks import Hooks
+from plait.machine.batch import Receipt
 from plait.machine.rows import RunRow
 from plait.protocol.errors import Conflict, InvalidValue, Unavailable
 from plait.protocol.events import Event
 from plait.protocol.names import check_name, check_run_id, new_run_id
-from plait.protocol.requests import Append, Receipt
+from plait.protocol.requests import ForkRequest, LogRequest
 from plait.protocol.values import check_value
 from plait.settings import Settings
 from plait.store.fold_cache import unknown_run
@@ -21,7 +23,7 @@ PATIENCE: Final = 30.0
 
 class Session:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.hooks = settings, Hooks()
         self.programs: dict[tuple[str, str], Program] = {}
         self.opened: Connection | None = None
         self._by_graph: dict[Graph[Any], Program] = {}
@@ -89,24 +91,26 @@ class Session:
             return new_run_id(self.connection.store.now(), self.connection.store.random(9))
         return check_run_id(id)
 
-    async def write(self, appends: Sequence[Append]) -> list[Receipt]:
+    async def write(self, *requests: LogRequest) -> list[Receipt]:
         log = self.connection.store
         try:
             async with asyncio.timeout(PATIENCE):
-                receipts = await log.append_all(appends)
+                receipts = await log.commit(log.propose(*requests))
         except TimeoutError:
             cause = f" {log.writer.outage}" if log.writer.outage else ""
             raise Unavailable(
                 f"The log did not answer within {PATIENCE:g} s, so this may or may not be "
                 f"recorded. With the same id, repeat it safely.{cause}"
             ) from None
-        for append, receipt in zip(appends, receipts, strict=True):
+        for request, receipt in zip(requests, receipts, strict=True):
             if receipt.refusal == "unknown_run":
-                raise unknown_run(append.run)
+                raise unknown_run(request.run)
             if receipt.refusal == "away":
-                raise Conflict(f"Run {append.run!r} has been handed over to another log. Use that.")
+                raise Conflict(
+                    f"Run {request.run!r} has been handed over to another log. Use that."
+                )
             if receipt.refusal == "erased":
-                run = append.data["run"] if append.type == "fork" else append.run
+                run = request.fork.run if isinstance(request, ForkRequest) else request.run
                 raise Conflict(f"Run {run!r} has been erased. Start a new run.")
         return receipts
 

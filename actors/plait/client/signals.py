@@ -1,16 +1,19 @@
-"""Turning a signal into an append: which run and step it is for, and the patch that it makes."""
+"""Turning a signal into a request: which run and step it is for, and the patch that it makes."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from plait.client.patches import check_with_code, checked_patch
 from plait.client.session import Session, attributed
 from plait.graph.plain import plain_data
+from plait.machine.batch import Receipt
 from plait.machine.rows import RunRow
 from plait.protocol.errors import AmbiguousWait, NotAllowed, NotWaiting
 from plait.protocol.names import SEPARATOR, check_name, short_digest, split_ref, step_ref
-from plait.protocol.requests import Append, Receipt
+from plait.protocol.requests import AnswerRequest, SignalRequest
 from plait.protocol.shape import NodeShape, Shape
 
 
@@ -33,7 +36,9 @@ class Signal:
         for role in self.roles:
             check_name(role, "A role")
 
-    def append(self, sent_to: str, run: str, shape: Shape, step: str | None, limit: int) -> Append:
+    def request(
+        self, sent_to: str, run: str, shape: Shape, step: str | None, limit: int
+    ) -> AnswerRequest | SignalRequest:
         node = shape["nodes"][self.name]
         content: dict[str, Any] = {"roles": self.roles} if self.roles else {}
         if "into" in node:
@@ -41,16 +46,16 @@ class Signal:
             content["patch"] = checked_patch(shape, {node["into"]: value}, limit)
         else:
             content |= plain_data({"value": self.value}, "the answer", limit)
-        needs: dict[str, Any] = {"node": self.name, "roles": self.roles}
+        once = None
         if self.id is not None:
             content["id"] = self.id
             if sent_to != run:  # so that the mark follows from the event
                 content["sent_to"] = sent_to
-            needs["mark"] = step_ref(sent_to, short_digest(self.name, self.id))
+            once = step_ref(sent_to, short_digest(self.name, self.id))
         payload = attributed(self.by, self.reason, **content)
         if "mailbox" in node and self.step is None:
-            return Append(run, "signal", None, {}, payload, needs)
-        return Append(run, "answer", step, {}, payload, needs)
+            return SignalRequest(run, payload, self.name, once)
+        return AnswerRequest(run, payload, step, self.name, [*self.roles], once)
 
     def explain(self, run: str, receipt: Receipt) -> None:
         if receipt.refusal == "not_allowed":
@@ -68,10 +73,11 @@ class Signal:
 
 async def send(session: Session, run_id: str, signal: Signal) -> None:
     run, shape, step = await _target(session, await session.row(run_id), signal)
-    append = signal.append(run_id, run.id, shape, step, session.settings.max_value)
-    if not await check_with_code(session, run, (append.payload or {}).get("patch"), step):
-        append.needs = {**append.needs, "unchecked": True}
-    [receipt] = await session.write([append])
+    request = signal.request(run_id, run.id, shape, step, session.settings.max_value)
+    checked = await check_with_code(session, run, (request.payload or {}).get("patch"), step)
+    if not checked and isinstance(request, AnswerRequest):
+        request = replace(request, unchecked=True)
+    [receipt] = await session.write(request)
     if (
         receipt.refusal == "not_waiting"
         and signal.step is None

@@ -8,6 +8,7 @@ from plait.causes import Causes
 from plait.dispatch.brokers import Broker, make_broker
 from plait.dispatch.publisher import Publisher
 from plait.health import Health
+from plait.hooks import Hooks
 from plait.protocol.errors import Unavailable
 from plait.settings import Settings
 from plait.signing import SigningKey
@@ -32,15 +33,20 @@ class Connection:
         self.cache = FoldCache(store)
         self.publisher = Publisher(broker, self.cache, store.cipher, self.health)
         self.watcher = Watcher(store, self.health)
-        store.listeners += [self.cache.on_commit, self.publisher.on_commit, self.watcher.on_commit]
+        store.hooks.after_commit += [
+            self.cache.on_commit,
+            self.publisher.on_commit,
+            self.watcher.on_commit,
+        ]
         self.tasks = Tasks()
         self.tasks.answer_to(self.health, "the log's writer or watcher")
 
     @classmethod
-    def of(cls, settings: Settings) -> "Connection":
+    def of(cls, settings: Settings, hooks: Hooks | None = None) -> "Connection":
         # No two processes share a name, not even one that replaces another.
         actor = f"{socket.gethostname()[:40]}:{os.getpid()}:{secrets.token_hex(3)}"
-        store = Store(make_database(settings.log, settings.namespace), actor)
+        database = make_database(settings.log, settings.namespace, hooks.clock if hooks else None)
+        store = Store(database, actor, hooks=hooks)
         health = Health()
         return cls(
             settings, store, make_broker(settings.broker, settings.namespace, health), health

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextvars import copy_context
 from typing import Final, NamedTuple
 
 from plait.dispatch.connection import Connection
 from plait.dispatch.inbox import Inbox
 from plait.protocol.messages import Command, Message
-from plait.protocol.requests import Place
 from plait.store import sweeps
 from plait.tasks import Tasks, forever, wait_for
 
@@ -19,12 +18,10 @@ PATIENCE: Final = 0.1  # how long a full worker keeps commands that another coul
 class Job(NamedTuple):
     command: Command
     vacate: Callable[[], None]  # gives up its place before its handler has returned
-    follows: Place | None = None  # its decision, if that has yet to be committed
     resent: bool = False  # another process may have died of it
 
 
 Handle = Callable[[Job], Awaitable[None]]
-_Key = tuple[str, str, int, str, Place | None]
 
 
 class Consumer:
@@ -34,8 +31,8 @@ class Consumer:
         self._connection, self._inbox, self._handle = connection, inbox, handle
         self._concurrency = concurrency
         self._patience = PATIENCE if connection.broker.shared else None
-        self._busy: set[_Key] = set()
-        self._placed: set[_Key] = set()
+        self._busy: set[Hashable] = set()
+        self._placed: set[Hashable] = set()
         self._room = asyncio.Event()
         self._room.set()
         self._context = copy_context()  # so that no step inherits that of the step before it
@@ -50,10 +47,14 @@ class Consumer:
         await self.tasks.cancel()
         await self._inbox.subscription.close()
 
-    def offer(self, command: Command, follows: Place) -> None:
-        """Try a step whose decision has yet to be committed, unless others wait their turn."""
-        if self._room.is_set() and self._inbox.waiting:
-            self._start(command, follows)
+    @property
+    def has_room(self) -> bool:
+        """For a step that has not come through the queue. Those that wait their turn go first."""
+        return self._room.is_set() and self._inbox.waiting
+
+    def take(self, command: Command, handle: Handle) -> None:
+        """Give such a step a place."""
+        self._start(handle, command, object(), resent=False)
 
     async def _turn(self) -> None:
         if not self._room.is_set() and not await wait_for(self._room, self._patience):
@@ -89,25 +90,25 @@ class Consumer:
                 command = (
                     command if isinstance(fold, Exception) else command._replace(seq=fold.run.seq)
                 )
-            self._start(command, None, resent)
+            key = (command.run, command.step, command.turn, command.task)
+            if key not in self._busy:
+                self._start(self._handle, command, key, resent)
 
-    def _start(self, command: Command, follows: Place | None, resent: bool = False) -> None:
-        key = (command.run, command.step, command.turn, command.task, follows)
-        if key not in self._busy:
-            self._busy.add(key)
-            self._placed.add(key)
-            self.steps.spawn(self._step(command, key, resent), self._context.copy())
-            if len(self._placed) >= self._concurrency:
-                self._room.clear()
+    def _start(self, handle: Handle, command: Command, key: Hashable, resent: bool) -> None:
+        self._busy.add(key)
+        self._placed.add(key)
+        self.steps.spawn(self._step(handle, command, key, resent), self._context.copy())
+        if len(self._placed) >= self._concurrency:
+            self._room.clear()
 
-    async def _step(self, command: Command, key: _Key, resent: bool) -> None:
+    async def _step(self, handle: Handle, command: Command, key: Hashable, resent: bool) -> None:
         def vacate() -> None:
             if key in self._placed:
                 self._placed.remove(key)
                 self._room.set()
 
         try:
-            await self._handle(Job(command, vacate, key[-1], resent))
+            await handle(Job(command, vacate, resent))
         finally:
             self._busy.remove(key)
             vacate()

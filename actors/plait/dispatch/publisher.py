@@ -8,10 +8,10 @@ from plait.diagnostics import logger
 from plait.dispatch.brokers import Broker
 from plait.dispatch.brokers.base import Refused, public_reason
 from plait.health import Health
+from plait.hooks import Changes
 from plait.protocol.errors import PlaitError
 from plait.protocol.messages import MAX_BATCH, Command, Message, pack_batches
 from plait.protocol.values import is_small
-from plait.store.changes import Changes
 from plait.store.encryption.cipher import Cipher
 from plait.store.fold_cache import FoldCache
 from plait.tasks import Tasks, all_of
@@ -32,8 +32,8 @@ class Publisher:
         self._failing: dict[str, str] = {}  # why, by queue
         self.consumed: set[str] = set()  # the queues that this process consumes
 
-    def on_commit(self, news: Changes) -> None:
-        for queue, message in news.messages:
+    def on_commit(self, changes: Changes) -> None:
+        for queue, message in changes.messages:
             if self._broker.shared and isinstance(message, Command):
                 message = self._with_view(message)
             self.send(queue, message)

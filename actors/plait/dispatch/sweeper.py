@@ -12,9 +12,9 @@ from typing import Final, NamedTuple
 from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.dispatch.inbox import Inbox
+from plait.hooks import Changes
 from plait.protocol.messages import Marker, Nudge
 from plait.store import sweeps
-from plait.store.changes import Changes
 from plait.store.fold_cache import LATEST
 from plait.tasks import Tasks, forever, wait_for
 
@@ -51,11 +51,11 @@ class Sweeper:
         self.tasks = Tasks()
 
     def start(self) -> None:
-        self._connection.store.listeners.append(self._on_commit)
+        self._connection.store.hooks.after_commit.append(self._on_commit)
         self.tasks.keep(forever(self._turn))
 
     async def stop(self) -> None:
-        self._connection.store.listeners.remove(self._on_commit)
+        self._connection.store.hooks.after_commit.remove(self._on_commit)
         await self.tasks.cancel()
 
     def on_marker(self, queue: str, marker: Marker) -> None:
@@ -71,11 +71,11 @@ class Sweeper:
         for run, step in await sweeps.send_steps(store, lane, sent=False, before=_EVER, limit=room):
             self._connection.publisher.send(step.queue, step.command(run, step.changed))
 
-    def _on_commit(self, news: Changes) -> None:
-        for lane in dict.fromkeys(news.freed_lanes):
-            self.tasks.spawn(self.release(lane, news.freed_lanes.count(lane)))
+    def _on_commit(self, changes: Changes) -> None:
+        for lane in dict.fromkeys(changes.freed_lanes):
+            self.tasks.spawn(self.release(lane, changes.freed_lanes.count(lane)))
         soon = self._connection.store.now() + 2 * SLOWEST
-        for timer in news.timers:
+        for timer in changes.timers:
             if timer < soon and len(self._timers) < _MAX_TIMERS:
                 heapq.heappush(self._timers, timer)
                 self._roused.set()

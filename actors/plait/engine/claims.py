@@ -6,14 +6,19 @@ among its claims in the log, and gives it up.
 
 import asyncio
 from collections import Counter
-from typing import Any, Final
+from typing import Final
+
+from msgspec.structs import replace
 
 from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.graph.outcomes import describe_error
+from plait.machine.batch import Receipt
 from plait.machine.rows import StepRow
-from plait.protocol.requests import Append, Receipt
+from plait.protocol.records import Outcome
+from plait.protocol.requests import Entry, OutcomeRequest
 from plait.store import sweeps
+from plait.store.writer import Proposal
 
 TurnId = tuple[str, str, int]
 """A run, a step and its turn."""
@@ -40,38 +45,38 @@ class Claims:
         """Call it before the body starts."""
         self._begun.add(turn)
 
-    async def see_logged(self, outcome: Append, submitted: asyncio.Future[list[Receipt]]) -> None:
+    async def see_logged(
+        self, outcome: OutcomeRequest, entry: Entry, receipts: asyncio.Future[list[Receipt]]
+    ) -> None:
         """An outcome is the only record of what a tool did, so no refusal is taken as final."""
         try:
-            await submitted
+            await receipts
         except Exception as error:
-            await self._insist(outcome, error)
-        self._begun.discard((outcome.run, outcome.step or "", outcome.data["turn"]))
+            await self._insist(outcome, Proposal([entry]), error)
+        self._begun.discard((outcome.run, outcome.step, outcome.outcome.turn))
 
     async def give_up_idle(self) -> None:
         await asyncio.sleep(self._connection.settings.lease)
         left = {turn for turn in self._begun if turn not in self._working}
         for run, step in await sweeps.held_by(self._store, self._store.actor):
-            for append in losses(self._store.actor, run, step):
-                turn = (run, step.id, append.data["turn"])
+            for loss in losses(self._store.actor, run, step):
+                turn = (run, step.id, loss.outcome.turn)
                 if turn not in self._working:
                     logger().warning("gave up a claim", run=run, step=step.id, node=step.node)
                     if step.phase == "claimed" and turn[2] == step.turn and turn not in self._begun:
-                        append.data = {**append.data, "result": "unstarted"}
-                        append.needs = {**append.needs, "current": True}
-                    await self._store.append(append)
+                        unstarted = replace(loss.outcome, result="unstarted")
+                        loss = replace(loss, outcome=unstarted, only_in_time=True)
+                    await self._store.append(loss)
         self._begun -= left
 
-    async def _insist(self, outcome: Append, error: Exception) -> None:
-        about = {"run": outcome.run, "step": outcome.step, "error": describe_error(error)}
+    async def _insist(self, request: OutcomeRequest, outcome: Proposal, error: Exception) -> None:
+        about = {"run": request.run, "step": request.step, "error": describe_error(error)}
         logger().warning("the log refuses an outcome; trying again", **about)
         time, pause = asyncio.get_running_loop().time, 0.05
         patient_until = time() + 3 * self._connection.settings.lease
         # If the log takes the same turn as lost, it is this outcome's content that it refuses.
-        data = {name: outcome.data[name] for name in ("turn", "check") if name in outcome.data}
-        lost = {**data, "result": "lost", "worker": self._store.actor}
-        bare = Append(outcome.run, "outcome", outcome.step, lost, None, outcome.needs)
-        self._store.prepare(bare)
+        lost = Outcome(request.outcome.turn, "lost", self._store.actor, request.outcome.check)
+        bare = self._store.propose(replace(request, payload=None, outcome=lost))
         while not await self._lands(outcome):
             if time() > patient_until and await self._lands(bare):
                 await self._lands(outcome)
@@ -79,27 +84,22 @@ class Claims:
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    async def _lands(self, append: Append) -> bool:
+    async def _lands(self, proposal: Proposal) -> bool:
         try:
-            await self._store.writer.submit([append], repeated=True)
+            await self._store.commit(proposal, repeated=True)
         except Exception:
             return False
         return True
 
 
-def losses(worker: str, run: str, step: StepRow, before: float | None = None) -> list[Append]:
+def losses(
+    worker: str, run: str, step: StepRow, before: float | None = None
+) -> list[OutcomeRequest]:
     """The outcomes that give up what a worker holds of a step. A claim after `before` stays."""
-    turns: list[tuple[int, int, dict[str, Any]]]
-    turns = [(turn, attempt, {}) for turn, holder, attempt in step.lingering if holder == worker]
+    turns = [(turn, attempt, False) for turn, holder, attempt in step.lingering if holder == worker]
     if step.holder == worker and (before is None or step.began <= before):
-        turns.append((step.turn, step.attempt, {"check": True} if step.check else {}))
+        turns.append((step.turn, step.attempt, step.check))
     return [
-        Append(
-            run,
-            "outcome",
-            step.id,
-            {"turn": turn, "result": "lost", "worker": worker, **check},
-            needs={"node": step.node, "attempt": attempt},
-        )
+        OutcomeRequest(run, None, step.id, step.node, attempt, Outcome(turn, "lost", worker, check))
         for turn, attempt, check in turns
     ]

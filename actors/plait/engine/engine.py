@@ -12,17 +12,17 @@ from plait.dispatch.consumer import Consumer
 from plait.dispatch.inbox import Inbox
 from plait.dispatch.sweeper import Sweeper
 from plait.engine import ROLES
-from plait.engine.endings import Endings
+from plait.engine.decider import Decider
 from plait.engine.exits import contained_exits
 from plait.engine.fence import fenced
 from plait.engine.garbage import patient_collector
 from plait.engine.lease import Lease
-from plait.engine.metrics import Metrics
 from plait.engine.quarantine import Quarantine
 from plait.engine.reaper import Reaper
 from plait.engine.router import Router
 from plait.engine.routing import RoutingCode
 from plait.engine.scheduler import Scheduler
+from plait.engine.steps import StepService
 from plait.engine.threads import Threads
 from plait.engine.tracing import Tracing
 from plait.engine.waiter import Waiter
@@ -88,33 +88,22 @@ class Engine:
         threads: Threads,
         concurrency: int,
         deps: Any,
-        meter: Metrics | None = None,
         fence: bool = False,
     ) -> None:
-        self._fence = fence
-        self._connection, self._keeper, self._threads, self.lease = (
-            connection,
-            keeper,
-            threads,
-            keeper.lease,
-        )
-        tracing, endings = Tracing.if_on(connection.settings.namespace), Endings()
-        endings.listeners += [each.on_end for each in (meter, tracing) if each]
-        if endings.listeners:
-            connection.store.listeners.append(endings.on_commit)
-        if meter:
-            connection.store.listeners.append(meter.on_commit)
+        self._fence, self._keeper, self._threads, self.lease = fence, keeper, threads, keeper.lease
+        if tracing := Tracing.if_on(connection.settings.namespace):
+            connection.store.hooks.after_commit.append(tracing.on_commit)
         routed = {
             q: program for q, (program, role) in assignment.queues.items() if role == "router"
         }
         self._sweeper = Sweeper(connection, assignment.queues, routed)
         quarantine = Quarantine()
         code = self._code = RoutingCode(connection, quarantine)
-        routers: dict[str, Router] = {}
-        workers: dict[str, Consumer] = {}
+        steps = self._steps = StepService(connection, keeper.lease)
         self._worker = Worker(
-            connection, keeper.lease, threads, deps, routers, quarantine, code, tracing
+            connection, steps, keeper.lease, threads, deps, quarantine, code, tracing
         )
+        self._routing: list[Router | Reaper | Scheduler] = []
         waiter = Waiter(
             connection, {(each.name, each.version): each for each in assignment.programs}, code
         )
@@ -123,16 +112,16 @@ class Engine:
             inbox = Inbox(connection, queue, self._sweeper.on_marker)
             self._sweeper.inboxes[queue] = inbox
             if role == "router":
-                routers[queue] = Router(connection, program, inbox, endings, workers, code)
+                decider = steps.deciders[queue] = Decider(connection, program, code)
+                self._routing.append(Router(connection, decider, inbox, steps, code))
             elif role == "wait":
                 handle = partial(waiter.handle, program)
                 self._consumers.append(Consumer(connection, inbox, handle, _WAITS_AT_ONCE))
             else:
                 handle = partial(self._worker.handle, program)
-                workers[queue] = Consumer(connection, inbox, handle, concurrency)
-                self._consumers.append(workers[queue])
+                self._consumers.append(consumer := Consumer(connection, inbox, handle, concurrency))
+                steps.executors[queue] = partial(self._worker.reserve, program, consumer)
         self._tuning = ExitStack()
-        self._routing: list[Router | Reaper | Scheduler] = [*routers.values()]
         self._scheduler = Scheduler(connection, routed.values(), code)
         if routed:
             self._routing.append(self._scheduler)
@@ -175,6 +164,7 @@ class Engine:
             steps = [*(consumer.steps for consumer in self._consumers), self._worker.timed]
             await asyncio.gather(*(tasks.cancel(timeout=1.0) for tasks in steps))
             await self._worker.stop()
+            await self._steps.stop()
             await asyncio.gather(*(actor.stop() for actor in self._routing))
             await self._code.stop()
             await self._sweeper.stop()

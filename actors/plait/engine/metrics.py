@@ -6,9 +6,10 @@ from typing import Any, Final
 from plait.extras import require
 from plait.graph.nodes import WorkSpec
 from plait.graph.program import Program
-from plait.machine.rows import ENDS, End, RunRow
+from plait.hooks import Changes
+from plait.machine.rows import ENDS, RunRow
 from plait.protocol.events import Event
-from plait.store.changes import Changes
+from plait.protocol.records import Claim, Outcome
 
 _BUCKETS: Final = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 _TOKENS: Final = ("input", "output", "cache_read", "cache_write")
@@ -58,16 +59,19 @@ class Metrics:
     def render(self) -> bytes:
         return bytes(self._prometheus.generate_latest(self._registry))
 
-    def on_commit(self, news: Changes) -> None:
-        runs = {run.id: run for run in news.runs}
-        copied = {event.run for event in news.events if event.type in ("fork", "arrival")}
-        for event in news.events:
-            if event.type not in ("claim", "outcome") or "check" in event.data:
+    def on_commit(self, changes: Changes) -> None:
+        runs = {run.id: run for run in changes.runs}
+        copied = {event.run for event in changes.events if event.type in ("fork", "arrival")}
+        for run, end in changes.ended:
+            self._ended.labels(run.graph, end).inc()
+        for event in changes.events:
+            if not isinstance(record := event.record, Claim | Outcome) or record.check:
                 continue
-            if event.run in copied or not (run := runs.get(event.run)):
+            if event.run in copied or event.run not in runs:
                 continue
-            key = (event.run, event.step, event.data["turn"])
-            if event.type == "outcome":
+            run, key = runs[event.run], (event.run, event.step, record.turn)
+            if isinstance(record, Outcome):
+                self._attempts.labels(run.graph, event.node, record.result).inc()
                 self._count_outcome(run, event, self._claimed.pop(key, None))
                 continue
             self._claimed[key] = event.time
@@ -76,11 +80,7 @@ class Metrics:
             if (event.attempt or 1) > 1:
                 self._retries.labels(run.graph, event.node).inc()
 
-    def on_end(self, run: RunRow, end: End, time: float) -> None:
-        self._ended.labels(run.graph, end).inc()
-
     def _count_outcome(self, run: RunRow, event: Event, claimed: float | None) -> None:
-        self._attempts.labels(run.graph, event.node, event.data["result"]).inc()
         program = self._programs.get((run.graph, run.version))
         if claimed is not None and program and (node := program.nodes.get(event.node or "")):
             seconds = max(0.0, event.time - claimed)

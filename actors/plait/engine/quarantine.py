@@ -11,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Final
 
-from plait.machine.transitions import ALONE_AFTER
+from plait.machine.steps import ALONE_AFTER
 
 GROUPS: Final = 4
 PATIENCE: Final = 30.0  # the least time for which one step may keep others waiting
@@ -40,11 +40,15 @@ class Quarantine:
             self._suspects[permit] = self._loop.time()
             crowd = sum(each.deaths == permit.deaths for each in self._suspects)
             self._crowds[permit.deaths] = max(self._crowds[permit.deaths], crowd)
+        if not self.try_enter(permit):
+            admitted = self._waiting[permit] = self._loop.create_future()
+            self._review()
+            await admitted
+
+    def try_enter(self, permit: Permit) -> bool:
         if not self._suspects:
-            return self._admit(permit)
-        admitted = self._waiting[permit] = self._loop.create_future()
-        self._review()
-        await admitted
+            self._admit(permit)
+        return not self._suspects
 
     def probation(self, permit: Permit, survived: float) -> None:
         """A suspect is cleared once it has run for twice as long as it had at the last death."""

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Collection
 from typing import Final
 
+from msgspec.structs import replace
+
 from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.dispatch.sweeper import PAGE, Sweeper
@@ -14,7 +16,7 @@ from plait.graph.program import Program
 from plait.machine.decide import stall
 from plait.machine.rows import StepRow
 from plait.machine.rules import Misfit
-from plait.protocol.requests import Append
+from plait.protocol.requests import Due, OutcomeRequest
 from plait.store import chunks, sweeps
 from plait.store.fast_path import MAX_LAG
 from plait.store.fold_cache import LATEST
@@ -74,14 +76,12 @@ class Reaper:
         self._looked = store.now()
         await asyncio.sleep(interval)
 
-    async def _log_loss(self, holder: sweeps.Holder, loss: Append) -> None:
+    async def _log_loss(self, holder: sweeps.Holder, loss: OutcomeRequest) -> None:
         store = self._connection.store
-        if holder.lease is not None:  # one that stops in good order gives up its lease
-            loss.data = {**loss.data, "died": True}
-        loss.payload = streamed(
-            await chunks.text(store, loss.run, loss.step or "", loss.data["turn"])
-        )
-        await store.append(loss)
+        # One that stops in good order gives up its lease.
+        outcome = replace(loss.outcome, died=holder.lease is not None)
+        text = await chunks.text(store, loss.run, loss.step, outcome.turn)
+        await store.append(replace(loss, payload=streamed(text), outcome=outcome))
 
     def _is_dead(self, holder: sweeps.Holder) -> bool:
         return bool(
@@ -131,5 +131,5 @@ class Reaper:
         elif step.phase == "ready":
             why = Misfit(f"it is at the node {step.node!r}, which this code does not have")
             await self._connection.store.append(
-                stall(run, step.id, why, turn=step.turn, read=1 << 62)
+                stall(run, Due(step.id, step.turn, read=1 << 62), why)
             )

@@ -18,9 +18,9 @@ from plait.dispatch.consumer import Job
 from plait.engine.quarantine import Permit, Quarantine
 from plait.graph.watch import watched
 from plait.machine.rules import Misfit
-from plait.machine.transitions import ALONE_AFTER
+from plait.machine.steps import ALONE_AFTER
 from plait.protocol.names import short_digest
-from plait.protocol.requests import Append
+from plait.protocol.requests import StallRequest
 from plait.store.trials import Note, Trials
 from plait.tasks import Tasks
 
@@ -91,7 +91,7 @@ class RoutingCode:
         control = (await self._connection.cache.fold(run, seq)).run.control
         return await self.carefully(run, trial_ref(run, step, turn, control), work)
 
-    async def stall(self, stall: Append) -> None:
+    async def stall(self, stall: StallRequest) -> None:
         if (await self._connection.store.append(stall)).event:
             logger().warning("this code does not fit a run", run=stall.run, **stall.payload or {})
 

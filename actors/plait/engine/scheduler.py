@@ -9,18 +9,20 @@ from collections.abc import Collection
 from functools import partial
 from typing import Final
 
+from msgspec.structs import replace
+
 from plait.diagnostics import logger, quoted
 from plait.dispatch.connection import Connection
 from plait.engine.routing import RoutingCode, trial_ref
 from plait.graph.outcomes import describe_error
 from plait.graph.program import Program
 from plait.graph.schedules import LABEL, Schedule
-from plait.graph.starts import start_append
+from plait.graph.starts import start_request
 from plait.graph.watch import announce, caught
 from plait.machine.rows import ENDS
 from plait.machine.rules import Misfit
 from plait.protocol.errors import InvalidValue
-from plait.protocol.requests import Append
+from plait.protocol.requests import StartRequest
 from plait.store import schedules
 from plait.tasks import Tasks, forever
 
@@ -73,15 +75,15 @@ class Scheduler:
         run, status = last
         return status not in ENDS and run != schedule.run_id(tick)
 
-    async def _start(self, program: Program, schedule: Schedule, tick: float) -> Append:
+    async def _start(self, program: Program, schedule: Schedule, tick: float) -> StartRequest:
         run, input = schedule.run_id(tick), schedule.input
         nonce, mark = await schedules.origin(self._store, schedule, tick)
 
-        def make() -> Append:
+        def make() -> StartRequest:
             announce(f"input= of the schedule {schedule.name!r}")
             try:
                 given = input(schedule.local(tick)) if callable(input) else input
-                return start_append(run, program, given, nonce, program.max_value)
+                return start_request(run, program, given, nonce, program.max_value)
             except BaseException as error:
                 raise Misfit(describe_error(error), caught(error)) from None
 
@@ -94,6 +96,5 @@ class Scheduler:
             raise InvalidValue(
                 f"Run {run!r} cannot start. Mend its schedule's input=: {why}"
             ) from None
-        start.payload = {**(start.payload or {}), "labels": {LABEL: schedule.name}}
-        start.needs = {**start.needs, "restored": mark}
-        return start
+        payload = {**(start.payload or {}), "labels": {LABEL: schedule.name}}
+        return replace(start, payload=payload, mark=mark)

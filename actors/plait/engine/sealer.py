@@ -5,7 +5,7 @@ from typing import Final
 from plait.machine.rows import RunRow
 from plait.protocol.errors import UnreadableLog
 from plait.protocol.events import check_link
-from plait.protocol.requests import Append
+from plait.protocol.requests import SealRequest
 from plait.protocol.seals import Signer, is_seal, sealed_by
 from plait.store.store import Store
 
@@ -18,7 +18,7 @@ class Sealer:
         # So that a chat, which parks at every turn, is not read from its start each time.
         self._verified: dict[tuple[str, str], tuple[int, bytes]] = {}
 
-    async def seal(self, run: RunRow) -> Append:
+    async def seal(self, run: RunRow) -> SealRequest:
         """Raises `UnreadableLog` if the chain, or an earlier seal, does not verify."""
         key = (run.id, run.nonce)  # a pruned run's id can be used again
         wanted, (seq, head) = (run.seq, run.head), self._verified.pop(key, (0, b""))
@@ -34,4 +34,4 @@ class Sealer:
         self._verified[key] = wanted
         if len(self._verified) > _REMEMBERED:
             del self._verified[next(iter(self._verified))]
-        return Append(run.id, "seal", needs={"head": head, "signer": self._signer})
+        return SealRequest(run.id, None, head, self._signer)

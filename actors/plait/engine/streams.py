@@ -7,7 +7,6 @@ from typing import Any, Final
 
 from plait.diagnostics import logger
 from plait.graph.outcomes import describe_error
-from plait.protocol.events import Event
 from plait.protocol.values import pack
 from plait.store import chunks
 from plait.store.chunks import Flush, Source
@@ -30,8 +29,10 @@ def streamed(text: str) -> dict[str, Any]:
 class Stream:
     """One attempt's chunks. `emit` may be called from any thread."""
 
-    def __init__(self, streams: "Streams", claim: Event, *, live: bool) -> None:
-        self._streams, self._claim, self._live = streams, claim, live
+    def __init__(
+        self, streams: "Streams", source: Source, node: str, attempt: int, *, live: bool
+    ) -> None:
+        self._streams, self._about, self._live = streams, (source, node, attempt), live
         self._lock = threading.Lock()
         self._waiting: list[tuple[int, Any]] = []
         self._text: list[str] = []
@@ -59,9 +60,7 @@ class Stream:
         with self._lock:
             values, self._waiting = self._waiting, []
             self._sent, self._size = self._sent + self._size, 0
-        claim = self._claim
-        source = Source(claim.run, claim.seq, claim.step or "", claim.data["turn"])
-        return Flush(source, claim.node or "", claim.attempt or 1, values) if values else None
+        return Flush(*self._about, values) if values else None
 
     async def close(self) -> None:
         """Call it before the outcome is logged."""

@@ -33,7 +33,11 @@ class Threads:
 
     async def reserve(self, owner: object) -> None:
         """If the system allows no more threads, wait for one of those there are."""
-        while self.busy + len(self._reserved) >= self._started:
+        while not self.try_reserve(owner):
+            await asyncio.sleep(_RECHECK)
+
+    def try_reserve(self, owner: object) -> bool:
+        if self.busy + len(self._reserved) >= self._started:
             try:
                 threading.Thread(target=self._serve, name="plait-body", daemon=True).start()
                 self._started += 1
@@ -45,9 +49,10 @@ class Threads:
                         threads=self._started,
                     )
                 self._warned, self.lacking = True, not self._started
-                await asyncio.sleep(_RECHECK)
+                return False
         self.lacking = False
         self._reserved.add(owner)
+        return True
 
     def release(self, owner: object) -> None:
         self._reserved.discard(owner)

@@ -12,6 +12,7 @@ from plait.engine.bodies import Turn
 from plait.engine.exporters import provider_from_environment
 from plait.engine.metrics import tokens_used
 from plait.extras import require
+from plait.hooks import Changes
 from plait.machine.rows import End, RunRow
 from plait.protocol.names import root_of
 
@@ -58,7 +59,7 @@ class Tracing:
     @contextmanager
     def attempt(self, turn: Turn) -> Iterator[None]:
         trace, ctx, node = self._trace, turn.ctx, turn.node
-        name = f"{'reconcile' if turn.check else node.kind} {node.name}"
+        name = f"{'reconcile' if turn.grant.check else node.kind} {node.name}"
         attributes: dict[str, str | int] = {
             "plait.graph": turn.program.name,
             "plait.version": turn.program.version,
@@ -67,7 +68,7 @@ class Tracing:
             "plait.step": ctx.step,
             "plait.attempt": ctx.attempt,
         }
-        if node.kind == "tool" and not turn.check:
+        if node.kind == "tool" and not turn.grant.check:
             name = f"execute_tool {node.name}"
             attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": node.name}
         with self._tracer.start_as_current_span(
@@ -81,14 +82,18 @@ class Tracing:
             try:
                 yield
             finally:
-                result = turn.outcome.result if turn.outcome else "interrupted"
+                result = turn.report.result if turn.report else "interrupted"
                 span.set_attribute("plait.result", result)
-                if turn.outcome and turn.outcome.error is not None:
+                if turn.report and turn.report.error is not None:
                     span.set_attribute("error.type", result)
                     span.set_status(trace.StatusCode.ERROR)
                 _describe_model_calls(span, ctx._facts)
 
-    def on_end(self, run: RunRow, end: End, time: float) -> None:
+    def on_commit(self, changes: Changes) -> None:
+        for run, end in changes.ended:
+            self._end_root(run, end)
+
+    def _end_root(self, run: RunRow, end: End) -> None:
         """The root span is made whole from the log's times, so no process holds it open."""
         # Only the SDK's tracers let a span's id be chosen.
         if run.id != root_of(run.id) or not hasattr(self._tracer, "id_generator"):
@@ -110,7 +115,7 @@ class Tracing:
         if end == "failed":
             span.set_attribute("error.type", end)
             span.set_status(self._trace.StatusCode.ERROR)
-        span.end(int(time * 1e9))
+        span.end(int(run.updated * 1e9))
 
     def _root_ids(self, run: str) -> _RootIds:
         """Every process derives the same ones from the top run's id, so no message carries them."""

@@ -4,12 +4,13 @@ import asyncio
 from typing import Any, Final
 
 from plait.diagnostics import logger
-from plait.engine.bodies import Outcome, Turn, call
+from plait.engine.bodies import Turn, call
 from plait.engine.lease import Lease
+from plait.engine.steps import Report
 from plait.engine.threads import Threads
 from plait.graph.outcomes import describe_error
 from plait.protocol.durations import describe
-from plait.protocol.requests import Append
+from plait.protocol.requests import OutcomeRequest
 from plait.store.database import Session
 from plait.store.encryption.cipher import MissingKey
 from plait.store.store import Store
@@ -28,24 +29,24 @@ class Transactions:
         self._exclusive = store.database.local
         self.places = asyncio.Semaphore(1 if self._exclusive else CONNECTIONS)
 
-    async def attempt(self, turn: Turn, state: Any) -> Outcome:
+    async def attempt(self, turn: Turn, state: Any) -> Report:
         """Run the body and log its outcome. The caller holds one of the places."""
         limit = self._lease.length * _HOLD if self._exclusive else None
         session = await self._begin(limit)
         try:
-            outcome = await self._run(session, turn, state, limit)
+            report = await self._run(session, turn, state, limit)
             await turn.stream.close()
         except BaseException:
             await session.aclose()
             raise
-        if outcome.result == "success":
-            outcome = await self._commit(session, turn, outcome)
+        if report.result == "success":
+            report = await self._commit(session, turn, report)
         else:
             await session.aclose()
-            await self._store.append(turn.append(outcome))
+            await self._store.append(turn.outcome(report))
         if self._exclusive:
             await asyncio.sleep(_BREATH)
-        return outcome
+        return report
 
     async def _begin(self, limit: float | None) -> Session:
         """Waits out an outage, which so costs the step no attempt."""
@@ -68,32 +69,34 @@ class Transactions:
             await asyncio.sleep(pause)
             pause = min(pause * 2, 1.0)
 
-    async def _run(self, session: Session, turn: Turn, state: Any, limit: float | None) -> Outcome:
+    async def _run(self, session: Session, turn: Turn, state: Any, limit: float | None) -> Report:
         timeout, why = turn.node.timeout, ""
         if limit is not None and (timeout is None or limit < timeout):
             timeout, why = limit, ": on SQLite, a transactional tool has half a lease"
         handle = turn.ctx._db = Handle(session)
-        running = self._bodies.spawn(call(turn.node.body, state, turn, self._threads))
+        running = self._bodies.spawn(
+            call(turn.node.body, state, turn, self._threads, self._store.hooks)
+        )
         try:
             await asyncio.wait([running], timeout=timeout)
         finally:
             spoiled = handle.close()
             unfinished = running.cancel()  # a thread runs on, but can no longer reach the database
         if unfinished or running.cancelled():
-            return Outcome("timeout", error=f"it timed out after {describe(timeout or 0)}{why}")
+            return Report("timeout", error=f"it timed out after {describe(timeout or 0)}{why}")
         value, error = running.result()
-        outcome = turn.read((value, error or spoiled))
-        return outcome._replace(result="error") if outcome.result == "invalid" else outcome
+        report = turn.read((value, error or spoiled))
+        return report._replace(result="error") if report.result == "invalid" else report
 
-    async def _commit(self, session: Session, turn: Turn, success: Outcome) -> Outcome:
-        failure = Outcome("error", error="it had been given up on, so it was rolled back")
+    async def _commit(self, session: Session, turn: Turn, success: Report) -> Report:
+        failure = Report("error", error="it had been given up on, so it was rolled back")
 
-        def otherwise(error: Exception) -> Append:
+        def otherwise(error: Exception) -> OutcomeRequest:
             nonlocal failure
-            failure = Outcome("error", error=f"it could not commit: {describe_error(error)}")
+            failure = Report("error", error=f"it could not commit: {describe_error(error)}")
             if isinstance(error, MissingKey):  # no fault of the step, so it costs no attempt
                 failure = failure._replace(result="unstarted")
-            return turn.append(failure)
+            return turn.outcome(failure)
 
-        committed = await self._store.append_in(session, turn.append(success), otherwise)
+        committed = await self._store.append_in(session, turn.outcome(success), otherwise)
         return success if committed else failure

@@ -8,6 +8,8 @@ from datetime import datetime
 from functools import wraps
 from typing import Any
 
+from msgspec.structs import replace
+
 from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.dispatch.consumer import Job
@@ -16,8 +18,9 @@ from plait.graph.nodes import ChildSpec, NodeSpec, WaitSpec
 from plait.graph.outcomes import describe_error
 from plait.graph.plain import plain_data
 from plait.graph.program import Program
-from plait.graph.starts import start_append
+from plait.graph.starts import start_request
 from plait.graph.watch import announce, caught
+from plait.machine.children import check_child_id
 from plait.machine.decide import stall
 from plait.machine.fold import Fold
 from plait.machine.rules import Misfit, RoutingFailed
@@ -26,7 +29,15 @@ from plait.protocol.errors import InvalidValue
 from plait.protocol.messages import Command, View
 from plait.protocol.names import UNDO, check_name, step_ref
 from plait.protocol.patches import Patch, apply
-from plait.protocol.requests import Append, check_child_id
+from plait.protocol.records import Question
+from plait.protocol.requests import (
+    CancelRequest,
+    CollectRequest,
+    Due,
+    LogRequest,
+    QuestionRequest,
+    TimeoutRequest,
+)
 from plait.protocol.values import clean_text
 
 
@@ -42,24 +53,23 @@ class Waiter:
     async def handle(self, program: Program, job: Job) -> None:
         store, command = self._connection.store, job.command
         if command.task == "expire":
-            await store.append(Append(command.run, "timeout", command.step))
+            await store.append(TimeoutRequest(command.run, None, command.step))
         elif view := command.view or await self._connection.cache.view(command):
-            needs = {"turn": command.turn, "read": view.seq, "version": program.version}
+            due = Due.of(command, view, program.version)
             try:
                 fold = await self._to_collect(command)
-                append = await self._routing.for_step(
+                request = await self._routing.for_step(
                     job, lambda: self._next(program, command, view, fold)
                 )
             except Misfit as misfit:
-                return await self._routing.stall(stall(command.run, command.step, misfit, **needs))
+                return await self._routing.stall(stall(command.run, due, misfit))
             except (RoutingFailed, InvalidValue) as error:
                 failure = {"error": str(error)}
                 if isinstance(error, RoutingFailed) and error.traceback:
                     failure["traceback"] = error.traceback
                     logger().warning("routing failed", run=command.run, **failure)
-                append = _outcome(command, "fail", failure)
-            append.needs = {**append.needs, **needs}
-            await store.append(append)
+                request = CollectRequest(command.run, failure, due, succeeded=False)
+            await store.append(request)
 
     async def _to_collect(self, command: Command) -> Fold | None:
         """The run itself, if the step has an answer to check, or else its child."""
@@ -71,8 +81,10 @@ class Waiter:
             await self._connection.cache.fold(_child_id(command)) if step and step.child else fold
         )
 
-    def _next(self, program: Program, command: Command, view: View, fold: Fold | None) -> Append:
-        node = program.node(command.node)
+    def _next(
+        self, program: Program, command: Command, view: View, fold: Fold | None
+    ) -> LogRequest:
+        node, due = program.node(command.node), Due.of(command, view, program.version)
         if fold and fold.run.id == command.run:
             return _check_answer(program, node, command, view, fold.offers.get(command.step, []))
         if isinstance(node, WaitSpec):
@@ -81,30 +93,27 @@ class Waiter:
             raise Misfit(f"the node {node.name!r} is no longer a wait or a child")
         child = _child_id(command)
         if fold is not None:
-            return self._collect(program, node, command, view, fold)
+            return CollectRequest(command.run, self._collect(program, node, view, fold), due, True)
         if node.duty == "undo":
-            return Append(child, "cancel", data={"undo": True})
+            return CancelRequest(child, None, undo=True, parent=due)
         check_child_id(child)
         input = node.input and program.evaluate(node.input, view, "input=")
         graph = self._programs[node.graph.name, node.graph.version]
         announce(f"a validator or default of the child {node.name!r}")
         try:
-            return start_append(
-                child, graph, input, self._connection.store.random(12), program.max_value
-            )
+            # Its nonce follows from its parent's.
+            return replace(start_request(child, graph, input, b"", program.max_value), parent=due)
         except BaseException as error:  # the schema's own validators may raise anything
             why = f"the child's input: {describe_error(error)}"
             raise RoutingFailed(why, caught(error)) from None
 
-    def _collect(
-        self, program: Program, node: ChildSpec, command: Command, view: View, fold: Fold
-    ) -> Append:
+    def _collect(self, program: Program, node: ChildSpec, view: View, fold: Fold) -> dict[str, Any]:
         if fold.run.end != "completed":
             how = "could not be undone" if fold.run.undo_failed else f"is {fold.run.status}"
             why = f": {fold.error}" if fold.error else ""
             raise RoutingFailed(f"its child run {fold.run.id} {how}{why}", fold.traceback)
         if (output := node.output) is None:
-            return _outcome(command, "success", {})
+            return {}
         # The child may be of an older version, whose state today's schema has to fit.
         graph = self._programs.get((fold.run.graph, fold.run.version))
         graph = graph or self._programs[node.graph.name, node.graph.version]
@@ -115,38 +124,42 @@ class Waiter:
             "output=",
             lambda update: program.schema.patch(update, view.state, graph.max_value),
         )
-        return _outcome(command, "success", {"patch": patch})
+        return {"patch": patch}
 
 
 def _child_id(command: Command) -> str:
     return step_ref(command.run, command.step.removesuffix(UNDO))
 
 
-def _question(program: Program, node: WaitSpec, command: Command, view: View) -> Append:
-    data: dict[str, Any] = {node.style: True} if node.style in ("sleep", "drain") else {}
-    payload, needs = None, {}
-    if node.mailbox:
-        data["mailbox"] = node.mailbox
-    if node.style != "sleep" and _is_exact(program, node):
-        data["exact"] = True
+def _question(program: Program, node: WaitSpec, command: Command, view: View) -> QuestionRequest:
+    payload = allow = deadline = within = None
     if node.ask:
-        question = {"question": program.evaluate(node.ask, view, "ask=")}
-        payload = plain_data(question, "the question", program.max_value)
+        asked = {"question": program.evaluate(node.ask, view, "ask=")}
+        payload = plain_data(asked, "the question", program.max_value)
     if node.allow and (roles := program.evaluate(node.allow, view, "allow=")) != "*":
         roles = roles if isinstance(roles, list | tuple | set | frozenset) else [roles]
         if not roles:
             raise InvalidValue("allow= gave no role, so nobody could answer; give at least one")
-        data["allow"] = sorted(check_name(role, "A role in allow=") for role in roles)
+        allow = sorted(check_name(role, "A role in allow=") for role in roles)
     match node.until and program.evaluate(node.until, view, "its deadline"):
         case datetime() as moment if moment.utcoffset() is None:
             raise InvalidValue("its deadline has no time zone; give the datetime a tzinfo")
         case datetime() as moment:
-            data["deadline"] = moment.timestamp()
+            deadline = moment.timestamp()
         case None if node.style != "sleep":
             pass
         case duration:
-            needs["within"] = seconds(_not_past(duration), "its duration")
-    return Append(command.run, "question", command.step, data, payload, needs)
+            within = seconds(_not_past(duration), "its duration")
+    question = Question(
+        sleep=node.style == "sleep",
+        drain=node.style == "drain",
+        mailbox=node.mailbox,
+        exact=node.style != "sleep" and _is_exact(program, node),
+        allow=allow,
+        deadline=deadline,
+    )
+    due = Due.of(command, view, program.version)
+    return QuestionRequest(command.run, payload, due, question, within)
 
 
 def _is_exact(program: Program, node: WaitSpec) -> bool:
@@ -157,7 +170,7 @@ def _is_exact(program: Program, node: WaitSpec) -> bool:
 
 def _check_answer(
     program: Program, node: NodeSpec, command: Command, view: View, offers: list[Patch]
-) -> Append:
+) -> LogRequest:
     """A drain goes on without the signals that do not fit. Any other wait opens again."""
     if misfit := program.flaw(view.state, []):  # no answer is to blame for that
         raise Misfit(f"its state does not fit the schema: {misfit.why}", misfit.traceback)
@@ -169,9 +182,10 @@ def _check_answer(
             state = later
             accepted += patch
     problem = {"problem": clean_text("; ".join(problems))} if problems else {}
+    due = Due.of(command, view, program.version)
     if problem and not (isinstance(node, WaitSpec) and node.style == "drain"):
-        return Append(command.run, "question", command.step, {}, problem)
-    return _outcome(command, "success", {"patch": accepted, **problem})
+        return QuestionRequest(command.run, problem, due, Question(again=True))
+    return CollectRequest(command.run, {"patch": accepted, **problem}, due, succeeded=True)
 
 
 def _not_past(duration: Any) -> Any:
@@ -180,8 +194,3 @@ def _not_past(duration: Any) -> Any:
         return max(duration, duration * 0)
     except TypeError:
         return duration
-
-
-def _outcome(command: Command, result: str, payload: dict[str, Any]) -> Append:
-    data = {"turn": command.turn, "result": result}
-    return Append(command.run, "outcome", command.step, data, payload)

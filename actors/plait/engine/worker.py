@@ -1,22 +1,19 @@
-"""A worker for nodes that have a body: claim, run, log the outcome."""
+"""The executor of Python bodies: get ready, claim, run, complete."""
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
-from plait.dispatch.consumer import Job
-from plait.engine.bodies import Outcome, Turn, call
-from plait.engine.claims import Claims
+from plait.dispatch.consumer import Consumer, Job
+from plait.engine.bodies import Turn, call
 from plait.engine.interrupts import Interrupts
 from plait.engine.lease import Lease
 from plait.engine.quarantine import Permit, Quarantine
-from plait.engine.router import Router
 from plait.engine.routing import RoutingCode
-from plait.engine.streams import Stream, Streams
+from plait.engine.steps import Receipts, Report, Reservation, StepService, granted
 from plait.engine.threads import Returned, Threads
 from plait.engine.tracing import Tracing
 from plait.engine.transactions import Transactions
@@ -27,143 +24,174 @@ from plait.machine.decide import stall
 from plait.machine.rules import Misfit
 from plait.protocol.durations import describe
 from plait.protocol.messages import Command, View
-from plait.protocol.requests import Append
+from plait.protocol.requests import ClaimRequest, Due
 from plait.tasks import Tasks, forever
 
 _UNWIND: Final = 0.1  # the time that a cancelled body has to end in, before it counts as lingering
+
+
+class _Task(NamedTuple):
+    """A step whose state has been loaded, and that has yet to be claimed."""
+
+    program: Program
+    node: WorkSpec
+    body: Body | None
+    view: View
+    state: Any
+    item: Any
+    claim: ClaimRequest
+    permit: Permit
+
+    @classmethod
+    def of(cls, program: Program, command: Command, view: View) -> "_Task":
+        node = program.node(command.node)
+        if not isinstance(node, WorkSpec):
+            raise Misfit(f"the node {node.name!r} no longer has a body")
+        due, check = Due.of(command, view, program.version), command.task == "check"
+        claim = ClaimRequest(command.run, None, due, node.effect, node.transactional)
+        permit = Permit(command.deaths, (node.effect != "none" or node.transactional) and not check)
+        body = node.reconcile if check else node.body
+        return cls(program, node, body, view, *program.load(view), claim, permit)
+
+    @property
+    def needs_thread(self) -> bool:
+        return self.body is not None and not self.body.is_async
+
+    @property
+    def turn(self) -> tuple[str, str, int]:
+        return self.claim.run, self.claim.due.step, self.claim.due.turn
 
 
 class Worker:
     def __init__(
         self,
         connection: Connection,
+        steps: StepService,
         lease: Lease,
         threads: Threads,
         deps: Any,
-        routers: Mapping[str, Router],
         quarantine: Quarantine,
         routing: RoutingCode,
         tracing: Tracing | None,
     ) -> None:
-        """`routers` are those of this process, by queue."""
-        self._routers, self._quarantine, self._routing = routers, quarantine, routing
+        self._steps, self._quarantine, self._routing = steps, quarantine, routing
         self._connection, self._lease, self._threads, self._deps = connection, lease, threads, deps
-        self._claims = Claims(connection)
         self._log = logger().bind()
         self.tasks = Tasks()
         self.timed = Tasks()  # bodies that have a timeout, and those that have outlived it
         self._transactions = Transactions(connection.store, lease, threads, self.timed)
-        self._streams, self._interrupts = Streams(connection.store), Interrupts(connection.store)
-        self._tracing = tracing
+        self._interrupts, self._tracing = Interrupts(connection.store), tracing
         self.draining = False
 
     def start(self) -> None:
-        self.tasks.keep(forever(self._claims.give_up_idle))
+        self.tasks.keep(forever(self._steps.claims.give_up_idle))
 
     async def stop(self) -> None:
         """Once no body is left."""
         await self.tasks.cancel()
         await self._interrupts.stop()
-        await self._streams.stop()
 
     async def handle(self, program: Program, job: Job) -> None:
+        """A command from a queue. It is claimed only once nothing can keep it from starting."""
         command = job.command
         view = command.view or await self._connection.cache.view(command)
         if view is None:
             return
-        needs = {"turn": command.turn, "read": view.seq, "version": program.version}
         try:
-            node = program.node(command.node)
-            if not isinstance(node, WorkSpec):
-                raise Misfit(f"the node {node.name!r} no longer has a body")
-            loaded = await self._routing.for_step(job, partial(program.load, view))
+            task = await self._routing.for_step(job, partial(_Task.of, program, command, view))
         except Misfit as misfit:
-            if job.follows is None:  # otherwise the command is yet to come, and finds the same
-                await self._routing.stall(stall(command.run, command.step, misfit, **needs))
-            return
-        effect = {"effect": node.effect}
-        if node.transactional:
-            needs["transactional"] = True
-        intent = Append(command.run, "claim", command.step, effect, None, needs, job.follows)
-        body = node.reconcile if command.task == "check" else node.body
-        acts = node.effect != "none" or node.transactional
-        permit = Permit(command.deaths, acts and command.task != "check")
-        self._claims.hold(turn := _turn_id(command))
-        try:  # it is claimed only once nothing can keep it from starting
-            await self._quarantine.enter(permit)
-            async with self._transactions.places if node.transactional else nullcontext():
-                if body and not body.is_async:
-                    await self._threads.reserve(permit)
-                await self._claim(program, node, job, intent, view, loaded, permit)
+            due = Due.of(command, view, program.version)
+            return await self._routing.stall(stall(command.run, due, misfit))
+        self._steps.claims.hold(task.turn)
+        try:
+            await self._quarantine.enter(task.permit)
+            async with self._transactions.places if task.node.transactional else nullcontext():
+                if task.needs_thread:
+                    await self._threads.reserve(task.permit)
+                asked = await self._lease.valid()
+                if not self.draining:
+                    await self._run(task, job, self._steps.claim(task.claim), asked)
         finally:
-            self._claims.release(turn)
-            self._threads.release(permit)
-            self._quarantine.leave(permit)
+            self._release(task)
 
-    async def _claim(
-        self,
-        program: Program,
-        node: WorkSpec,
-        job: Job,
-        intent: Append,
-        view: View,
-        loaded: tuple[Any, Any],
-        permit: Permit,
-    ) -> None:
-        asked = await self._lease.valid()
-        if self.draining:
+    def reserve(self, program: Program, consumer: Consumer, command: Command) -> Reservation | None:
+        """The same, for a step that is about to be scheduled. If anything would make it wait,
+        it is left to its queue."""
+        asked = self._lease.clock()
+        if self.draining or not (consumer.has_room and command.view and self._lease.lasts(0)):
+            return None
+        try:
+            task = self._routing.run(command.run, partial(_Task.of, program, command, command.view))
+        except Misfit:
+            return None
+
+        async def handle(receipts: Receipts, job: Job) -> None:
+            try:
+                await asyncio.wait([receipts])  # whoever committed it hears of an error
+                if not (receipts.cancelled() or receipts.exception()):
+                    await self._run(task, job, receipts, asked)
+            finally:
+                self._release(task)
+
+        self._steps.claims.hold(task.turn)
+        ready = not task.node.transactional and self._quarantine.try_enter(task.permit)
+        if ready and (not task.needs_thread or self._threads.try_reserve(task.permit)):
+            return Reservation(
+                task.claim, lambda done: consumer.take(command, partial(handle, done))
+            )
+        self._release(task)
+        return None
+
+    def _release(self, task: _Task) -> None:
+        self._steps.claims.release(task.turn)
+        self._threads.release(task.permit)
+        self._quarantine.leave(task.permit)
+
+    async def _run(self, task: _Task, job: Job, receipts: Receipts, asked: float) -> None:
+        if (grant := granted(task.claim, (await receipts)[-1])) is None:
             return
-        [(claim, _, rows)] = await self._connection.store.append_all([intent])
-        if claim is None or claim.type != "claim":
-            return
-        if permit.deaths and rows and (step := rows.steps.get(job.command.step)):
-            self._quarantine.probation(permit, step.survived)
-        state, item = loaded
+        if task.permit.deaths and (step := grant.rows.steps.get(grant.step)):
+            self._quarantine.probation(task.permit, step.survived)
+        view, stream = task.view, self._steps.progress(grant)
         ctx = Context(
-            run_id=claim.run,
-            step=claim.step or "",
-            attempt=claim.attempt or 1,
-            item=item,
+            run_id=grant.run,
+            step=grant.step,
+            attempt=grant.attempt,
+            item=task.item,
             error=view.error,
             deps=self._deps,
             usage=dict(view.usage or {}),
-            _nonce=rows.run.nonce if rows else "",
+            _nonce=grant.rows.run.nonce,
             _state=view.state,
         )
-        # A transaction on SQLite holds the one write lock, so no chunk could get past it.
-        live = not (node.transactional and self._connection.store.database.local)
-        stream = Stream(self._streams, claim, live=live)
-        ctx._emit = stream.emit
-        turn = Turn(program, node, view, claim, ctx, stream, job, permit, rows)
+        ctx._emit, causes = stream.emit, self._connection.causes
+        turn = Turn(task.program, task.node, view, grant, ctx, stream, job, task.permit, causes)
         with self._tracing.attempt(turn) if self._tracing else nullcontext():
-            await self._attempt(turn, state, asked)
+            await self._attempt(turn, task.body, task.state, asked)
 
-    async def _attempt(self, turn: Turn, state: Any, asked: float) -> None:
-        node = turn.node
-        body = node.reconcile if turn.check else node.body
-        if not self._lease.held_since(asked):
+    async def _attempt(self, turn: Turn, body: Body | None, state: Any, asked: float) -> None:
+        if not self._steps.begin(turn.grant, asked):
             why = "its worker's lease lapsed before it could start"
-            return await self._finish(turn, Outcome("unstarted", error=why))
-        self._claims.begin(_turn_id(turn.job.command))
-        if body is None:
-            await self._finish(turn, Outcome("unknown"))
-        elif node.transactional:
-            self._report(turn, await self._transactions.attempt(turn, state))
-        elif node.timeout is None:
+            await self._finish(turn, Report("unstarted", error=why))
+        elif body is None:
+            await self._finish(turn, Report("unknown"))
+        elif turn.node.transactional:
+            self._note(turn, await self._transactions.attempt(turn, state))
+        elif turn.node.timeout is None:
             await self._finish(turn, self._read(turn, await self._call(turn, body, state)))
         else:
-            await self._run_timed(turn, body, state, node.timeout)
+            await self._run_timed(turn, body, state, turn.node.timeout)
 
     async def _call(self, turn: Turn, body: Body, state: Any) -> Returned:
-        if body.is_async and turn.node.effect == "none" and not turn.check:
+        if body.is_async and turn.node.effect == "none" and not turn.grant.check:
             self._interrupts.watch(turn)
         try:
-            return await call(body, state, turn, self._threads)
+            return await call(body, state, turn, self._threads, self._connection.store.hooks)
         finally:
             self._interrupts.forget(turn)
 
-    def _read(self, turn: Turn, returned: Returned) -> Outcome:
-        return self._routing.run(turn.ctx.run_id, partial(turn.read, returned))
+    def _read(self, turn: Turn, returned: Returned) -> Report:
+        return self._routing.run(turn.grant.run, partial(turn.read, returned))
 
     async def _run_timed(self, turn: Turn, body: Body, state: Any, timeout: float) -> None:
         running = self.timed.spawn(self._call(turn, body, state))
@@ -174,49 +202,34 @@ class Worker:
         if running.done() and not running.cancelled():
             return await self._finish(turn, self._read(turn, running.result()))
         error, lingers = f"it timed out after {describe(timeout)}", not running.done()
-        await self._finish(turn, Outcome("timeout", error=error, lingers=lingers))
+        await self._finish(turn, Report("timeout", error=error, lingers=lingers))
         if lingers:
-            self._claims.hold(held := _turn_id(turn.job.command))
+            self._steps.claims.hold(held := (turn.grant.run, turn.grant.step, turn.grant.turn))
             late = self.timed.spawn(self._finish_late(turn, running, error))
-            late.add_done_callback(lambda _: self._claims.release(held))
+            late.add_done_callback(lambda _: self._steps.claims.release(held))
 
     async def _finish_late(self, turn: Turn, running: asyncio.Task[Returned], why: str) -> None:
         await asyncio.wait([running])
-        timeout = Outcome("timeout", error=why)
+        timeout = Report("timeout", error=why)
         await self._finish(
             turn, timeout if running.cancelled() else self._read(turn, running.result())
         )
 
-    async def _finish(self, turn: Turn, outcome: Outcome) -> None:
+    async def _finish(self, turn: Turn, report: Report) -> None:
         await turn.stream.close()
-        append = turn.append(outcome)
-        self._keep_cause(turn, outcome)
-        submitted = self._connection.store.append_all([append])
-        turn.job.vacate()  # so that the next step's claim shares this commit
-        if router := self._routers.get(turn.program.queue):
-            # An edge that killed the process now would lose this outcome. That would leave a tool
-            # in doubt, or count against a suspect.
-            at_stake = turn.node.effect == "once" or turn.job.command.deaths > 0
-            router.route_ahead(append, turn.claim.seq, static_only=at_stake)
-        await self._claims.see_logged(append, submitted)
-        self._report(turn, outcome)
+        turn.job.vacate()  # the run's next step may take its place
+        # An edge that killed the process before the commit would lose this outcome. That would
+        # leave a tool in doubt, or count against a suspect.
+        at_stake = turn.node.effect == "once" or turn.job.command.deaths > 0
+        await self._steps.complete(turn.grant, turn.outcome(report), at_stake=at_stake)
+        self._note(turn, report)
 
-    def _keep_cause(self, turn: Turn, outcome: Outcome) -> None:
-        if outcome.traceback and outcome.cause is not None:
-            self._connection.causes.note(turn.ctx.run_id, outcome.traceback, outcome.cause)
-
-    def _report(self, turn: Turn, outcome: Outcome) -> None:
-        turn.outcome = outcome
-        self._keep_cause(turn, outcome)
-        ctx, node = turn.ctx, turn.node.name
-        bound = {"run": ctx.run_id, "step": ctx.step, "attempt": ctx.attempt, "node": node}
-        if outcome.traceback:
-            bound["traceback"] = outcome.traceback
-        if outcome.error is None:
-            self._log.info("attempt ended", result=outcome.result, **bound)
+    def _note(self, turn: Turn, report: Report) -> None:
+        turn.report, grant = report, turn.grant
+        bound = {"run": grant.run, "step": grant.step, "attempt": grant.attempt, "node": grant.node}
+        if report.traceback:
+            bound["traceback"] = report.traceback
+        if report.error is None:
+            self._log.info("attempt ended", result=report.result, **bound)
         else:
-            self._log.warning("attempt ended", result=outcome.result, error=outcome.error, **bound)
-
-
-def _turn_id(command: Command) -> tuple[str, str, int]:
-    return command.run, command.step, command.turn
+            self._log.warning("attempt ended", result=report.result, error=report.error, **bound)

@@ -31,9 +31,9 @@ from plait.graph.program import Program
 from plait.graph.retriever import Retriever, retrieve_body
 from plait.graph.schedules import Missed, Overlap, Schedule, add_schedule
 from plait.graph.schema import StateSchema
-from plait.machine.rows import Kind
 from plait.protocol.durations import Duration
 from plait.protocol.errors import InvalidGraph
+from plait.protocol.moves import Kind
 
 S = TypeVar("S")
 Until = Duration | datetime | Callable[..., Duration | datetime | None]

@@ -7,10 +7,11 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from plait.graph.functions import is_async, is_generator, with_two_arguments
 from plait.graph.relays import call_as_callee
-from plait.machine.rows import Duty, Effect, Kind
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import InvalidGraph, InvalidValue
+from plait.protocol.moves import Duty, Kind
 from plait.protocol.names import DEFAULT_POOL, check_name
+from plait.protocol.records import Effect
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -1,5 +1,6 @@
 """A checked graph, ready to run: it gives the core its rules, and the workers their nodes."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -103,7 +104,8 @@ class Program:
                     raise
                 key = None
             lane = "#" + short_digest(scope, str(key))
-            lanes.append([lane, limit.concurrency, limit.rate, limit.period])
+            counts = (each and min(each, sys.maxsize) for each in (limit.concurrency, limit.rate))
+            lanes.append([lane, *counts, limit.period])
         return lanes
 
     def defaults(self, state: dict[str, Any]) -> Patch:

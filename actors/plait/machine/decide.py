@@ -8,38 +8,41 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from plait.machine.fold import LOST, Fold
-from plait.machine.recovery import MAX_DEATHS, MAX_LOSSES, recover
+from plait.machine.recovery import MAX_DEATHS, MAX_LOSSES, Again, recover
 from plait.machine.rows import RunRow, StepRow
 from plait.machine.rules import Go, Misfit, RoutingFailed, Rules, Split
 from plait.machine.strands import Fork, Strand, first_clash
+from plait.protocol import moves
 from plait.protocol.messages import View
 from plait.protocol.names import END, ROOT, START, UNDO, nested_id, outer_id, short_digest
-from plait.protocol.requests import Append
+from plait.protocol.records import Decision
+from plait.protocol.requests import DecisionRequest, Due, StallRequest
 
 MAX_MOVES: Final = 500
 EXITS: Final = {"expired": "timeout", "yielded": "yield"}
 
 
-def decide(fold: Fold, rules: Rules, now: float) -> Append | None:
-    """The decision to append, or None if the run needs none yet."""
+def decide(
+    fold: Fold, rules: Rules, now: float, *, seals: bool = False
+) -> DecisionRequest | StallRequest | None:
+    """None if the run needs no decision yet. `seals` says that this router has a signing key."""
     run = fold.run
     if run.due is None or (run.due > now and (run.start_at or not run.unrouted)):
         return None
     try:
-        return _Decision(fold, rules).make(now)
+        return _Decision(fold, rules).make(now, seals)
     except Misfit as misfit:
-        return stall(run.id, None, misfit, decisions=run.decisions)
+        return stall(run.id, run.decisions, misfit)
 
 
-def stop_sealing(run: RunRow) -> Append:
+def stop_sealing(run: RunRow) -> DecisionRequest:
     """For a router that cannot seal a run that waits for a seal."""
-    data = {"number": run.decisions + 1, "read": run.seq, "moves": []}
-    return Append(run.id, "decision", None, data)
+    return DecisionRequest(run.id, None, Decision(run.decisions + 1, run.seq, []))
 
 
-def stall(run: str, step: str | None, why: Misfit, **needs: Any) -> Append:
+def stall(run: str, at: Due | int, why: Misfit) -> StallRequest:
     payload = {"reason": str(why)} | ({"traceback": why.traceback} if why.traceback else {})
-    return Append(run, "stall", step, {"reason": short_digest(str(why))}, payload, needs)
+    return StallRequest(run, payload, short_digest(str(why)), at)
 
 
 def check_fit(fold: Fold, rules: Rules) -> None:
@@ -61,20 +64,19 @@ def check_fit(fold: Fold, rules: Rules) -> None:
 class _Decision:
     def __init__(self, fold: Fold, rules: Rules) -> None:
         self.fold, self.run, self.rules = fold, fold.run, rules
-        self.moves: list[dict[str, Any]] = []
+        self.moves: list[moves.Move] = []
         self.payload: dict[str, Any] = {}
         self.more = False
         self.failed = False
         self.arrivals: dict[str, int] = {}
 
-    def make(self, now: float) -> Append:
+    def make(self, now: float, seals: bool) -> DecisionRequest:
         fold, run = self.fold, self.run
-        data: dict[str, Any] = {"number": run.decisions + 1, "read": run.seq, "moves": self.moves}
         moving = run.end is None and not run.paused  # if not, steps under way are still seen to
-        if run.shape != self.rules.fingerprint:
+        shape = None if run.shape == self.rules.fingerprint else self.rules.fingerprint
+        if shape:
             check_fit(fold, self.rules)
-            data["shape"] = self.rules.fingerprint
-        if "shape" in data or not run.decisions:
+        if shape or not run.decisions:
             self._add_defaults()
         if moving and run.deadline is not None and run.deadline <= now:
             self._fail("the run passed its deadline")
@@ -87,9 +89,8 @@ class _Decision:
             self.more = True  # what is left to wind up shows once these have been made
         elif run.unwinding:
             self._unwind()
-        if self.more:
-            data["more"] = True
-        return Append(run.id, "decision", None, data, self.payload)
+        decision = Decision(run.decisions + 1, run.seq, self.moves, shape, self.more, seals)
+        return DecisionRequest(run.id, self.payload, decision)
 
     def _has_room(self) -> bool:
         full = self.failed or len(self.moves) >= MAX_MOVES
@@ -142,24 +143,26 @@ class _Decision:
             check_fit(self.fold, self.rules)
             raise RoutingFailed(f"the state does not fit its schema: {flaw.why}", flaw.traceback)
         if strand.phase == "entering":
-            return self._enter(strand, strand.node, {"edge": "join"})
+            return self._enter(strand, strand.node, None, "join")
         match self.rules.route(strand.node, strand.via, strand.view(self.run.seq)):
             case Go(to, edge):
-                self._enter(strand, to, {"from": strand.node, "edge": edge})
+                self._enter(strand, to, strand.node, edge)
             case Split() as split:
                 self._fork(strand, split)
 
-    def _enter(self, strand: Strand, node: str, way: dict[str, str]) -> None:
+    def _enter(self, strand: Strand, node: str, source: str | None, edge: str) -> None:
         fork = self.fold.fork_of(strand.id)[1] if strand.id else None
         if fork and node == fork.join:
-            self.moves.append({"do": "arrive", "strand": strand.id, "node": node, **way})
+            self.moves.append(
+                moves.ArriveMove(strand=strand.id, node=node, source=source, edge=edge)
+            )
             self.arrivals[fork.id] = self.arrivals.get(fork.id, 0) + 1
             last = len(fork.arrived) + self.arrivals[fork.id] == fork.count
             self.more |= last or fork.first or fork.started < fork.count
         elif fork and node == END:
             raise Misfit(f"a strand now leads to END, and not to its join {fork.join!r}")
         elif node == END:
-            self.moves.append({"do": "complete", **way})
+            self.moves.append(moves.CompleteMove(source=source, edge=edge))
         elif self.rules.max_steps is not None and strand.steps >= self.rules.max_steps:
             raise RoutingFailed(
                 f"{node!r} would be step {strand.steps + 1} of one strand, and max_steps is "
@@ -167,30 +170,47 @@ class _Decision:
             )
         else:
             step = nested_id(strand.id, strand.numbered + 1)
-            self._schedule(step, node, way, strand.view(self.run.seq))
+            self._schedule(step, node, strand.view(self.run.seq), source, edge)
 
-    def _schedule(self, step: str, node: str, details: dict[str, str], view: View) -> None:
+    def _schedule(
+        self,
+        step: str,
+        node: str,
+        view: View,
+        source: str | None = None,
+        edge: str | None = None,
+        duty: moves.Duty = "node",
+    ) -> None:
         policy = self.rules.policy(node)
-        move: dict[str, Any] = {"do": "step", "step": step, "node": node, **details}
-        move.update(kind=policy.kind, queue=policy.queue)
-        if lanes := self.rules.lanes(node, view, strict="duty" not in details):
-            move["lanes"] = lanes
-        if policy.undo and "duty" not in details:
-            move["undoable"] = True
-        if policy.yields_to:
-            move["yields_to"] = policy.yields_to
-        if self.rules.hook and policy.kind in ("tool", "child"):
-            move["tell"] = True
+        move = moves.StepMove(
+            step=step,
+            node=node,
+            source=source,
+            edge=edge,
+            duty=duty,
+            kind=policy.kind,
+            queue=policy.queue,
+            lanes=self.rules.lanes(node, view, strict=duty == "node"),
+            undoable=bool(policy.undo) and duty == "node",
+            yields_to=policy.yields_to,
+            tell=bool(self.rules.hook) and policy.kind in ("tool", "child"),
+        )
         self.moves.append(move)
         if node in self.fold.breakpoints:
-            self.moves.append({"do": "pause", "node": node})
+            self.moves.append(moves.PauseMove(node))
 
     def _fork(self, strand: Strand, split: Split) -> None:
-        count = len(split.to if split.items is None else split.items)
-        move: dict[str, Any] = {"do": "fork", "strand": strand.id, "from": strand.node}
-        options = {"first": split.first, "concurrency": split.concurrency, "like": split.item_like}
-        move.update({name: value for name, value in options.items() if value})
-        self.moves.append({**move, "to": split.to, "join": split.join, "count": count})
+        move = moves.ForkMove(
+            strand=strand.id,
+            source=strand.node,
+            first=bool(split.first),
+            concurrency=split.concurrency,
+            like=split.item_like,
+            to=split.to,
+            join=split.join,
+            count=len(split.to if split.items is None else split.items),
+        )
+        self.moves.append(move)
         if split.items is not None:
             fork_id = nested_id(strand.id, strand.numbered + 1)
             self.payload.setdefault("items", {})[fork_id] = split.items
@@ -207,7 +227,7 @@ class _Decision:
                 view = View(view.seq, view.state, fork.items[index], fork.item_like)
             node = fork.targets[index if fork.items is None else 0]
             step = nested_id(nested_id(fork.id, index), 1)
-            self._schedule(step, node, {"from": strand.node, "edge": "fork"}, view)
+            self._schedule(step, node, view, strand.node, "fork")
 
     def _join(self, strand: Strand, fork: Fork) -> None:
         if clash := first_clash(self.fold.contributors(fork), self.rules.local):
@@ -216,34 +236,35 @@ class _Decision:
                 f"strands {one.id} ({one.node}) and {other.id} ({other.node}) replace {field!r} "
                 "with different values. Give the field a reducer, or mark it `local`."
             )
-        move: dict[str, Any] = {"do": "join", "strand": strand.id, "node": fork.join}
-        if self.rules.local:
-            move["local"] = self.rules.local
+        losers = None
         if fork.first:
             inner = self.fold.inner_strands(strand)
-            move["abandon"] = [nested_id(s.id, s.numbered) for s in inner if s.phase == "step"]
-        self.moves.append(move)
+            losers = [nested_id(s.id, s.numbered) for s in inner if s.phase == "step"]
+        self.moves.append(moves.JoinMove(strand.id, fork.join, self.rules.local, losers))
         self.more = True
 
     def _recover(self, step: StepRow) -> None:
         policy = self.rules.policy(step.node)
         verdict = recover(self.run, step, policy)
-        about = {"of": step.id, "node": step.node}
         via = EXITS.get(step.result or "", "error")
-        if not isinstance(verdict, str):
-            self.moves.append({"do": "again", **about, "queue": policy.queue, **verdict})
+        if isinstance(verdict, Again):
+            at, check, not_done = verdict
+            grace = policy.grace if not_done else None
+            self.moves.append(
+                moves.AgainMove(step.id, step.node, policy.queue, at, not_done, grace, check)
+            )
         elif verdict == "doubt":
-            tell = {"tell": True} if step.tell and self.rules.hook else {}
-            self.moves.append({"do": "doubt", **about, **tell})
+            tell = step.tell and bool(self.rules.hook)
+            self.moves.append(moves.DoubtMove(step.id, step.node, tell))
             self._explain(step.id, f"{step.node} is in doubt: {self._cause(step)}")
-            self.more |= bool(tell)
+            self.more |= tell
         elif step.abandoned or step.duty == "hook":
-            self.moves.append({"do": "close", **about})
+            self.moves.append(moves.CloseMove(step.id, step.node))
         elif self.run.paused:
             return  # whoever paused it sees the failure first
         elif via in policy.exits or "error" in policy.exits:
             via = via if via in policy.exits else "error"
-            self.moves.append({"do": "divert", **about, "via": via})
+            self.moves.append(moves.DivertMove(step.id, step.node, via))
             self._explain(step.id, f"{step.node}: {self._cause(step)}")
             self.more = True
         else:
@@ -267,17 +288,14 @@ class _Decision:
         self.payload.setdefault("errors", {})[about] = error
 
     def _fail(self, error: str, step: StepRow | None = None) -> None:
-        move: dict[str, Any] = {"do": "fail"}
-        if step:
-            move.update(of=step.id, node=step.node)
-        if self.rules.hook and (self.run.end is None or (step and step.duty == "undo")):
-            move["tell"] = True
-        if self.run.end is None and self._has_acted(step):
-            move["undo"] = True
-        self.moves.append(move)
+        first = self.run.end is None
+        tell = bool(self.rules.hook and (first or (step and step.duty == "undo")))
+        undo = first and self._has_acted(step)
+        of, node = (step.id, step.node) if step else (None, None)
+        self.moves.append(moves.FailMove(of, node, tell, undo))
         self._explain(step.id if step else "run", error)
         self.failed = True
-        self.more |= "tell" in move or "undo" in move
+        self.more |= tell or undo
 
     def _has_acted(self, failed: StepRow | None) -> bool:
         """Whether a step that can be undone has finished, or yet may."""
@@ -293,7 +311,7 @@ class _Decision:
                 raise Misfit("its failure hook is gone")
             for number in range(len(self.fold.alarms)):
                 step = f"hook-{self.fold.hooks + number + 1}"
-                self._schedule(step, self.rules.hook, {"duty": "hook"}, View(0, self.fold.state))
+                self._schedule(step, self.rules.hook, View(0, self.fold.state), duty="hook")
 
     def _unwind(self) -> None:
         """Undo one step at a time, once nothing else can act."""
@@ -308,6 +326,6 @@ class _Decision:
             if undo is None:
                 raise Misfit(f"the node {node!r} has lost its undo")
             view = self.fold.kept_view(step) or View(0, self.fold.state)
-            self._schedule(step + UNDO, undo, {"duty": "undo"}, view)
+            self._schedule(step + UNDO, undo, view, duty="undo")
         elif not hooks:
-            self.moves.append({"do": "unwound", **({"undo_failed": True} if acting else {})})
+            self.moves.append(moves.UnwoundMove(undo_failed=bool(acting)))

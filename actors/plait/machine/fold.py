@@ -2,12 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, Final
+from typing import Any, Final, assert_never
 
+from plait.machine import transitions
 from plait.machine.restores import restore_cause
-from plait.machine.rows import RunRow, StepRow
+from plait.machine.rows import Rows, RunRow, StepRow
 from plait.machine.strands import Fork, State, Strand, joined_patch
-from plait.machine.transitions import Rows
+from plait.protocol import moves, records
 from plait.protocol.events import Data, Event, check_link
 from plait.protocol.messages import View
 from plait.protocol.names import ROOT, UNDO, nested_id, outer_id
@@ -82,14 +83,14 @@ class Fold:
             self.unread_since = 0.0
         elif event.type == "decision" or not self.run.unrouted:
             self.unread_since = event.time
-        self.rows.apply(event)
+        transitions.apply(self.rows, event)
         self.incomplete |= event.erased
         payload = _BLANK if event.erased else event.payload
         if "facts" in payload:
             self._count(payload["facts"].get("usage"))
         if step is not None and step.id not in self.steps:
             self._succeeded(step, event, payload)
-        elif not event.data.get("ignored"):
+        elif event.type != "claim":
             self._note(event, payload)
         for touched in self.rows.touched.values():
             if touched.phase == "ended" and touched.id in self.steps:
@@ -114,51 +115,52 @@ class Fold:
             }
 
     def _note(self, event: Event, payload: Data) -> None:
-        match event.type:
-            case "start":
-                state = {**payload["input"], **payload["defaults"]}
-                root = self.strands[ROOT] = Strand(ROOT, State(state))
-                if event.data.get("unchecked"):
-                    root.unchecked = [["replace", *field] for field in state.items()]
-                self.moving[ROOT] = None
-                self.labels = payload.get("labels", {})
-                self.breakpoints = event.data.get("breakpoints", [])
-            case "decision":
+        """What an event adds to its transition. One that holds only rows' matters adds nothing."""
+        step = event.step or ""
+        match record := event.record:
+            case records.Decision():
                 if defaults := payload.get("defaults"):
                     self._change_root([each for each in defaults if each[1] not in self.state])
-                for move in event.data["moves"]:
+                for move in record.moves:
                     self._move(move, payload)
-            case "outcome" if cause := restore_cause(event.data):
-                self._note_error(event.step or "", {"error": cause}, check=False)
-            case "outcome" if not event.data.get("late"):
-                self._note_error(event.step or "", payload, "check" in event.data)
-            case "answer" | "take":
-                self.offers[event.step or ""] = self._given(event, payload)
-            case "question" if "again" in event.data:
-                del self.offers[event.step or ""]
-                self.problems[event.step or ""] = payload.get("problem", ERASED)
-            case "question":
-                self.questions[event.step or ""] = payload.get("question")
-            case "signal":
+            case records.Start():
+                state = {**payload["input"], **payload["defaults"]}
+                root = self.strands[ROOT] = Strand(ROOT, State(state))
+                if record.unchecked:
+                    root.unchecked = [["replace", *field] for field in state.items()]
+                self.moving[ROOT] = None
+                self.labels, self.breakpoints = payload.get("labels", {}), record.breakpoints
+            case records.Outcome(restored=True):
+                self._note_error(step, {"error": restore_cause(record)}, check=False)
+            case records.Outcome(late=False, ignored=False):
+                self._note_error(step, payload, record.check)
+            case records.Answer() | records.Take():
+                self.offers[step] = self._given(event, payload)
+            case records.Question(again=True):
+                del self.offers[step]
+                self.problems[step] = payload.get("problem", ERASED)
+            case records.Question():
+                self.questions[step] = payload.get("question")
+            case records.Signal():
                 mailbox = self.mail.setdefault(event.node or "", deque())
                 mailbox.append([event.seq, payload["patch"]])
-            case "child" if "tell" in event.data:
-                self.alarms.append(f"{event.node}: its child run {event.data['run']} is in doubt")
-            case "retry" if self.run.end is None:
+            case records.Child(tell=True):
+                self.alarms.append(f"{event.node}: its child run {record.run} is in doubt")
+            case records.RunRetry() if self.run.end is None:
                 self.error = self.traceback = None
-            case "edit":
+            case records.Edit():
                 self._change_root(payload["patch"], checked=False)
-            case "migration":
-                self._migrate(event.data["rename"], payload)
-            case "fork":
+            case records.Migration():
+                self._migrate(record, payload)
+            case records.RunFork():
                 # What the old run did is the old run's to undo.
                 self.undoable, self.kept, self.alarms, self.error = [], {}, [], None
                 self.errors, self.labels = {}, payload.get("labels", {})
                 self.tracebacks, self.problems, self.traceback = {}, {}, None
                 self._change_root(payload.get("patch", []), checked=False)
-            case "erasure":
+            case records.Erasure():
                 self._forget()
-            case "stall":
+            case records.Stall():
                 self.stalled, self.stall_traceback = payload["reason"], payload.get("traceback")
 
     def _forget(self) -> None:
@@ -185,10 +187,10 @@ class Fold:
 
     def _given(self, event: Event, payload: Data) -> list[Patch]:
         """The event's own patch, or those of the signals that it takes."""
-        if event.type != "take":
+        if not isinstance(take := event.record, records.Take):
             return [payload.get("patch", [])]
-        mailbox = self.mail.get(event.data["mailbox"], deque())
-        return [mailbox.popleft()[1] for _ in range(event.data["count"])]
+        mailbox = self.mail.get(take.mailbox, deque())
+        return [mailbox.popleft()[1] for _ in range(take.count)]
 
     def _succeeded(self, step: StepRow, event: Event, payload: Data) -> None:
         patch = [change for each in self._given(event, payload) for change in each]
@@ -220,58 +222,60 @@ class Fold:
             self._keep(step.id, strand)
         self.undoable.append([step.id, step.node])
 
-    def _move(self, move: Data, payload: Data) -> None:
-        match move["do"]:
-            case "step":
+    def _move(self, move: moves.Move, payload: Data) -> None:
+        match move:
+            case moves.StepMove():
                 self._schedule(move)
-            case "fork":
-                strand = self._moved(move["strand"], "forked")
+            case moves.ForkMove():
+                strand = self._moved(move.strand, "forked")
                 strand.numbered += 1
                 fork_id = nested_id(strand.id, strand.numbered)
-                fork = strand.fork = Fork(fork_id, move["to"], move["join"], move["count"])
-                fork.first, fork.limit = "first" in move, move.get("concurrency")
-                fork.items, fork.item_like = payload.get("items", {}).get(fork_id), move.get("like")
+                fork = strand.fork = Fork(fork_id, move.to, move.join, move.count)
+                fork.first, fork.limit = move.first, move.concurrency
+                fork.items, fork.item_like = payload.get("items", {}).get(fork_id), move.like
                 self.moving[strand.id] = None
-            case "arrive":
-                strand = self._moved(move["strand"], "arrived")
+            case moves.ArriveMove():
+                strand = self._moved(move.strand, "arrived")
                 parent, fork = self.fork_of(strand.id)
                 # Let go of its copy of the state, or a map would hold one for every item.
                 strand.state = parent.state.then(list(strand.patch))
                 fork.arrived.append(int(strand.id.rpartition(".")[2]))
                 if fork.done or fork.startable:
                     self.moving[parent.id] = None
-            case "join":
-                self._join(self.strands[move["strand"]], move.get("local", ()))
-            case "divert":
-                strand = self.strands[outer_id(move["of"])]
-                error = _error(payload, move["of"]) if move["via"] == "error" else None
-                self._leave(strand, move["via"], error)
-            case "close":
-                self.kept.pop(move["of"], None)
-            case "doubt" | "fail":
-                error = _error(payload, move.get("of", "run"))
-                if "tell" in move:
+            case moves.JoinMove():
+                self._join(self.strands[move.strand], move.local)
+            case moves.DivertMove():
+                error = _error(payload, move.of) if move.via == "error" else None
+                self._leave(self.strands[outer_id(move.of)], move.via, error)
+            case moves.CloseMove():
+                self.kept.pop(move.of, None)
+            case moves.DoubtMove() | moves.FailMove():
+                error = _error(payload, about := move.of or "run")
+                if move.tell:
                     self.alarms.append(error)
-                undoing = move.get("of", "").endswith(UNDO)  # the snapshot reports those apart
-                if move["do"] == "fail" and self.error is None and not undoing:
-                    about = move.get("of", "run")
+                undoing = about.endswith(UNDO)  # the snapshot reports those apart
+                if isinstance(move, moves.FailMove) and self.error is None and not undoing:
                     self.error = error
                     self.traceback = payload.get("tracebacks", self.tracebacks).get(about)
-            case "complete":
+            case moves.CompleteMove():
                 self._moved(ROOT, "arrived")
+            case moves.AgainMove() | moves.PauseMove() | moves.UnwoundMove():
+                pass
+            case _:
+                assert_never(move)
 
-    def _schedule(self, move: Data) -> None:
-        if move.get("duty") == "hook":
+    def _schedule(self, move: moves.StepMove) -> None:
+        if move.duty == "hook":
             self.hooks += 1
-            self.questions[move["step"]] = self.alarms.pop(0)
-        elif move.get("duty") == "undo":
+            self.questions[move.step] = self.alarms.pop(0)
+        elif move.duty == "undo":
             self.undoable.pop()
         else:
-            strand_id = outer_id(move["step"])
+            strand_id = outer_id(move.step)
             if strand_id not in self.strands:
                 self._start_strand(strand_id)
             strand = self._moved(strand_id, "step")
-            strand.node = move["node"]
+            strand.node = move.node
             strand.numbered += 1
             strand.steps += 1
 
@@ -297,10 +301,8 @@ class Fold:
         strand.phase, strand.node, strand.fork = "entering", strand.fork.join, None
         strand.error = None
 
-    def _migrate(self, rename: Data, payload: Data) -> None:
-        def renamed(node: str) -> str:
-            return str(rename.get(node, node))
-
+    def _migrate(self, migration: records.Migration, payload: Data) -> None:
+        renamed = migration.renamed
         for strand in self.strands.values():
             strand.node, strand.unchecked, strand.checked_state = renamed(strand.node), [], None
             strand.patch = payload.get("strands", {}).get(strand.id, strand.patch)

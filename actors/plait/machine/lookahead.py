@@ -1,53 +1,48 @@
-"""A run as it will be once an outcome is logged, so that its decision can share that commit.
+"""A run as it will be once an outcome is logged, so that its decision can share that commit."""
 
-What is made from such a fold names the event that it `follows`, and is refused if the log has
-gone another way.
-"""
-
-from dataclasses import fields
-from operator import attrgetter
-from typing import Final
+from copy import copy
 
 from plait.machine.fold import Fold
-from plait.machine.strands import State, Strand
-from plait.protocol.events import Event
+from plait.machine.strands import State
+from plait.protocol.events import Event, pack_payload
 from plait.protocol.messages import Command
+from plait.protocol.moves import StepMove
 from plait.protocol.names import ROOT
-from plait.protocol.requests import Append
-
-_STRAND: Final = attrgetter(*(each.name for each in fields(Strand)))
+from plait.protocol.requests import DecisionRequest, OutcomeRequest
 
 
-def look_ahead(fold: Fold, outcome: Append) -> Fold | None:
+def look_ahead(fold: Fold, request: OutcomeRequest) -> Fold | None:
     """Good for one decision only. None unless this is the plain success of the root's step."""
-    run, step = fold.run, fold.steps.get(outcome.step or "")
+    run, step, outcome = fold.run, fold.steps.get(request.step), request.outcome
     if step is None or len(fold.steps) > 1 or len(fold.strands) > 1 or run.end:
         return None
     if not step.id.isdigit():  # a hook, or a race's loser: the root may have a move of its own
         return None
-    data = outcome.data
-    if step.phase != "claimed" or step.turn != data["turn"] or data["result"] != "success":
+    if step.phase != "claimed" or step.turn != outcome.turn or outcome.result != "success":
         return None
     # It shares with `fold` whatever a success leaves alone, and lacks what it cannot need.
     ahead = Fold(fold.rows.copy(step.id))
-    root = ahead.strands[ROOT] = Strand(*_STRAND(fold.strands[ROOT]))
+    root = ahead.strands[ROOT] = copy(fold.strands[ROOT])
     root.state = State(fold.state)  # worked out in `fold`, or each copy would apply more patches
     ahead.alarms, ahead.hooks, ahead.undoable = fold.alarms, fold.hooks, fold.undoable[-1:]
     ahead.usage, ahead.breakpoints = fold.usage, fold.breakpoints
-    about = (run.updated, outcome.actor, step.node, step.id, step.attempt, data)
-    payload = outcome.payload_bytes
-    ahead.apply(Event(run.id, run.seq + 1, "outcome", *about, b"", run.head, b"", payload))
+    about = (run.updated, "", step.node, step.id, step.attempt)
+    payload = pack_payload(request.payload, salt=b"")
+    ahead.apply(
+        Event(run.id, run.seq + 1, "outcome", *about, {}, b"", run.head, b"", payload, outcome)
+    )
     return ahead
 
 
-def next_command(fold: Fold, decision: Append) -> tuple[str, Command] | None:
+def next_command(fold: Fold, request: DecisionRequest) -> tuple[str, Command] | None:
     """The command and its queue, if all that a decision does is to schedule the run's next step."""
-    match decision.data.get("moves"):
-        case [{"do": "step"} as move] if len(fold.strands) == 1 and not decision.payload:
+    match request.decision.moves:
+        # A limit's row is locked only for steps that were there before the commit.
+        case [StepMove(duty="node", lanes=[]) as move] if len(fold.strands) == 1:
             strand, seq = fold.strands[ROOT], fold.run.seq
-            # A limit's row is locked only for steps that were there before the commit.
-            if not (strand.fork or "duty" in move or "lanes" in move):
+            if not (strand.fork or request.payload):
                 view = strand.view(seq, fold.usage)
-                command = Command(fold.run.id, seq, move["step"], 1, move["node"], "run", 0, view)
-                return move["queue"], command
+                return move.queue, Command(
+                    fold.run.id, seq, move.step, 1, move.node, "run", 0, view
+                )
     return None

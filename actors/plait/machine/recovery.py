@@ -1,20 +1,27 @@
 """What follows a turn that did not succeed: another turn, doubt, or the step's failure."""
 
-from typing import Any, Final, Literal
+from typing import Final, Literal, NamedTuple
 
 from plait.machine.rows import RunRow, StepRow
 from plait.machine.rules import Policy
-from plait.machine.transitions import ALONE_AFTER, LOSSES
+from plait.machine.steps import ALONE_AFTER, LOSSES
 from plait.protocol.names import short_digest
 
 MAX_LOSSES: Final = 20
 MAX_DEATHS: Final = ALONE_AFTER + 2
 MAX_BACKOFF: Final = 600.0
 
-Again = dict[str, Any]
+
+class Again(NamedTuple):
+    at: float
+    check: bool = False  # ask `reconcile`
+    not_done: bool = False  # it has said so
 
 
-def recover(run: RunRow, step: StepRow, policy: Policy) -> Again | Literal["doubt", "give_up"]:
+Verdict = Again | Literal["doubt", "give_up"]
+
+
+def recover(run: RunRow, step: StepRow, policy: Policy) -> Verdict:
     may_repeat = not step.abandoned and step.failures < policy.attempts and step.losses < MAX_LOSSES
     may_repeat &= step.deaths < MAX_DEATHS
     if not step.unsure:
@@ -27,34 +34,32 @@ def recover(run: RunRow, step: StepRow, policy: Policy) -> Again | Literal["doub
     harmless = harmless and step.mark != "diverged"  # the first call may have had another key
     if harmless and may_repeat and (run.end is None or step.duty == "undo"):
         return _again(run, step, policy)
-    return "doubt" if policy.grace is None else {"at": step.ended, "check": True}
+    return "doubt" if policy.grace is None else Again(step.ended, check=True)
 
 
 def _after_check(
     run: RunRow, step: StepRow, policy: Policy, trusted_from: float, may_repeat: bool
-) -> Again | Literal["doubt", "give_up"]:
+) -> Verdict:
     if step.result == "not_done":
         if step.mark == "diverged":
             return "doubt"  # it may have happened under another key
         if step.lingering:
             return "doubt"  # its thread is alive, so the grace has not begun
         if step.began < trusted_from:
-            return {"at": trusted_from, "check": True}
-        return (
-            {"at": step.ended, "not_done": True, "grace": policy.grace} if may_repeat else "give_up"
-        )
+            return Again(trusted_from, check=True)
+        return Again(step.ended, not_done=True) if may_repeat else "give_up"
     no_answer = step.result in ("error", "timeout", "retry", *LOSSES)
     survives = step.losses < MAX_LOSSES and step.check_deaths < MAX_DEATHS
     if no_answer and step.check_failures < policy.attempts and survives:
-        return {**_again(run, step, policy), "check": True}
+        return Again(_again(run, step, policy).at, check=True)
     return "doubt"
 
 
 def _again(run: RunRow, step: StepRow, policy: Policy) -> Again:
     failures = step.check_failures if step.check else step.failures
     if step.delay is not None or step.result in LOSSES or not failures:
-        return {"at": step.ended + (step.delay or 0.0)}
+        return Again(step.ended + (step.delay or 0.0))
     backoff = min(policy.backoff * 2 ** min(failures - 1, 32), max(policy.backoff, MAX_BACKOFF))
     # Drawn from the run's nonce, so that runs spread out and yet a decision can be made again.
     jitter = int(short_digest(run.nonce, step.id, str(step.turn))[:4], 16) / 0x10000
-    return {"at": step.ended + backoff * (1 + jitter / 4)}
+    return Again(step.ended + backoff * (1 + jitter / 4))

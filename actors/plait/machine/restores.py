@@ -6,8 +6,9 @@ is logged as a lost attempt, and `recover` takes it from there.
 
 from typing import Final, get_args
 
-from plait.machine.rows import Mark, RunRow, StepRow
-from plait.protocol.events import Data
+from plait.machine.rows import Rows, RunRow, StepRow
+from plait.protocol.records import Effect, Mark, Outcome, Restore
+from plait.protocol.requests import require
 
 _WEAKEST_FIRST: Final = (None, *get_args(Mark))
 _CAUSE: Final = "the log was restored from a backup, and this call may have been made since"
@@ -25,22 +26,41 @@ def step_mark(step: StepRow, mark: Mark | None) -> Mark | None:
     return mark
 
 
-def remarked(run: RunRow, step: StepRow, mark: Mark) -> Mark | None:
-    """An open step keeps its key, whatever the run has taken in since it was scheduled."""
-    return stronger(step.mark or step_mark(step, run.mark), step_mark(step, mark))
-
-
 def diverge(run: RunRow) -> None:
     """The run has taken in something that may have been different in the lost time."""
     if run.mark:
         run.mark = "diverged"
 
 
-def presumed_lost(step: StepRow, effect: str) -> Data:
+def guard_restore(rows: Rows, restore: Restore) -> None:
+    run = rows.run
+    if restore.clear:
+        require(run.mark, "duplicate")
+    elif stronger(run.mark, restore.mark) == run.mark:
+        require(not all(step.unaccounted for step in rows.steps.values()), "duplicate")
+
+
+def on_restore(rows: Rows, restore: Restore) -> None:
+    """It changes nothing that is due, so it voids no decision."""
+    run, mark = rows.run, restore.mark
+    for step in rows.steps.values():
+        # An open step keeps its key, whatever the run has taken in since it was scheduled.
+        before = step.mark or step_mark(step, run.mark)
+        step.mark, step.unaccounted = mark and stronger(before, step_mark(step, mark)), bool(mark)
+        rows.touched[step.id] = step
+    run.mark = mark and stronger(run.mark, mark)
+
+
+def inherited(run: RunRow, mark: Mark | None) -> list[Restore]:
+    """For a run that begins, or begins to undo, as it may already have in the lost time."""
+    return [Restore(mark)] if mark and not run.mark else []
+
+
+def presumed_lost(step: StepRow, effect: Effect) -> Outcome:
     """The outcome that is logged in place of a claim."""
-    data = {"turn": step.turn, "result": "lost", "restored": True, "effect": effect}
-    return {**data, "diverged": True} if step.mark == "diverged" else data
+    diverged = step.mark == "diverged"
+    return Outcome(step.turn, "lost", restored=True, effect=effect, diverged=diverged)
 
 
-def restore_cause(outcome: Data) -> str | None:
-    return _CAUSE + _DIVERGED * ("diverged" in outcome) if "restored" in outcome else None
+def restore_cause(outcome: Outcome) -> str | None:
+    return _CAUSE + _DIVERGED * outcome.diverged if outcome.restored else None

@@ -1,43 +1,35 @@
 """The rows that guards check: one for each run, and one for each step while it is open.
 
-They follow from envelopes alone (see `transitions`), so they hold nothing of a payload.
+They follow from envelopes alone (see `transitions.py`), so they hold nothing of a payload.
 """
 
-from contextlib import suppress
-from dataclasses import dataclass, field, fields
-from functools import lru_cache
-from operator import attrgetter
-from types import UnionType
-from typing import Any, Final, Literal, TypeVar, Union, cast, get_args, get_origin
+from copy import copy
+from typing import Any, Final, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
 
 from plait.protocol.errors import UnreadableLog
+from plait.protocol.events import Event
 from plait.protocol.messages import Command, Task
+from plait.protocol.moves import Duty, Kind
 from plait.protocol.names import queue_name
-from plait.protocol.values import pack, unpack
+from plait.protocol.records import Effect, Mark
+from plait.protocol.requests import Due, Refused, require
+from plait.protocol.values import builtin
 
 Status = Literal["running", "waiting", "in_doubt", "paused", "completed", "failed", "cancelled"]
 End = Literal["completed", "failed", "cancelled"]
-Kind = Literal["model", "tool", "wait", "retrieve", "compute", "child"]
-Effect = Literal["none", "idempotent", "once"]
-Duty = Literal["node", "undo", "hook"]
-# After a restore, whose keys are still those of the lost time: the run's and its future children's,
-# only its own, or nobody's.
-Mark = Literal["keyed", "own_keys", "diverged"]
-
-#           +----------------- decision ----------------+
-#           v                                           |
-#  ----> ready --claim--> claimed --outcome-------->  ended --decision--> failed, or doubt
-#           |                                           ^                   (back to ended by a
-#           +-question--> waiting --timeout-------------+                   retry or a resolution)
-#
-# A success, an answer or a resolution closes the step from any phase, and its row goes.
 Phase = Literal["ready", "claimed", "waiting", "ended", "doubt", "failed"]
 
 ENDS: Final = ("completed", "failed", "cancelled")
 
 
-@dataclass(slots=True)
-class RunRow:
+class _Row(Struct, array_like=True, forbid_unknown_fields=True):
+    """Rows are stored by position: a new field goes last, with a default."""
+
+
+class RunRow(_Row):
     id: str
     graph: str = ""
     version: str = ""
@@ -60,9 +52,9 @@ class RunRow:
     stall: str | None = None  # a digest of the reason
     start_at: float | None = None
     deadline: float | None = None
-    tally: dict[str, int] = field(default_factory=dict)  # open steps, by the status they imply
-    opened: dict[str, int] = field(default_factory=dict)  # questions asked, by node
-    mail: dict[str, int] = field(default_factory=dict)  # unread signals, by mailbox
+    tally: dict[str, int] = {}  # open steps, by the status they imply
+    opened: dict[str, int] = {}  # questions asked, by node
+    mail: dict[str, int] = {}  # unread signals, by mailbox
     sealing: bool = False  # the router that decided last has a signing key
     sealed: int = 0
     erased: bool = False
@@ -126,8 +118,7 @@ class RunRow:
         return None if self.end or self.paused else self.deadline
 
 
-@dataclass(slots=True)
-class StepRow:
+class StepRow(_Row):
     id: str
     node: str
     kind: Kind
@@ -153,9 +144,9 @@ class StepRow:
     failures: int = 0
     check_failures: int = 0
     losses: int = 0
-    unsure: list[int] = field(default_factory=list)  # attempts that may have had an effect
+    unsure: list[int] = []  # attempts that may have had an effect
     unsure_since: float = 0.0
-    lingering: list[list[Any]] = field(default_factory=list)  # [turn, worker, attempt] of threads
+    lingering: list[list[Any]] = []  # [turn, worker, attempt] of threads
     tell: bool = False  # the hook has yet to hear of a doubt here
     asked: int = 0  # the event that opened the wait
     sleeps: bool = False
@@ -163,7 +154,7 @@ class StepRow:
     yields_to: str | None = None
     allow: list[str] | None = None
     child: str | None = None  # the child run's last report
-    lanes: list[list[Any]] = field(default_factory=list)  # [key, concurrency, rate, period]
+    lanes: list[list[Any]] = []  # [key, concurrency, rate, period]
     mark: Mark | None = None  # its run's, when it was scheduled or the log was restored
     unaccounted: bool = False  # no attempt in `unsure` stands for the lost time yet
     deaths: int = 0  # of processes, in a row, while an attempt was under way
@@ -213,15 +204,14 @@ class StepRow:
         return Command(run, seq, self.id, self.turn, self.node, task, deaths)
 
 
-@dataclass(slots=True)
-class LaneRow:
+class LaneRow(_Row):
     """What one limit has let through for one key."""
 
     concurrency: int | None = None
     rate: int | None = None
     period: float = 0.0
     busy: int = 0
-    starts: list[float] = field(default_factory=list)
+    starts: list[float] = []
 
     def room(self, now: float) -> int:
         recent = sum(start > now - self.period for start in self.starts)
@@ -234,49 +224,98 @@ class LaneRow:
         return None if self.busy else max(self.starts, default=0.0) + self.period
 
 
+class Rows:
+    """A run's row and its open steps: all of them, or those that a request needs."""
+
+    __slots__ = ("run", "steps", "touched")
+
+    def __init__(self, run: RunRow) -> None:
+        self.run = run
+        self.steps: dict[str, StepRow] = {}
+        self.touched: dict[str, StepRow] = {}  # by the last event, closed steps included
+
+    def copy(self, step_id: str | None) -> "Rows":
+        """The run's row and one step's, to apply events to."""
+        rows = Rows(run := copy(self.run))
+        run.tally, run.opened, run.mail = run.tally.copy(), run.opened.copy(), run.mail.copy()
+        if step_id in self.steps:
+            rows.steps[step_id] = copy(self.steps[step_id])
+        return rows
+
+    def step_of(self, event: Event) -> StepRow:
+        return self.steps[event.step or ""]
+
+    def due(self, due: Due, now: float) -> StepRow:
+        """The step, if this condition holds. Otherwise the request is refused."""
+        step = self.steps.get(due.step)
+        if step is None or step.phase != "ready" or step.turn != due.turn:
+            raise Refused("stale")
+        require(not step.held and (step.due or 0.0) <= now, "stale")
+        require(due.read >= self.run.edited and due.version in (None, self.run.version), "stale")
+        return step
+
+    @property
+    def is_acting(self) -> bool:
+        return any(step.holder or step.lingering for step in self.steps.values())
+
+    def put(self, step: StepRow) -> None:
+        run = self.run
+        stopped = run.paused or (run.end is not None and step.duty == "node")
+        barred = step.abandoned or (run.end is not None and step.duty == "node")
+        if barred and step.unsure and step.phase == "ready" and not step.check:
+            # The repeat that would have settled it will not come, so the doubt has to show.
+            step.phase, step.attempt = "ended", step.tried
+        exempt = step.check or step.abandoned or step.duty == "hook"
+        step.held = (run.away or (stopped and not exempt)) and step.phase in ("ready", "waiting")
+        step.changed = run.seq
+        self.steps[step.id] = step
+        self._count(step, step.implies)
+        if step.phase == "ended":
+            run.input = run.seq
+
+    def close(self, step: StepRow) -> None:
+        del self.steps[step.id]
+        step.phase, step.holder, step.lingering = "ended", None, []
+        self._count(step, None)
+
+    def abandon(self, step: StepRow) -> None:
+        """Close a step, unless something of it may still act: that has to be seen to its end."""
+        step.abandoned = True
+        if step.child:
+            step.phase, step.child, step.due = "waiting", "running", None
+        elif step.phase != "claimed" and not step.unsure:
+            return self.close(step)
+        self.put(step)
+
+    def review(self, *, abandon: bool = False) -> None:
+        """The run has stopped or goes on, which bears on every step."""
+        for step in list(self.steps.values()):
+            if abandon and step.duty == "node":
+                self.abandon(step)
+            elif step.phase in ("ready", "waiting"):
+                self.put(step)
+
+    def _count(self, step: StepRow, status: str | None) -> None:
+        self.touched[step.id] = step
+        if status != step.counted:
+            tally = self.run.tally
+            if step.counted and (left := tally.pop(step.counted) - 1):
+                tally[step.counted] = left
+            if status:
+                tally[status] = tally.get(status, 0) + 1
+            step.counted = status
+
+
 Row = TypeVar("Row", RunRow, StepRow, LaneRow)
 
-# Rows are stored by position: a new field goes last, with a default.
-_VALUES: Final = {
-    row: attrgetter(*(each.name for each in fields(row))) for row in (RunRow, StepRow, LaneRow)
-}
-
-
-def _classes(hint: Any) -> tuple[type, ...]:
-    origin = get_origin(hint)
-    if origin in (Union, UnionType):
-        return tuple(each for option in get_args(hint) for each in _classes(option))
-    return (str,) if origin is Literal else (float, int) if hint is float else (origin or hint,)
-
-
-_CLASSES: Final = {row: [_classes(each.type) for each in fields(row)] for row in _VALUES}
-
-
-def pack_row(row: Row) -> bytes:
-    return pack(_VALUES[type(row)](row))
-
-
-def copy_row(row: Row) -> Row:
-    """It shares the lists and the dicts."""
-    return type(row)(*_VALUES[type(row)](row))
-
-
-def is_sound(row: Row) -> bool:
-    """Whether `read_row` would take it back."""
-    return _fit(cast(type, type(row)), tuple(map(type, _VALUES[type(row)](row))))
-
-
-@lru_cache(maxsize=1024)
-def _fit(kind: Any, classes: tuple[type, ...]) -> bool:
-    return all(map(issubclass, classes, _CLASSES[kind]))
+pack_row = msgspec.msgpack.Encoder(enc_hook=builtin).encode
 
 
 def read_row(kind: type[Row], data: bytes) -> Row:
-    with suppress(ValueError, TypeError):
-        values = unpack(data)
-        if isinstance(values, list) and _fit(cast(type, kind), tuple(map(type, values))):
-            return kind(*values)
-    raise UnreadableLog(
-        "An index row of the log is damaged, or comes from a newer Plait. "
-        "Upgrade Plait, or restore the log from a backup."
-    )
+    try:
+        return msgspec.msgpack.decode(data, type=kind)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise UnreadableLog(
+            "An index row of the log is damaged, or comes from a newer Plait. "
+            "Upgrade Plait, or restore the log from a backup."
+        ) from None

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from plait.machine.rows import Effect, Kind
 from plait.protocol.messages import View
+from plait.protocol.moves import Kind
 from plait.protocol.patches import Patch
+from plait.protocol.records import Effect
 
 
 class CodeError(Exception):

@@ -1,13 +1,17 @@
 """The event: an envelope that is chained, and a payload that holds all that may be personal."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from types import NoneType
-from typing import Any, Final, Literal, get_args
+from typing import Any, Final, Literal, cast
+
+from msgspec import ValidationError, convert, to_builtins
 
 from plait.protocol.errors import UnreadableLog
-from plait.protocol.values import brief, pack, unpack
+from plait.protocol.records import RECORDS, Record
+from plait.protocol.values import brief, builtin, pack, unpack
 
 FORMAT: Final = 1
 _FIRST_TIME, _LAST_TIME = -6.2e10, 2.5e11  # about what a datetime can hold
@@ -38,7 +42,7 @@ EventType = Literal[
     "arrival",
     "restore",
 ]
-_TYPES: Final = frozenset(get_args(EventType))
+TYPES: Final = {kind: cast(EventType, name) for name, kind in RECORDS.items()}
 _ENVELOPES: Final = frozenset(
     (int, str, int, str, float, str, node, step, attempt, dict, bytes, bytes)
     for node in (str, NoneType)
@@ -67,10 +71,29 @@ class Event:
     # Both parts as first encoded: hashes are over these, never over a re-encoding.
     envelope_bytes: bytes = field(repr=False)
     payload_bytes: bytes = field(repr=False)
+    _record: Record | None = field(default=None, repr=False, compare=False)
     hash: bytes = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.hash = sha256(self.envelope_bytes).digest()
+
+    @property
+    def record(self) -> Record:
+        """`data`, with its type. Raises `UnreadableLog` for what this Plait cannot make out."""
+        if self._record is None:
+            try:
+                self._record = convert(self.data, RECORDS[self.type])
+            except ValidationError as error:
+                if new := re.match(r"Invalid (?:enum )?value (.+?) - at", str(error)):
+                    raise too_new(self.run, self.seq, f"the word {new[1]:.40}") from None
+                raise misshapen(self) from None
+        return self._record
+
+    @property
+    def shape(self) -> str | None:
+        """The fingerprint of the graph's shape from here on, if it names one."""
+        key = self.data.get("shape")
+        return None if key is None else str(key)
 
     @property
     def erased(self) -> bool:
@@ -101,18 +124,18 @@ def payload_digest(payload: bytes) -> bytes:
 def chain_event(
     run: str,
     seq: int,
-    type: EventType,
+    record: Record,
     time: float,
-    actor: str,
-    node: str | None,
-    step: str | None,
-    attempt: int | None,
-    data: Data,
-    payload: bytes,
-    previous: bytes,
+    actor: str = "",
+    node: str | None = None,
+    step: str | None = None,
+    attempt: int | None = None,
+    payload: bytes = b"",
+    previous: bytes = b"",
 ) -> Event:
-    fields = (run, seq, type, time, actor, node, step, attempt, data, payload_digest(payload))
-    return Event(*fields, previous, pack([FORMAT, *fields, previous]), payload)
+    kind, data = TYPES[type(record)], to_builtins(record, enc_hook=builtin)
+    fields = (run, seq, kind, time, actor, node, step, attempt, data, payload_digest(payload))
+    return Event(*fields, previous, pack([FORMAT, *fields, previous]), payload, record)
 
 
 def read_event(run: str, seq: int, envelope: bytes, payload: bytes) -> Event:
@@ -128,7 +151,7 @@ def read_event(run: str, seq: int, envelope: bytes, payload: bytes) -> Event:
         raise _damaged(run, seq, "its envelope has the wrong fields")
     values: list[Any] = [*fields[1:], envelope, payload]
     event = Event(*values)
-    if event.type not in _TYPES:
+    if event.type not in RECORDS:
         raise too_new(run, seq, f"the type {event.type!r:.40}")
     if event.run != run or event.seq != seq:
         raise _damaged(run, seq, "it belongs elsewhere")

@@ -1,13 +1,157 @@
-"""What a writer asks of the log, and what it is told."""
+"""What a writer asks of the log. The guard in `machine/` makes a record of each, or refuses it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Final, Literal, NamedTuple
+from typing import Literal
 
-from plait.machine.transitions import Rows
-from plait.protocol.errors import InvalidValue
-from plait.protocol.events import Data, Event, EventType
-from plait.protocol.names import SEPARATOR, step_ref
+from msgspec import Struct
+
+from plait.protocol.events import Data, Event
+from plait.protocol.messages import Command, View
+from plait.protocol.records import (
+    Decision,
+    Effect,
+    Mark,
+    Migration,
+    Order,
+    Outcome,
+    Question,
+    RunFork,
+    Start,
+)
+from plait.protocol.seals import Signer
+
+
+class Due(Struct, frozen=True):
+    """A condition: this turn of a step is scheduled, and may start on the state that was read."""
+
+    step: str
+    turn: int
+    read: int
+    version: str | None = None  # of the code; a run that was migrated since needs other code
+
+    @classmethod
+    def of(cls, command: Command, view: View, version: str) -> "Due":
+        return cls(command.step, command.turn, view.seq, version)
+
+
+class _Request(Struct, frozen=True):
+    run: str
+    payload: Data | None  # all that may be personal
+
+
+class StartRequest(_Request, frozen=True):
+    start: Start
+    at: float | None = None
+    delay: float = 0.0
+    within: float | None = None
+    parent: Due | None = None  # the step that starts it as a child
+    mark: Mark | None = None  # a tick's, after a restore
+
+
+class DecisionRequest(_Request, frozen=True):
+    decision: Decision
+
+
+class StallRequest(_Request, frozen=True):
+    digest: str
+    at: Due | int  # a step; or the whole run, after so many decisions
+
+
+class ClaimRequest(_Request, frozen=True):
+    due: Due
+    effect: Effect
+    transactional: bool = False
+
+
+class OutcomeRequest(_Request, frozen=True):
+    """The end of a turn that was claimed. It is logged even if it comes late."""
+
+    step: str
+    node: str
+    attempt: int
+    outcome: Outcome
+    only_in_time: bool = False
+
+
+class CollectRequest(_Request, frozen=True):
+    """An outcome from the wait role, which has no body and so no claim."""
+
+    due: Due
+    succeeded: bool
+
+
+class QuestionRequest(_Request, frozen=True):
+    due: Due
+    question: Question
+    within: float | None = None
+
+
+class AnswerRequest(_Request, frozen=True):
+    step: str | None
+    node: str
+    roles: list[str]
+    once: str | None = None  # it counts once for each value of this
+    unchecked: bool = False
+
+
+class SignalRequest(_Request, frozen=True):
+    mailbox: str
+    once: str | None = None
+
+
+class TimeoutRequest(_Request, frozen=True):
+    step: str
+
+
+class ResolutionRequest(_Request, frozen=True):
+    step: str
+    attempt: int
+    happened: bool
+
+
+class CancelRequest(_Request, frozen=True):
+    undo: bool = False
+    parent: Due | None = None  # the step that undoes it as a child
+
+
+class EditRequest(_Request, frozen=True):
+    read: int
+
+
+class MigrationRequest(_Request, frozen=True):
+    migration: Migration
+    read: int
+
+
+class ForkRequest(_Request, frozen=True):
+    fork: RunFork
+    history: list[Event]
+
+
+class SealRequest(_Request, frozen=True):
+    head: bytes
+    signer: Signer
+
+
+class OrderRequest(_Request, frozen=True):
+    order: Order
+
+
+LogRequest = (
+    (StartRequest | DecisionRequest | StallRequest | ClaimRequest | OutcomeRequest | CollectRequest)
+    | (QuestionRequest | AnswerRequest | SignalRequest | TimeoutRequest | ResolutionRequest)
+    | (CancelRequest | EditRequest | MigrationRequest | ForkRequest | SealRequest | OrderRequest)
+)
+
+
+class Entry(Struct, frozen=True):
+    """A request as one writer has stamped it."""
+
+    request: LogRequest
+    actor: str
+    token: int  # which tells whether a commit of unknown result has landed
+    payload: bytes
+    follows: tuple[int, int] | None = None  # the token and number of the event it must come after
+
 
 Refusal = Literal[
     "unknown_run",
@@ -23,80 +167,26 @@ Refusal = Literal[
     "away",  # the run has been handed over to another log
 ]
 
-_WHOLE_RUN: Final = {
-    "cancel",
-    "pause",
-    "resume",
-    "retry",
-    "signal",
-    "migration",
-    "erasure",
-    "handover",
-    "arrival",
-    "restore",
-}
-
-# PostgreSQL's indexes take 2,704 bytes, and a step's row adds its own id to its run's.
-MAX_CHILD_ID: Final = 2500
-
-
-def check_child_id(child: str) -> None:
-    """On SQLite too, so that a run behaves alike on both, and can move between them."""
-    if len(child.encode()) > MAX_CHILD_ID:
-        raise InvalidValue(
-            f"its child would be nested {child.count(SEPARATOR)} deep, with an id of over "
-            f"{MAX_CHILD_ID:,} bytes, which the log cannot index; use a loop or a map in place of "
-            "the nesting"
-        )
-
-
-Place = tuple[int, int]
-"""The token of an append in the same commit, and the number that its event is expected to get."""
-
-
-@dataclass(slots=True)
-class Append:
-    """A proposed event. `data` goes into its envelope; `needs` is only for its guard."""
-
-    run: str
-    type: EventType
-    step: str | None = None
-    data: Data = field(default_factory=dict)
-    payload: Data | None = None
-    needs: Data = field(default_factory=dict)
-    follows: Place | None = None  # if given, it is logged right after that, or not at all
-    basis: Rows | None = None  # its run's rows as last seen, which may save reading them
-    # The log fills these in. The token tells whether a commit of unknown result has landed.
-    actor: str = ""
-    token: int = 0
-    payload_bytes: bytes = b""
-
-    @property
-    def touches_all_steps(self) -> bool:
-        if self.type == "decision":
-            return any(
-                move["do"] in ("fail", "pause") or "abandon" in move for move in self.data["moves"]
-            )
-        return self.type in _WHOLE_RUN
-
-    def step_refs(self) -> Iterator[str]:
-        """The steps of its own run that it reads."""
-        if self.step is not None:
-            yield step_ref(self.run, self.step)
-        if self.type == "decision":
-            for move in self.data["moves"]:
-                if "of" in move:
-                    yield step_ref(self.run, move["of"])
-
-
-class Receipt(NamedTuple):
-    event: Event | None  # None if it was refused
-    refusal: Refusal | None = None
-    rows: Rows | None = None  # its run's, as the commit left them
-
 
 class Refused(Exception):
     """Raised by a guard, before it has changed anything."""
 
     def __init__(self, refusal: Refusal) -> None:
         self.refusal: Refusal = refusal
+
+
+def require(condition: object, otherwise: Refusal) -> None:
+    if not condition:
+        raise Refused(otherwise)
+
+
+def step_of(request: LogRequest) -> str | None:
+    """The step that its event will name."""
+    match request:
+        case ClaimRequest() | CollectRequest() | QuestionRequest():
+            return request.due.step
+        case OutcomeRequest() | AnswerRequest() | TimeoutRequest() | ResolutionRequest():
+            return request.step
+        case StallRequest(at=Due(step)):
+            return step
+    return None

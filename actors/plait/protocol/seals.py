@@ -2,9 +2,10 @@
 
 import struct
 from hashlib import sha256
-from typing import Any, Final, Protocol
+from typing import Final, Protocol
 
 from plait.protocol.events import Event
+from plait.protocol.records import Seal
 
 _CONTEXT: Final = b"plait-seal-1"
 
@@ -25,11 +26,9 @@ def sealed_bytes(previous: bytes, time: float, status: str, actor: str) -> bytes
     return _CONTEXT + previous + struct.pack(">d", time) + f"{status}\0{actor}".encode()
 
 
-def seal_data(
-    signer: Signer, previous: bytes, time: float, status: str, actor: str
-) -> dict[str, Any]:
+def make_seal(signer: Signer, previous: bytes, time: float, status: str, actor: str) -> Seal:
     signature = signer.sign(sealed_bytes(previous, time, status, actor))
-    return {"status": status, "key": signer.public.hex(), "signature": signature.hex()}
+    return Seal(status, signer.public.hex(), signature.hex())
 
 
 def is_seal(event: Event) -> bool:

@@ -4,7 +4,8 @@ import json
 from hashlib import sha256
 from typing import Any, NotRequired, TypedDict
 
-from plait.machine.rows import Effect, Kind
+from plait.protocol.moves import Kind
+from plait.protocol.records import Effect
 
 
 class NodeShape(TypedDict):

@@ -198,3 +198,8 @@ def brief(value: object) -> str:
     if value is None or isinstance(value, float) or (isinstance(value, int) and abs(value) < 1e30):
         return repr(value)
     return f"a value of type {type(value).__name__}"
+
+
+def builtin(value: Any) -> Any:
+    """For msgspec, which takes no subclass of `str` or of a number, such as numpy's."""
+    return unpack(pack(value))

@@ -2,6 +2,8 @@
 
 import os
 import re
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 from plait.diagnostics import logger
@@ -14,13 +16,13 @@ _POSTGRES = re.compile(r"(jdbc:)?postgres(ql)?(\+\w+)?://")
 _OPTIONS = re.compile(r"\?\w+=")
 
 
-def make_database(url: str, namespace: str) -> Database:
+def make_database(url: str, namespace: str, clock: Callable[[], float] | None = None) -> Database:
     if (path := sqlite_path(url)) is not None:
         from plait.store.sqlite.database import SqliteDatabase
 
         if _OPTIONS.search(path.name):
             logger().warning("SQLite's URL takes no options; opening this file", file=str(path))
-        return SqliteDatabase(path, namespace)
+        return SqliteDatabase(path, namespace, clock or time.time)
     if _POSTGRES.match(url):
         from plait.store.postgres.database import PostgresDatabase
 

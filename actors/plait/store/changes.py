@@ -1,15 +1,16 @@
 """What a batch leaves to be written, and the messages to publish once that is committed."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final
 
-from plait.machine.batch import STALL_RECHECK, Batch
-from plait.machine.rows import RunRow, StepRow, pack_row
-from plait.protocol.events import Event
-from plait.protocol.messages import Message, Nudge
+from plait.hooks import Changes
+from plait.machine.batch import Batch
+from plait.machine.rows import StepRow, pack_row
+from plait.protocol.messages import Nudge
 from plait.protocol.names import step_ref
 
 Record = tuple[Any, ...]
+STALL_RECHECK: Final = 5.0  # seconds until code that did not fit a run is offered it again
 
 
 @dataclass(slots=True)
@@ -23,20 +24,13 @@ class Writes:
     delete_steps: list[Record] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Changes:
-    """What a commit means to the rest of this process."""
-
-    events: list[Event] = field(default_factory=list)
-    runs: list[RunRow] = field(default_factory=list)
-    messages: list[tuple[str, Message]] = field(default_factory=list)  # each with its queue
-    timers: list[float] = field(default_factory=list)
-    freed_lanes: list[str] = field(default_factory=list)
-
-
 def changes(batch: Batch) -> tuple[Writes, Changes]:
     """A row whose time has come is marked as sent, and its message goes out after the commit."""
-    writes, news, now = Writes(), Changes(freed_lanes=batch.freed), batch.now
+    writes, news, now = (
+        Writes(),
+        Changes(ended=batch.ended, freed_lanes=batch.lanes.freed),
+        batch.now,
+    )
     first_new: dict[str, int] = {}
     for event, token in batch.events:
         first_new.setdefault(event.run, event.seq)
@@ -62,7 +56,7 @@ def changes(batch: Batch) -> tuple[Writes, Changes]:
             writes.delete_steps.append((ref,))
             continue
         wake = now + STALL_RECHECK if key in batch.put_off else step.wake
-        lane = batch.limited.get(key)
+        lane = batch.lanes.waiting.get(key)
         sent = wake is not None and wake <= now and lane is None
         if sent:
             wake = now

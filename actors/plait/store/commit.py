@@ -1,44 +1,51 @@
-"""The locking commit: lock, load, let the core decide, write."""
+"""The locking commit: lock, load, apply the guards, write."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
-from plait.machine.batch import Batch
-from plait.machine.rows import LaneRow, RunRow, StepRow, pack_row, read_row
-from plait.machine.transitions import Rows
+from plait.hooks import Changes
+from plait.machine.batch import Batch, Receipt
+from plait.machine.rows import LaneRow, Rows, RunRow, StepRow, pack_row, read_row
+from plait.protocol import moves, requests
 from plait.protocol.events import Event, read_event
-from plait.protocol.names import SEPARATOR, UNDO, root_of, split_ref
-from plait.protocol.requests import Append, Receipt
-from plait.store.changes import Changes, Writes, changes
+from plait.protocol.names import SEPARATOR, UNDO, root_of, split_ref, step_ref
+from plait.protocol.requests import Entry, LogRequest
+from plait.store.changes import Writes, changes
 from plait.store.database import Each, Query, Records, Transaction
 from plait.store.encryption.cipher import Cipher
-from plait.store.encryption.keyring import admit
+from plait.store.keyring import admit
 
 # How many ancestors are loaded at first. A child's news goes to its parent, and seldom further.
 _REACH: Final = 2
+_WHOLE_RUN: Final = (
+    requests.OrderRequest,
+    requests.CancelRequest,
+    requests.SignalRequest,
+    requests.MigrationRequest,
+)
 
 
 class Commit(NamedTuple):
     receipts: list[Receipt]
-    news: Changes
+    changes: Changes
     time: float
 
 
-def commit(appends: Sequence[Append], repeated: bool, cipher: Cipher) -> Transaction[Commit]:
-    """`repeated` says that an earlier try of these appends may have landed."""
-    reach = _REACH
+def commit(entries: Sequence[Entry], repeated: bool, cipher: Cipher) -> Transaction[Commit]:
+    """`repeated` says that an earlier try of these entries may have landed."""
+    reach, asked = _REACH, [entry.request for entry in entries]
     while True:
-        batch = yield from load(appends, cipher, reach)
-        landed = (yield from _find_landed(appends, cipher)) if repeated else {}
-        receipts, labels = _decide(batch, appends, landed)
-        if batch.changed_runs.keys().isdisjoint(_lineage(appends, reach).cut_off):
+        batch = yield from load(asked, cipher, reach)
+        landed = (yield from _find_landed(entries, cipher)) if repeated else {}
+        receipts, labels = _apply(batch, entries, landed)
+        if batch.changed_runs.keys().isdisjoint(_lineage(asked, reach).cut_off):
             break
         reach *= 8  # news got as far as was loaded, and may have further to go
 
     writes, news = changes(batch)
     if batch.changed_runs or batch.changed_steps:
         yield encrypted(writes, cipher)
-    lanes = [(key, lane.idle_from, pack_row(lane)) for key, lane in batch.lanes.items()]
+    lanes = [(key, lane.idle_from, pack_row(lane)) for key, lane in batch.lanes.rows.items()]
     marks = [(mark,) for mark in batch.new_marks]
     for name, records in (
         ("update_lanes", lanes),
@@ -53,18 +60,19 @@ def commit(appends: Sequence[Append], repeated: bool, cipher: Cipher) -> Transac
     return Commit(receipts, news, batch.now)
 
 
-def _decide(
-    batch: Batch, appends: Sequence[Append], landed: dict[tuple[str, int], Event]
+def _apply(
+    batch: Batch, entries: Sequence[Entry], landed: dict[tuple[str, int], Event]
 ) -> tuple[list[Receipt], list[tuple[str, ...]]]:
     """The receipts, and the labels of the runs that were started."""
     receipts, labels = [], []
-    for append in appends:
-        if event := landed.get((append.run, append.token)):
-            receipts.append(Receipt(event, None, batch.runs.get(append.run)))
+    for entry in entries:
+        run, payload = entry.request.run, entry.request.payload
+        if event := landed.get((run, entry.token)):
+            receipts.append(Receipt(event, None, batch.runs.get(run)))
             continue
-        receipts.append(receipt := batch.append(append))
-        if receipt.event and append.type in ("start", "fork") and append.payload:
-            labels += [(append.run, *label) for label in append.payload.get("labels", {}).items()]
+        receipts.append(receipt := batch.add(entry))
+        if receipt.event and receipt.event.type in ("start", "fork") and payload:
+            labels += [(run, *label) for label in payload.get("labels", {}).items()]
     return receipts, labels
 
 
@@ -74,15 +82,15 @@ def encrypted(writes: Writes, cipher: Cipher) -> Writes:
     return writes
 
 
-def load(appends: Sequence[Append], cipher: Cipher, reach: int = _REACH) -> Transaction[Batch]:
-    """The rows that these appends bear on, with `reach` ancestors of each run."""
-    named = {append.run for append in appends}
-    named |= {append.data["run"] for append in appends if append.type == "fork"}
+def load(asked: Sequence[LogRequest], cipher: Cipher, reach: int = _REACH) -> Transaction[Batch]:
+    """The rows that these requests bear on, with `reach` ancestors of each run."""
+    named = {request.run for request in asked}
+    named |= {each.fork.run for each in asked if isinstance(each, requests.ForkRequest)}
     roots = {root_of(run) for run in named}
     locked = yield Query("lock_runs", [sorted(roots)])
 
-    refs = {ref for append in appends for ref in append.step_refs()}
-    for child in _lineage(appends, reach).reporting:
+    refs = {step_ref(request.run, step) for request in asked for step in _steps_read(request)}
+    for child in _lineage(asked, reach).reporting:
         refs |= {child, child + UNDO}
         named.add(split_ref(child)[0])
     found = yield Query("read_steps_and_time", [sorted(refs)])
@@ -92,7 +100,7 @@ def load(appends: Sequence[Append], cipher: Cipher, reach: int = _REACH) -> Tran
     steps = {ref: read_row(StepRow, data) for ref, data, _, _ in found if ref is not None}
     _add_runs(batch, locked)
 
-    if whole := {append.run for append in appends if append.touches_all_steps}:
+    if whole := {request.run for request in asked if _reads_all_steps(request)}:
         for ref, data in (yield Query("read_step_ranges", [sorted(whole)])):
             step = steps[ref] = read_row(StepRow, data)
             if step.child:
@@ -103,13 +111,35 @@ def load(appends: Sequence[Append], cipher: Cipher, reach: int = _REACH) -> Tran
         if (run := split_ref(ref)[0]) in batch.runs:
             batch.load_step(run, steps[ref])
 
-    if marks := [append.needs["mark"] for append in appends if "mark" in append.needs]:
+    sent = (
+        each for each in asked if isinstance(each, requests.AnswerRequest | requests.SignalRequest)
+    )
+    if marks := [each.once for each in sent if each.once]:
         batch.marks = {mark for (mark,) in (yield Query("read_marks", [marks]))}
     if keys := {lane[0] for step in steps.values() for lane in step.lanes}:
         for key, data in (yield Query("lock_lanes", [sorted(keys)])):
-            batch.lanes[key] = read_row(LaneRow, data) if data else LaneRow()
+            batch.lanes.rows[key] = read_row(LaneRow, data) if data else LaneRow()
         [[batch.now]] = yield Query("read_time")  # a rate counts from when the lock was got
     return batch
+
+
+def _steps_read(request: LogRequest) -> Iterator[str]:
+    if isinstance(request, requests.DecisionRequest):
+        for move in request.decision.moves:
+            if isinstance(move, moves.Recovery) and move.of:
+                yield move.of
+    elif step := requests.step_of(request):
+        yield step
+
+
+def _reads_all_steps(request: LogRequest) -> bool:
+    if isinstance(request, requests.DecisionRequest):
+        return any(
+            isinstance(move, moves.FailMove | moves.PauseMove)
+            or (isinstance(move, moves.JoinMove) and move.abandon is not None)
+            for move in request.decision.moves
+        )
+    return isinstance(request, _WHOLE_RUN)
 
 
 def _add_runs(batch: Batch, records: Records) -> None:
@@ -124,9 +154,9 @@ class _Lineage(NamedTuple):
     cut_off: set[str]  # children that are loaded without
 
 
-def _lineage(appends: Sequence[Append], reach: int) -> _Lineage:
+def _lineage(asked: Sequence[LogRequest], reach: int) -> _Lineage:
     reporting: set[str] = set()
-    level = {append.run for append in appends if SEPARATOR in append.run}
+    level = {request.run for request in asked if SEPARATOR in request.run}
     while level and reach:
         reporting |= level
         parents = {split_ref(run)[0] for run in level}
@@ -135,13 +165,13 @@ def _lineage(appends: Sequence[Append], reach: int) -> _Lineage:
 
 
 def _find_landed(
-    appends: Sequence[Append], cipher: Cipher
+    entries: Sequence[Entry], cipher: Cipher
 ) -> Transaction[dict[tuple[str, int], Event]]:
     """Sound only under the runs' locks, which an earlier try held until it landed or failed.
 
     A swap that is still on its way holds none, but will find the run changed.
     """
-    runs, tokens = sorted({each.run for each in appends}), [each.token for each in appends]
+    runs, tokens = sorted({each.request.run for each in entries}), [each.token for each in entries]
     landed: dict[tuple[str, int], Event] = {}
     for token, run, seq, envelope, payload in (yield Query("find_landed", [runs, tokens])):
         landed.setdefault((run, token), read_event(run, seq, envelope, cipher.decrypt(payload)))

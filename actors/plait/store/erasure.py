@@ -3,9 +3,10 @@
 from functools import partial
 from typing import NamedTuple
 
-from plait.machine.guards import has_ended
+from plait.machine.control import has_ended
 from plait.protocol.events import Data
 from plait.protocol.names import root_of
+from plait.protocol.records import Erasure
 from plait.store import families
 from plait.store.commit import Commit
 from plait.store.database import Query, Transaction
@@ -36,8 +37,8 @@ async def erase(store: Store, root: str, payload: Data, *, partly: bool) -> Reac
         if not (whole := [run for run in ended if not run.erased]):
             return reach, None
         yield Query("erase_payloads", [[run.id for run in whole], b""])
-        appends = families.one_each(store, whole, "erasure", {}, payload)
-        return reach, (yield from families.append_all(store, appends))
+        entries = families.one_each(store, whole, Erasure(), payload)
+        return reach, (yield from families.append_all(store, entries))
 
     reach, done = await store.database.transact(transaction)
     if done:
@@ -68,5 +69,5 @@ def _erasable(store: Store, family: Family) -> Transaction[bool]:
         return True
     if not (family[0].away or has_ended(family)):
         return False
-    appends = families.one_each(store, family, "erasure", {}, {})
-    return not (yield from families.refusal(store, appends))
+    entries = families.one_each(store, family, Erasure(), {})
+    return not (yield from families.refusal(store, entries))

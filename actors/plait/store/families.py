@@ -1,12 +1,13 @@
 """What is done to a run and all its descendants at once, inside a transaction."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from plait.machine.guards import GUARDS, check_admits
 from plait.machine.rows import RunRow, read_row
-from plait.protocol.events import Data, EventType
+from plait.machine.transitions import guard
+from plait.protocol.events import Data
 from plait.protocol.names import root_of
-from plait.protocol.requests import Append, Refusal, Refused
+from plait.protocol.records import Order
+from plait.protocol.requests import Entry, OrderRequest, Refusal, Refused
 from plait.store.commit import Commit, commit, load
 from plait.store.database import Each, Query, Transaction
 from plait.store.store import Store
@@ -24,31 +25,24 @@ def lock(roots: Collection[str]) -> Transaction[dict[str, Family]]:
     return families
 
 
-def one_each(
-    store: Store, runs: Sequence[RunRow], type: EventType, data: Data, payload: Data
-) -> list[Append]:
-    appends = [Append(run.id, type, None, data, payload) for run in runs]
-    for append in appends:
-        store.prepare(append)
-    return appends
+def one_each(store: Store, runs: Iterable[RunRow], order: Order, payload: Data) -> Sequence[Entry]:
+    return store.propose(*(OrderRequest(run.id, payload, order) for run in runs)).entries
 
 
-def refusal(store: Store, appends: Sequence[Append]) -> Transaction[Refusal | None]:
+def refusal(store: Store, entries: Sequence[Entry]) -> Transaction[Refusal | None]:
     """Why one of these would be refused. It holds for as long as the transaction does."""
-    batch = yield from load(appends, store.cipher)
+    batch = yield from load([entry.request for entry in entries], store.cipher)
     try:
-        for append in appends:
-            rows = batch.runs[append.run]
-            check_admits(rows.run, append.type)
-            GUARDS[append.type](rows, append, batch.now)
+        for entry in entries:
+            guard(batch.runs[entry.request.run], entry, batch.runs, batch.now)
     except Refused as refused:
         return refused.refusal
     return None
 
 
-def append_all(store: Store, appends: Sequence[Append]) -> Transaction[Commit]:
-    """For appends that `refusal` has passed. Tell `log.committed` once the transaction has."""
-    done = yield from commit(appends, False, store.cipher)
+def append_all(store: Store, entries: Sequence[Entry]) -> Transaction[Commit]:
+    """For entries that `refusal` has passed. Tell `store.committed` once the transaction has."""
+    done = yield from commit(entries, False, store.cipher)
     assert all(receipt.event for receipt in done.receipts)
     return done
 

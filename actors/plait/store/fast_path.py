@@ -1,18 +1,25 @@
 """A quicker commit for the plain progress of a run: decide first, and lock only to write.
 
-The core decides on rows that were read without a lock, or not read at all. The database then takes
+The guards run on rows that were read without a lock, or not read at all. The database then takes
 the result in one round trip, provided that those runs are still as they were. Whatever is
 unusual, or does not hold, is left to `commit`, which is the judge of every refusal.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 from plait.machine.batch import Batch
-from plait.machine.rows import RunRow, StepRow, pack_row, read_row
-from plait.machine.transitions import Rows
+from plait.machine.rows import Rows, RunRow, StepRow, pack_row, read_row
+from plait.protocol.moves import CompleteMove, StepMove
 from plait.protocol.names import SEPARATOR, split_ref, step_ref
-from plait.protocol.requests import Append
+from plait.protocol.requests import (
+    ClaimRequest,
+    DecisionRequest,
+    Entry,
+    LogRequest,
+    OutcomeRequest,
+    step_of,
+)
 from plait.store.changes import changes
 from plait.store.commit import Commit
 from plait.store.database import Database, Swap
@@ -20,31 +27,42 @@ from plait.store.database import Database, Swap
 MAX_LAG: Final = 0.25  # how far an event's time may lie behind the log's clock
 
 
-def is_plain(append: Append) -> bool:
+def is_plain(request: LogRequest) -> bool:
     """Whether it bears on one strand of one run, which others seldom write to meanwhile."""
-    if append.type == "decision":
-        plain = len(moves := append.data["moves"]) == 1 and (
-            moves[0]["do"] == "complete"
-            or (moves[0]["do"] == "step" and moves[0]["step"].isdigit())
-        )
-    else:
-        plain = append.type == "claim" or append.data.get("result") == "success"
-        plain = plain and (append.step or "").isdigit()
-    return plain and SEPARATOR not in append.run
+    if SEPARATOR in request.run:
+        return False
+    match request:
+        case OutcomeRequest():
+            return request.outcome.result == "success" and request.step.isdigit()
+        case ClaimRequest():
+            return request.due.step.isdigit()
+        case DecisionRequest() if len(request.decision.moves) == 1:
+            [move] = request.decision.moves
+            return (
+                move.step.isdigit()
+                if isinstance(move, StepMove)
+                else isinstance(move, CompleteMove)
+            )
+    return False
 
 
-async def commit_plain(database: Database, appends: Sequence[Append], now: float) -> Commit | None:
-    """None if nothing was written. `now` is a reckoning of the log's time that errs early."""
-    if not all(map(is_plain, appends)):
+async def commit_plain(
+    database: Database, entries: Sequence[Entry], bases: Mapping[int, Rows], now: float
+) -> Commit | None:
+    """None if nothing was written. `now` is a reckoning of the log's time that errs early.
+
+    `bases` are rows as they were last seen, by the token of the entry that was made from them.
+    """
+    if not all(is_plain(entry.request) for entry in entries):
         return None
-    batch = Batch(now)
+    batch, steps = Batch(now), [step_of(entry.request) for entry in entries]
     unread: dict[str, list[str | None]] = {}
-    for append in appends:
-        if append.run not in batch.runs:
-            if append.basis is None or append.run in unread:
-                unread.setdefault(append.run, []).append(append.step)
+    for entry, step_id in zip(entries, steps, strict=True):
+        if (run := entry.request.run) not in batch.runs:
+            if entry.token not in bases or run in unread:
+                unread.setdefault(run, []).append(step_id)
             else:
-                batch.runs[append.run] = append.basis.copy(append.step)
+                batch.runs[run] = bases[entry.token].copy(step_id)
     if unread and (database.local or not await _read(database, batch, unread)):
         return None
     seen = []
@@ -52,11 +70,11 @@ async def commit_plain(database: Database, appends: Sequence[Append], now: float
         seen.append(pack_row(rows.run))
         batch.now = max(batch.now, rows.run.updated)
     receipts = []
-    for append in appends:
-        step = batch.runs[append.run].steps.get(append.step or "")
-        if append.step and (step is None or step.lanes):
+    for entry, step_id in zip(entries, steps, strict=True):
+        step = batch.runs[entry.request.run].steps.get(step_id or "")
+        if step_id and (step is None or step.lanes):
             return None
-        receipts.append(receipt := batch.append(append))
+        receipts.append(receipt := batch.add(entry))
         if receipt.event is None:
             return None
     writes, news = changes(batch)

@@ -1,19 +1,18 @@
 """Folded runs, in a bounded cache that is backed by checkpoints."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final
 from weakref import WeakSet
 
+from plait.hooks import Changes
 from plait.machine.checkpoint import pack_checkpoint, read_checkpoint
 from plait.machine.fold import Fold
-from plait.machine.rows import ENDS, StepRow, is_sound
+from plait.machine.rows import ENDS
 from plait.protocol.errors import UnknownRun, UnreadableLog
 from plait.protocol.events import MISSHAPEN, Event, misshapen, read_event
 from plait.protocol.messages import Command, View
-from plait.store.changes import Changes
 from plait.store.store import PAGE, Checkpoint, Store
 from plait.store.weight import shed, weigh
 
@@ -87,9 +86,9 @@ class FoldCache:
         self._unwritten: dict[str, Checkpoint] = {}
         self._writing = asyncio.Lock()
 
-    def on_commit(self, news: Changes) -> None:
+    def on_commit(self, changes: Changes) -> None:
         """What this process appends, it need not read back."""
-        for event in news.events:
+        for event in changes.events:
             if event.seq == 1:  # the id of a run that was pruned can be used again
                 self.forget(event.run)
             entry = self._entries.get(event.run)
@@ -98,7 +97,7 @@ class FoldCache:
                     self._apply(entry, event)
                 except UnreadableLog:  # whoever next reads this run is told
                     self.forget(event.run)
-        for run in news.runs:
+        for run in changes.runs:
             if run.id in self._entries:
                 self._classify(self._entries[run.id].fold)
         self._trim()
@@ -236,18 +235,13 @@ class FoldCache:
             return []
         after = {run: entry.fold.run.seq for run, entry in entries.items()}
         records, full = await self._store.pages(after, limit)
-        touched: dict[str, dict[str, StepRow]] = defaultdict(dict)
         for run, seq, envelope, payload in records:
             if run not in found and seq > entries[run].fold.run.seq:
                 try:
                     last[run] = read_event(run, seq, envelope, payload)
                     self._apply(entries[run], last[run])
-                    touched[run] |= entries[run].fold.rows.touched
                 except UnreadableLog as error:
                     found[run] = error
-        for run, steps in touched.items():
-            if not (is_sound(entries[run].fold.run) and all(map(is_sound, steps.values()))):
-                found.setdefault(run, misshapen(last[run]))
         return [run for run in entries if run in full and run not in found]
 
     async def _checkpoints(self, runs: list[str]) -> dict[str, _Entry]:

@@ -10,11 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
-from plait.dispatch.connection import Connection
 from plait.machine.rows import RunRow
 from plait.protocol.events import Event, read_event
+from plait.protocol.records import Claim, Outcome
 from plait.store import chunks
 from plait.store.chunks import Flush, Source
+from plait.store.store import Store
+from plait.store.watcher import Watcher
 
 _QUICKEST: Final = 0.03
 _SLOWEST: Final = 0.2
@@ -36,8 +38,8 @@ class Chunk:
 
 
 class Follower:
-    def __init__(self, connection: Connection, run: str, after: int) -> None:
-        self._connection, self._run, self._start = connection, run, after
+    def __init__(self, store: Store, watcher: Watcher, run: str, after: int) -> None:
+        self._store, self._watcher, self._run, self._start = store, watcher, run, after
         self.after = after
         self._open: set[Source] = set()  # this run's claims that have no outcome yet
         self._given: dict[Source, int] = {}  # the last index that was yielded
@@ -48,7 +50,7 @@ class Follower:
         """Events are read after the chunks whose claims they hold, and before those they end."""
         while True:
             unread = await self._unread()
-            page = await self._connection.store.tails({self._run: self.after})
+            page = await self._store.tails({self._run: self.after})
             if not page:
                 for flush in unread:
                     for chunk in self._give(flush):
@@ -60,9 +62,9 @@ class Follower:
             for record in page:
                 event = read_event(*record)
                 time = event.time
-                if event.type == "outcome" and event.data["result"] == "success":
+                if isinstance(outcome := event.record, Outcome) and outcome.result == "success":
                     # It was sent after its chunks, but its time may err early.
-                    time = max(time, last.get((event.step or "", event.data["turn"]), time))
+                    time = max(time, last.get((event.step or "", outcome.turn), time))
                 while unread and self._precedes(unread[0], event.seq, time):
                     for chunk in self._give(unread.popleft()):
                         yield chunk
@@ -78,7 +80,7 @@ class Follower:
         self._pause = min(self._pause * 1.2, _SLOWEST)
         with suppress(TimeoutError):
             async with asyncio.timeout(pause):
-                return await self._connection.watcher.until(self._run, lambda new: new.seq > seen)
+                return await self._watcher.until(self._run, lambda new: new.seq > seen)
         return row
 
     def _precedes(self, flush: Flush, seq: int, time: float) -> bool:
@@ -87,8 +89,8 @@ class Follower:
 
     def _note(self, event: Event) -> None:
         self.after, self._pause = event.seq, _QUICKEST
-        if event.type == "claim":
-            self._open.add(Source(event.run, event.seq, event.step or "", event.data["turn"]))
+        if isinstance(claim := event.record, Claim):
+            self._open.add(Source(event.run, event.seq, event.step or "", claim.turn))
         elif event.type == "outcome":
             self._open -= {source for source in self._open if _ends(event, source)}
 
@@ -104,7 +106,7 @@ class Follower:
             )
 
     async def _unread(self) -> deque[Flush]:
-        store, found = self._connection.store, list[Flush]()
+        store, found = self._store, list[Flush]()
         first = min([self.after, *(source.claim for source in self._open)])
         heads = await chunks.heads(store, self._run, first if self._knows_open else 0)
         self._given = {source: self._given[source] for source in heads if source in self._given}
@@ -117,7 +119,7 @@ class Follower:
 
     async def _is_past(self, source: Source) -> bool:
         """Whether it has ended for this follower, which may have begun after its claim."""
-        store, own = self._connection.store, source.run == self._run
+        store, own = self._store, source.run == self._run
         if not self._start or (own and source.claim > self._start):
             return False
         outcome = None
@@ -135,5 +137,5 @@ class Follower:
 
 
 def _ends(event: Event, source: Source) -> bool:
-    about = (event.step, event.data.get("turn"))
-    return event.type == "outcome" and about == (source.step, source.turn)
+    outcome = event.record
+    return isinstance(outcome, Outcome) and (event.step, outcome.turn) == (source.step, source.turn)

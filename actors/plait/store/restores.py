@@ -4,12 +4,14 @@ from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import Final
 
-from plait.machine.rows import Mark, RunRow, read_row
+from plait.machine.rows import RunRow, read_row
 from plait.protocol.events import Data
 from plait.protocol.names import SEPARATOR
-from plait.protocol.requests import Append
+from plait.protocol.records import Mark, Restore
+from plait.protocol.requests import OrderRequest
 from plait.store.commit import commit
 from plait.store.database import execute
+from plait.store.families import one_each
 from plait.store.store import Store
 
 PAGE: Final = 500
@@ -24,9 +26,9 @@ async def mark_ticks(store: Store) -> Mark:
 async def mark_runs(store: Store, mark: Mark, payload: Data) -> None:
     """Nothing is published: once workers start, their sweepers send what is due."""
     async for page in _pages(store, "list_uncompleted"):
-        runs = [run.id for run in page if await _can_move(store, run)]
-        appends = _appends(store, runs, {"mark": mark}, payload)
-        await store.database.transact(partial(commit, appends, False, store.cipher))
+        runs = [run for run in page if await _can_move(store, run)]
+        entries = one_each(store, runs, Restore(mark), payload)
+        await store.database.transact(partial(commit, entries, False, store.cipher))
 
 
 async def clear_all(store: Store, payload: Data) -> int:
@@ -57,17 +59,11 @@ async def count_marked(store: Store) -> int:
 async def _clear(store: Store, runs: Sequence[str], payload: Data) -> int:
     if not runs:
         return 0
-    appends = _appends(store, runs, {"clear": True}, payload)
-    done = await store.database.transact(partial(commit, appends, False, store.cipher))
+    orders = (OrderRequest(run, payload, Restore(clear=True)) for run in runs)
+    entries = store.propose(*orders).entries
+    done = await store.database.transact(partial(commit, entries, False, store.cipher))
     store.committed(done)
     return sum(receipt.event is not None for receipt in done.receipts)
-
-
-def _appends(store: Store, runs: Sequence[str], data: Data, payload: Data) -> list[Append]:
-    appends = [Append(run, "restore", None, data, payload) for run in runs]
-    for append in appends:
-        store.prepare(append)
-    return appends
 
 
 async def _pages(store: Store, query: str, after: str = "") -> AsyncIterator[list[RunRow]]:

@@ -1,8 +1,8 @@
 """How far each schedule has got."""
 
 from plait.graph.schedules import Schedule
-from plait.machine.rows import Mark
 from plait.protocol.names import derived_nonce
+from plait.protocol.records import Mark
 from plait.store.database import execute
 from plait.store.store import Store
 

@@ -1,26 +1,27 @@
-"""The log: guarded appends, and the reading of events, rows and shapes."""
+"""The log: one way to commit, and the reading of events, rows and shapes."""
 
 import asyncio
 import os
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import aclosing
 from itertools import count
 from typing import Any, Final, NamedTuple
 
 from plait.diagnostics import logger
-from plait.machine.rows import RunRow, StepRow, read_row
+from plait.hooks import Hooks
+from plait.machine.batch import Receipt
+from plait.machine.rows import Rows, RunRow, StepRow, read_row
 from plait.protocol.errors import UnreadableLog
 from plait.protocol.events import Event, pack_payload, read_event
 from plait.protocol.names import root_of, split_ref
-from plait.protocol.requests import Append, Receipt
-from plait.store.changes import Changes
+from plait.protocol.requests import Entry, LogRequest
 from plait.store.commit import Commit, commit
 from plait.store.database import Database, Each, Query, Records, Session, Transaction
 from plait.store.encryption.cipher import Cipher, MissingKey
-from plait.store.encryption.keyring import admit
+from plait.store.keyring import admit
 from plait.store.shapes import Shapes
-from plait.store.writer import Writer
+from plait.store.writer import Proposal, Writer
 
 PAGE: Final = 1000
 PAGE_BYTES: Final = 16 << 20  # shared by the runs of one read; each may go over by one event
@@ -40,13 +41,17 @@ class Checkpoint(NamedTuple):
 
 class Store:
     def __init__(
-        self, database: Database, actor: str, random: Callable[[int], bytes] = os.urandom
+        self,
+        database: Database,
+        actor: str,
+        random: Callable[[int], bytes] = os.urandom,
+        hooks: Hooks | None = None,
     ) -> None:
         self.database, self.actor, self.random = database, actor, random
         self.shapes = Shapes(database)
         self.cipher = Cipher()
         self.writer = Writer(database, self.cipher, self.now, self.committed)
-        self.listeners: list[Callable[[Changes], None]] = []  # told of each commit of this process
+        self.hooks = hooks.copy() if hooks else Hooks()
         self._offset = 0.0
         self._tokens = count(int.from_bytes(random(7)))
 
@@ -62,50 +67,67 @@ class Store:
         self.note_time(time)
         return float(time)
 
-    async def append(self, append: Append) -> Receipt:
-        """Returns once the answer is definite, however long the log is away."""
-        return (await self.append_all([append]))[0]
+    def propose(
+        self, *requests: LogRequest, chained_at: int | None = None, basis: Rows | None = None
+    ) -> Proposal:
+        """With `chained_at`, these are a chain, in which each was made from the ones before it.
 
-    def append_all(self, appends: Sequence[Append]) -> asyncio.Future[list[Receipt]]:
-        for append in appends:
-            self.prepare(append)
-        return self.writer.submit(appends)
+        That is the number which the first is expected to get. A later one is refused unless the one
+        before it has just been logged, with the number expected.
+        """
+        entries: list[Entry] = []
+        for request in requests:
+            follows = None
+            if entries and chained_at is not None:
+                follows = (entries[-1].token, chained_at + len(entries) - 1)
+            payload = pack_payload(request.payload, self.random(16)) if request.payload else b""
+            entries.append(Entry(request, self.actor, next(self._tokens), payload, follows))
+        for hook in self.hooks.before_commit:
+            hook(requests)
+        return Proposal(entries, basis)
+
+    def commit(
+        self, proposal: Proposal, *, repeated: bool = False
+    ) -> asyncio.Future[list[Receipt]]:
+        """The answer is definite, however long the log is away. Cancelling may withdraw it.
+
+        `repeated` says that it was committed before, with an error, and may have landed then.
+        """
+        return self.writer.submit(proposal, repeated)
+
+    async def append(self, request: LogRequest) -> Receipt:
+        """Commit one request by itself."""
+        return (await self.commit(self.propose(request)))[0]
 
     async def append_in(
-        self, session: Session, append: Append, otherwise: Callable[[Exception], Append]
+        self, session: Session, request: LogRequest, otherwise: Callable[[Exception], LogRequest]
     ) -> bool:
-        """Commit a session with this append or not at all, close it, and say which.
+        """Commit a session with this request or not at all, close it, and say which.
 
         The session's SQL cannot be sent again, so an error is settled by appending `otherwise`,
-        whose guard must refuse it if `append` has landed. It waits for the run's lock, which the
+        whose guard must refuse it if `request` has landed. It waits for the run's lock, which the
         session holds until it has landed or never can.
         """
-        self.prepare(append)
-        done = None
+        [entry], done = self.propose(request).entries, None
         try:
             async with aclosing(session):
-                done = await session.join(commit([append], repeated=False, cipher=self.cipher))
+                done = await session.join(commit([entry], repeated=False, cipher=self.cipher))
                 if done.receipts[0].event is None:
                     return False
                 await session.commit()
         except Exception as error:
             if (await self.append(otherwise(error))).event or done is None:
                 return False
-            if not await self.database.fetch("find_landed", [append.run], [append.token]):
+            if not await self.database.fetch("find_landed", [request.run], [entry.token]):
                 return False
         self.committed(done)
         return True
 
-    def prepare(self, append: Append) -> None:
-        append.actor, append.token = self.actor, next(self._tokens)
-        if append.payload:
-            append.payload_bytes = pack_payload(append.payload, salt=self.random(16))
-
     def committed(self, commit: Commit) -> None:
         self.note_time(commit.time)
-        for listener in self.listeners:
+        for hook in self.hooks.after_commit:
             try:
-                listener(commit.news)
+                hook(commit.changes)
             except Exception:  # the commit stands, and what was not heard of it is in the log
                 logger().exception("a listener failed")
 

@@ -5,20 +5,20 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from plait.machine.batch import Batch
+from plait.machine.control import can_retry, has_ended
 from plait.machine.fold import Fold
-from plait.machine.guards import can_retry, has_ended
-from plait.machine.rows import LaneRow, RunRow, pack_row, read_row
-from plait.machine.transitions import Rows
+from plait.machine.rows import LaneRow, Rows, RunRow, pack_row, read_row
 from plait.protocol.errors import Conflict, UnknownRun
 from plait.protocol.events import Data, Event
 from plait.protocol.names import short_digest, step_ref
+from plait.protocol.records import Arrival, Handover
 from plait.protocol.shape import Shape, shape_bytes
 from plait.store import families
 from plait.store.changes import changes
 from plait.store.commit import Commit, encrypted
 from plait.store.database import Each, Query, Transaction, execute
-from plait.store.encryption.keyring import admit
 from plait.store.families import Family
+from plait.store.keyring import admit
 from plait.store.store import Store
 
 
@@ -44,17 +44,17 @@ async def hand_over(store: Store, root: str, to: str, payload: Data) -> None:
         family = yield from _lock_whole(root)
         if family[0].away:
             return None
-        appends = families.one_each(store, family, "handover", {"to": to}, payload)
-        if (yield from families.refusal(store, appends)):
+        entries = families.one_each(store, family, Handover(to), payload)
+        if (yield from families.refusal(store, entries)):
             raise Conflict(
                 f"A step of run {root!r} is under way. Pause the run, let the step end, and try "
                 "again."
             )
-        return (yield from families.append_all(store, appends))
+        return (yield from families.append_all(store, entries))
 
     if done := await store.database.transact(transaction):
         store.committed(done)
-    elif (await store.event(root, (await store.runs([root]))[root].seq)).data.get("to") != to:
+    elif (await store.event(root, (await store.runs([root]))[root].seq)).record != Handover(to):
         raise Conflict(
             f"Run {root!r} has been handed over to another log. If it was never imported there, "
             "undo that with --take-back."
@@ -62,14 +62,14 @@ async def hand_over(store: Store, root: str, to: str, payload: Data) -> None:
 
 
 async def take_back(store: Store, root: str, payload: Data) -> None:
-    data = {"log": await log_id(store), "taken_back": True}
+    arrival = Arrival(await log_id(store), taken_back=True)
 
     def transaction() -> Transaction[Commit]:
         family = yield from _lock_whole(root)
         if not family[0].away:
             raise Conflict(f"Run {root!r} is not handed over, so there is nothing to take back.")
-        appends = families.one_each(store, family, "arrival", data, payload)
-        return (yield from families.append_all(store, appends))
+        entries = families.one_each(store, family, arrival, payload)
+        return (yield from families.append_all(store, entries))
 
     store.committed(await store.database.transact(transaction))
 
@@ -78,7 +78,7 @@ async def take_in(store: Store, bundle: Bundle, payload: Data, *, force: bool) -
     """Import it in one transaction. False means that the log had it all already."""
     here, top = await log_id(store), bundle.folds[0]
     root, runs = top.run.id, [fold.run for fold in bundle.folds]
-    ours = all(events[-1].data.get("to") == here for events in bundle.events.values())
+    ours = all(events[-1].record == Handover(here) for events in bundle.events.values())
     ours = ours and all(run.away for run in runs)
     inert = top.run.erased or (has_ended(runs) and not can_retry(top.rows))
 
@@ -98,9 +98,8 @@ async def take_in(store: Store, bundle: Bundle, payload: Data, *, force: bool) -
         yield from _insert(store, bundle)
         if top.run.erased or (inert and not ours):
             return True, None
-        data = {"log": here} if ours else {"log": here, "forced": True}
-        appends = families.one_each(store, runs, "arrival", data, payload)
-        return True, (yield from families.append_all(store, appends))
+        entries = families.one_each(store, runs, Arrival(here, forced=not ours), payload)
+        return True, (yield from families.append_all(store, entries))
 
     new, done = await store.database.transact(transaction)
     if done:
@@ -144,7 +143,7 @@ def _insert(store: Store, bundle: Bundle) -> Transaction[None]:
     for id, events in bundle.events.items():
         rows = batch.runs[id] = Rows(RunRow(id))
         for event in events:
-            batch.restore(rows, event)
+            batch.replay(rows, event)
         batch.changed_runs[id] = rows.run
         batch.changed_steps |= {(id, step.id): step for step in rows.steps.values()}
     yield encrypted(changes(batch)[0], store.cipher)
@@ -158,7 +157,7 @@ def _insert(store: Store, bundle: Bundle) -> Transaction[None]:
     yield Each("insert_forks", batch.copies)
     yield Each("insert_restored", [(run,) for run, marked in batch.restored.items() if marked])
 
-    # Only a forced import has claims. They hold their places until the warden finds them lost.
+    # Only a forced import has claims. They hold their places until the reaper finds them lost.
     held = [lane[0] for s in batch.changed_steps.values() if s.occupies_lanes for lane in s.lanes]
     for key, data in (yield Query("lock_lanes", [sorted({*held})])):
         lane = read_row(LaneRow, data) if data else LaneRow()

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from plait.health import Health
+from plait.hooks import Changes
 from plait.machine.rows import RunRow
 from plait.protocol.errors import Unavailable
-from plait.store.changes import Changes
 from plait.store.fold_cache import unknown_run
 from plait.store.store import Store
 from plait.tasks import wait_for
@@ -46,8 +46,8 @@ class Watcher:
             if not self._watches[run]:
                 del self._watches[run]
 
-    def on_commit(self, news: Changes) -> None:
-        for run in news.runs:
+    def on_commit(self, changes: Changes) -> None:
+        for run in changes.runs:
             if run.id in self._watches:
                 self._heard.add(run.id)
                 self._offer(run)

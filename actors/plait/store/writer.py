@@ -1,4 +1,4 @@
-"""Group commit: whatever is appended during one commit goes into the next, together."""
+"""Group commit: whatever is proposed during one commit goes into the next, together."""
 
 import asyncio
 from collections import deque
@@ -7,21 +7,28 @@ from functools import partial
 from typing import Final, NamedTuple
 
 from plait.diagnostics import logger
+from plait.machine.batch import Receipt
+from plait.machine.rows import Rows
 from plait.protocol.errors import InvalidSetting, InvalidValue, Unavailable, UnreadableLog
-from plait.protocol.requests import Append, Receipt
+from plait.protocol.requests import Entry
 from plait.store.commit import Commit, commit
 from plait.store.database import Database
 from plait.store.encryption.cipher import Cipher
 from plait.store.fast_path import commit_plain
 
-MAX_APPENDS: Final = 1000
+MAX_ENTRIES: Final = 1000
 MAX_BYTES: Final = 16 << 20
-_TURNS: Final = 4  # of the event loop: as many as lie between an outcome and the next claim
-_ONE_STEP: Final = 3  # requests; once those of a lone run are in, nobody is worth waiting for
+
+
+class Proposal(NamedTuple):
+    """Requests that go into one transaction, in order. Each is logged or refused by itself."""
+
+    entries: Sequence[Entry]
+    basis: Rows | None = None  # the first one's rows as last seen, which may save reading them
 
 
 class _Request(NamedTuple):
-    appends: Sequence[Append]
+    proposal: Proposal
     receipts: asyncio.Future[list[Receipt]]
     repeated: bool
 
@@ -46,14 +53,8 @@ class Writer:
         error = self.outage or self._refusal
         return f"the log takes no writes ({type(error).__name__})" if error else None
 
-    def submit(
-        self, appends: Sequence[Append], *, repeated: bool = False
-    ) -> asyncio.Future[list[Receipt]]:
-        """These go into one transaction, in order. Cancelling withdraws them if there is time.
-
-        `repeated` says that they were submitted before, and may have landed then.
-        """
-        request = _Request(appends, asyncio.get_running_loop().create_future(), repeated)
+    def submit(self, proposal: Proposal, repeated: bool) -> asyncio.Future[list[Receipt]]:
+        request = _Request(proposal, asyncio.get_running_loop().create_future(), repeated)
         self._queue.append(request)
         self._last = request.receipts
         self._wanted.set()
@@ -70,43 +71,35 @@ class Writer:
             while True:
                 await self._wanted.wait()
                 self._wanted.clear()
-                while requests := await self._gather():
+                while requests := self._take():
                     await self._commit(requests, any(each.repeated for each in requests))
+                    await asyncio.sleep(0)  # a commit to SQLite may not have let anything else run
         finally:
             closed = Unavailable("The log was closed, so this may or may not be recorded.")
             for request in (*requests, *self._queue):
                 if not request.receipts.done():
                     request.receipts.set_exception(closed)
 
-    async def _gather(self) -> list[_Request]:
-        """Tasks that are ready to run get to append first. No time is spent waiting."""
-        for _ in range(_TURNS if self._queue else 0):
-            await asyncio.sleep(0)
-            if len(self._queue) == _ONE_STEP and any(a.follows for a in self._queue[-1].appends):
-                break
-        return self._take()
-
     def _take(self) -> list[_Request]:
         requests: list[_Request] = []
         count = size = 0
-        while self._queue and count < MAX_APPENDS and size < MAX_BYTES:
+        while self._queue and count < MAX_ENTRIES and size < MAX_BYTES:
             request = self._queue.popleft()
             if not request.receipts.done():
                 requests.append(request)
-                count += len(request.appends)
-                for append in request.appends:
-                    size += len(append.payload_bytes)
+                count += len(request.proposal.entries)
+                size += sum(len(entry.payload) for entry in request.proposal.entries)
         return requests
 
     async def _commit(self, requests: list[_Request], repeated: bool) -> None:
-        appends = [append for request in requests for append in request.appends]
+        proposals = [request.proposal for request in requests]
         pause = 0.02
         while True:
             try:
-                done = await self._try(appends, repeated)
+                done = await self._try(proposals, repeated)
                 break
             except (Unavailable, InvalidSetting) as error:
-                # It may land yet, and reading cannot tell. Only the same appends again can.
+                # It may land yet, and reading cannot tell. Only the same entries again can.
                 if self.outage is None:
                     logger().warning("the log is unavailable; trying again", error=str(error))
                 self.outage, repeated = error, True
@@ -117,21 +110,23 @@ class Writer:
         if self.outage is not None:
             logger().info("the log is back")
             self.outage = None
-        if done.news.events:
+        if done.changes.events:
             self._refusal = None
         self._committed(done)
         first = 0
         for request in requests:
-            last = first + len(request.appends)
+            last = first + len(request.proposal.entries)
             if not request.receipts.done():
                 request.receipts.set_result(done.receipts[first:last])
             first = last
 
-    async def _try(self, appends: list[Append], repeated: bool) -> Commit:
-        may_cut = not repeated and self._cipher.writing is None
-        if may_cut and (done := await commit_plain(self._database, appends, self._now())):
-            return done
-        return await self._database.transact(partial(commit, appends, repeated, self._cipher))
+    async def _try(self, proposals: list[Proposal], repeated: bool) -> Commit:
+        entries = [entry for proposal in proposals for entry in proposal.entries]
+        if not repeated and self._cipher.writing is None:
+            bases = {each.entries[0].token: each.basis for each in proposals if each.basis}
+            if done := await commit_plain(self._database, entries, bases, self._now()):
+                return done
+        return await self._database.transact(partial(commit, entries, repeated, self._cipher))
 
     async def _isolate(self, requests: list[_Request], error: Exception) -> None:
         """One damaged run must not fail the others of its batch."""

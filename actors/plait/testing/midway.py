@@ -10,7 +10,7 @@ from plait.protocol.errors import InvalidValue
 from plait.protocol.events import chain_event, pack_payload
 from plait.protocol.messages import View
 from plait.protocol.names import END, START
-from plait.protocol.requests import Append
+from plait.protocol.requests import LogRequest, StartRequest
 
 
 class _Shortcut(Program):
@@ -20,11 +20,11 @@ class _Shortcut(Program):
         return Go(self.to, "start_at")
 
 
-def first_decision(program: Program, node: Ref, start: Append, now: float) -> Append:
+def first_decision(program: Program, node: Ref, start: StartRequest, now: float) -> LogRequest:
     rules = _Shortcut(program.declared)
     rules.to = _entrance(Layout(program.declared), node)
     payload = pack_payload(start.payload, b"")
-    event = chain_event(start.run, 1, "start", now, "", None, None, None, start.data, payload, b"")
+    event = chain_event(start.run, 1, start.start, now, payload=payload)
     decision = decide(fold(start.run, [event]), rules, now)
     assert decision
     return decision

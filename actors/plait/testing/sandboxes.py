@@ -15,7 +15,7 @@ from plait.engine.engine import LeaseKeeper
 from plait.graph.graph import Graph
 from plait.graph.nodes import Ref
 from plait.graph.program import Program
-from plait.graph.starts import start_append
+from plait.graph.starts import start_request
 from plait.machine.snapshot import moment
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import Conflict, InvalidValue, UnknownGraph
@@ -74,11 +74,11 @@ class Sandbox(Runtime):
     ) -> Run[S]:
         """Start a run whose first step is `node`. `state` is checked and filled like any input."""
         program, log, run = self._program(graph), self._connection.store, self._session.new_id(id)
-        start = start_append(run, program, state, log.random(12), program.max_value)
+        start = start_request(run, program, state, log.random(12), program.max_value)
         decision = first_decision(program, node, start, log.now())
         if await log.runs([run]):
             raise Conflict(f"Run {run!r} exists. Choose another id.")
-        await self._session.write([start, decision])
+        await self._session.write(start, decision)
         return Run(self._session, run)
 
     def _program(self, graph: Graph[Any]) -> Program:

@@ -9,6 +9,7 @@ from fastapi.security import HTTPBearer
 from plait.client import Client, Run
 from plait.client.session import Authenticated
 from plait.protocol.names import root_of
+from plait.protocol.records import Question
 from plait.web.links import require_role
 from plait.web.tokens import Scope, Token, Tokens
 
@@ -48,8 +49,8 @@ async def require_approver(token: Token, run: Run[Any]) -> None:
     root = root_of((await run._session.row(run.id)).id)
     for member in [root, *(row.id for row in await log.descendants(root))]:
         async for event in log.events(member):
-            if event.type == "question":
-                require_role(token, event.node or "", event.data.get("allow"))
+            if isinstance(event.record, Question):
+                require_role(token, event.node or "", event.record.allow)
 
 
 def by(token: Token) -> str:

@@ -15,7 +15,9 @@ from plait.audit.diagrams.layers import Box, arrange
 from plait.audit.diagrams.mermaid import edge_label
 from plait.audit.wording import node_text, printable
 from plait.protocol.events import Event
+from plait.protocol.moves import ArriveMove, CompleteMove, StepMove
 from plait.protocol.names import END, START
+from plait.protocol.records import Decision
 from plait.protocol.shape import EdgeShape, Shape
 
 _LINE: Final = 14  # the height of a line of a label
@@ -32,13 +34,13 @@ class Taken:
 
     def note(self, event: Event) -> None:
         self.nodes.add(START)
-        for move in event.data.get("moves", ()) if event.type == "decision" else ():
-            if move["do"] in ("step", "arrive", "complete"):
-                to = move.get("node", END)
-                if move["do"] != "arrive":
+        for move in event.record.moves if isinstance(event.record, Decision) else ():
+            if isinstance(move, StepMove | ArriveMove | CompleteMove):
+                to = END if isinstance(move, CompleteMove) else move.node
+                if not isinstance(move, ArriveMove):
                     self.nodes.add(to)
-                if "from" in move:
-                    self.edges.add((move["from"], move["edge"], to))
+                if move.source and move.edge:
+                    self.edges.add((move.source, move.edge, to))
 
 
 def svg(shape: Shape, taken: Taken | None = None) -> str:

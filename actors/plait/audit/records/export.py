@@ -30,7 +30,7 @@ async def export_lines(source: Source, *, payloads: bool = True) -> AsyncIterato
     count = 0
     for run in await source.runs():
         async for event in source.events(run):
-            if (key := event.data.get("shape")) and key not in shapes:
+            if (key := event.shape) and key not in shapes:
                 shapes.add(key)
                 yield spell(shape_line(await source.shape(key)))
             if not payloads:

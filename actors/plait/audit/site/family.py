@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from plait.audit.diagrams.svg import Taken
 from plait.audit.records.source import Source
 from plait.audit.site.record import Entry, Head, Withheld
-from plait.machine.rows import RunRow
-from plait.machine.transitions import Rows
+from plait.machine import transitions
+from plait.machine.rows import Rows, RunRow
 from plait.protocol.errors import Conflict, InvalidValue, UnknownRun
-from plait.protocol.events import Data, Event, check_link, misshapen
+from plait.protocol.events import MISSHAPEN, Data, Event, check_link, misshapen
 from plait.protocol.names import root_of, split_ref
 from plait.protocol.seals import is_seal
 from plait.protocol.shape import Shape, has_sensitive
@@ -59,16 +59,16 @@ class Family:
             if published and event.seq == published.seq and event.hash.hex() != published.hash:
                 raise _contradiction(run, f"its events up to {event.seq} differ")
             try:
-                rows.apply(event)
+                transitions.apply(rows, event)
                 thread.taken.note(event)
                 thread.usage.update(usage_of(event.payload))
-            except (LookupError, TypeError, ValueError, AttributeError):
+            except MISSHAPEN:
                 raise misshapen(event) from None
             if is_seal(event):
                 thread.sealed = event.seq
             if event.type == "erasure":
                 self.withheld = "erased"
-            elif (key := event.data.get("shape")) and has_sensitive(await self.shape(key)):
+            elif (key := event.shape) and has_sensitive(await self.shape(key)):
                 self.withheld = "erased" if self.withheld == "erased" else "sensitive"
             elif event.erased:
                 self.withheld = self.withheld or "asked"

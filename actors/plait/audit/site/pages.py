@@ -51,7 +51,7 @@ async def _write_thread(folder: Path, family: Family, run: str) -> None:
     narrator = Narrator(shape, _WIDTH)
     posts: list[Post] = []
     async for event in family.events(run):
-        if key := event.data.get("shape"):
+        if key := event.shape:
             narrator.use(await family.shape(key))
         try:
             posts.append(post(event, narrator))

@@ -7,6 +7,7 @@ from plait.audit.narrator import Line, Narrator
 from plait.audit.site.family import usage_of
 from plait.protocol.events import Data, Event
 from plait.protocol.names import step_ref
+from plait.protocol.records import Child
 
 _ON_SOMEONES_WORD: Final = frozenset(
     {"answer", "signal", "resolution", "cancel", "pause", "resume", "retry", "edit", "erasure"}
@@ -39,8 +40,8 @@ def post(event: Event, narrator: Narrator) -> Post:
     for line in lines:
         line.details = [each for each in line.details if not each.startswith(shown_apart)]
     children = [step_ref(event.run, line.step) for line in lines if line.opens and line.step]
-    if event.type == "child":
-        children = [event.data["run"]]
+    if isinstance(event.record, Child):
+        children = [event.record.run]
     return Post(event, who, _unrepeated(lines, event), usage, children, event.type in _MINOR)
 
 

@@ -13,6 +13,7 @@ from plait.graph.outcomes import describe_error
 from plait.machine.rows import StepRow
 from plait.machine.snapshot import Wait
 from plait.protocol.errors import InvalidSetting, NotWaiting, PlaitError
+from plait.protocol.records import Claim, Outcome
 from plait.testing.crash.journal import Journal
 from plait.testing.crash.plan import Plan
 from plait.testing.crash.processes import kill_tree
@@ -134,13 +135,13 @@ async def _recovery(rig: Rig, run: str) -> list[str]:
     """What became of each attempt that was lost with the process."""
     lost: dict[str | None, str] = {}
     async for event in rig.log.events(run):
-        result, check = event.data.get("result"), "check" in event.data
-        if event.type == "outcome" and result == "lost":
-            lost[event.step] = "not run again"
-        elif event.step in lost and event.type == "outcome" and check:
-            found = {"success": "reconcile found it", "not_done": "reconcile: not done"}
-            lost[event.step] = found.get(str(result), "reconcile cannot tell")
-        elif event.step in lost and event.type == "claim" and not check:
-            asked = lost[event.step].startswith("reconcile")
-            lost[event.step] = "reconcile, ran again" if asked else "ran again"
+        match event.record:
+            case Outcome(result="lost"):
+                lost[event.step] = "not run again"
+            case Outcome(check=True, result=result) if event.step in lost:
+                found = {"success": "reconcile found it", "not_done": "reconcile: not done"}
+                lost[event.step] = found.get(result, "reconcile cannot tell")
+            case Claim(check=False) if event.step in lost:
+                asked = lost[event.step].startswith("reconcile")
+                lost[event.step] = "reconcile, ran again" if asked else "ran again"
     return list(lost.values())

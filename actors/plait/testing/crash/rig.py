@@ -7,24 +7,25 @@ import os
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any, Final
 from unittest.mock import patch
 
+from msgspec import to_builtins
+
 from plait.dispatch.brokers import make_broker
 from plait.dispatch.connection import Connection
-from plait.engine import bodies
 from plait.engine.engine import LeaseKeeper
-from plait.engine.threads import Returned, Threads
 from plait.graph.graph import Graph
-from plait.graph.nodes import Body
-from plait.protocol.events import Event
+from plait.hooks import BodyCall, Changes, Hooks
+from plait.protocol.events import TYPES
+from plait.protocol.moves import Move
 from plait.protocol.names import SEPARATOR
-from plait.protocol.requests import Append
+from plait.protocol.records import Decision
+from plait.protocol.requests import DecisionRequest, LogRequest, OrderRequest, step_of
 from plait.runtime import Runtime
-from plait.store.changes import Changes
 from plait.store.sqlite.database import SqliteDatabase
 from plait.store.store import Store
 from plait.testing.crash.journal import Journal
@@ -52,14 +53,6 @@ class _Unsynced(SqliteDatabase):
         return connection
 
 
-class _Tapped(Store):
-    before: Callable[[Append], None]
-
-    def prepare(self, append: Append) -> None:
-        self.before(append)
-        super().prepare(append)
-
-
 class Rig(Runtime):
     def __init__(self, graph: Graph[Any], deps: Any, folder: Path, kill: Boundary | None) -> None:
         self._file, self._journal, self._kill = folder / "log.db", Journal(folder), kill
@@ -72,15 +65,10 @@ class Rig(Runtime):
         )
         self._seen = Counter[tuple[str, str, str, str]]()
         for name, replacement in {
-            "worker.call": self._call,
-            "transactions.call": self._call,
-            "sweeper.SLOWEST": 0.02,
-            "scheduler.Scheduler.start": lambda _: None,  # it would start other runs
-            # A commit for each append, as between services, so that a kill can part them.
-            "router.Router.route_ahead": lambda *_: None,
-            "consumer.Consumer.offer": lambda *_: None,
+            "dispatch.sweeper.SLOWEST": 0.02,
+            "engine.scheduler.Scheduler.start": lambda _: None,  # it would start other runs
         }.items():
-            patch(f"plait.engine.{name}", replacement).start()
+            patch(f"plait.{name}", replacement).start()
 
     @property
     def log(self) -> Store:
@@ -98,41 +86,52 @@ class Rig(Runtime):
     def _make_connection(self) -> Connection:
         settings = self._session.settings
         database = _Unsynced(self._file, settings.namespace, self.now)
-        log = _Tapped(database, f"crashtest:{os.getpid()}")
-        log.before = lambda append: self._pass_event("before", append)
-        log.listeners.append(self._committed)  # ahead of the one that publishes
+        hooks = Hooks(
+            None, False, [self._proposed], [self._committed], [self._calling], [self._called]
+        )
+        log = Store(database, f"crashtest:{os.getpid()}", hooks=hooks)
         return Connection(settings, log, make_broker(settings.broker, settings.namespace))
 
     def _make_lease_keeper(self, bodies_alive: Callable[[], object]) -> LeaseKeeper:
         self._keeper = super()._make_lease_keeper(bodies_alive)
         return self._keeper
 
-    def _committed(self, news: Changes) -> None:
-        for event in news.events:
-            self._pass_event("after", event)
+    def _proposed(self, requests: Sequence[LogRequest]) -> None:
+        for request in requests:
+            kind = type(request).__name__.removesuffix("Request").lower()
+            if isinstance(request, OrderRequest):
+                kind = TYPES[type(request.order)]
+            kind = "outcome" if kind == "collect" else kind
+            moves = request.decision.moves if isinstance(request, DecisionRequest) else []
+            self._pass_event("before", kind, request.run, step_of(request), None, moves)
 
-    def _pass_event(self, when: str, event: Append | Event) -> None:
-        moves = event.data["moves"] if event.type == "decision" else ()
+    def _committed(self, changes: Changes) -> None:
+        for event in changes.events:
+            moves = event.record.moves if isinstance(event.record, Decision) else []
+            self._pass_event("after", event.type, event.run, event.step, event.node, moves)
+
+    def _pass_event(
+        self, when: str, kind: str, run: str, step: str | None, node: str | None, moves: list[Move]
+    ) -> None:
         if not moves:
-            node = event.node if isinstance(event, Event) else None
-            self._pass(when, event.type, event.run, event.step or "", node or "")
+            self._pass(when, kind, run, step or "", node or "")
         # Strands share decisions as timing has it. So one is named by its first move, and a
         # trial dies at whichever decision holds that move.
-        for index, move in enumerate(moves):
-            step = move.get("step") or move.get("of") or move.get("strand") or ""
-            kind, node = f"decision ({move['do']})", move.get("node", "").strip("_")
-            self._pass(when, kind, event.run, step, node, noted=not index)
+        for index, move in enumerate(to_builtins(moves)):
+            step = move.get("step") or move.get("of") or move.get("strand")
+            kind, node = f"decision ({move['do']})", move.get("node", "")
+            self._pass(when, kind, run, step or "", (node or "").strip("_"), noted=not index)
 
-    async def _call(self, body: Body, state: Any, turn: bodies.Turn, threads: Threads) -> Returned:
-        node, ctx = turn.node, turn.ctx
-        self._pass("before", "body", ctx.run_id, ctx.step, node.name)
-        if is_tool := node.kind == "tool" and not turn.check:
-            self._journal.write("call", node.name)
-        value, error = await bodies.call(body, state, turn, threads)
-        if is_tool and error is None and node.effect == "once" and not node.transactional:
-            self._journal.write("acted", [node.name, ctx.key])
-        self._pass("after", "body", ctx.run_id, ctx.step, node.name)
-        return value, error
+    def _calling(self, call: BodyCall) -> None:
+        self._pass("before", "body", call.run, call.step, call.node)
+        if call.kind == "tool" and not call.check:
+            self._journal.write("call", call.node)
+
+    def _called(self, call: BodyCall, returned: bool) -> None:
+        is_tool = call.kind == "tool" and not call.check
+        if is_tool and returned and call.effect == "once" and not call.transactional:
+            self._journal.write("acted", [call.node, call.key])
+        self._pass("after", "body", call.run, call.step, call.node)
 
     def _pass(
         self, when: str, kind: str, run: str, step: str, node: str, noted: bool = True

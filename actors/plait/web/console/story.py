@@ -27,8 +27,8 @@ async def tell(connection: Connection, run: str, shape: Shape, at: int, until: i
     async for event in connection.store.events(run):
         if event.seq > max(at, until):
             break
-        if "shape" in event.data:
-            shape = await connection.store.shapes.read(event.data["shape"])
+        if event.shape:
+            shape = await connection.store.shapes.read(event.shape)
             narrator.use(shape)
         if event.seq <= at:
             taken.note(event)
@@ -60,7 +60,7 @@ def conversation(state: Mapping[str, Any]) -> list[dict[str, Any]]:
 async def drafts(connection: Connection, run: str, seq: int) -> list[dict[str, str]]:
     """The text so far of each attempt that is streaming after the event `seq`."""
     texts: dict[tuple[str, str, int, str], list[str]] = {}
-    async for item in Follower(connection, run, seq).catch_up():
+    async for item in Follower(connection.store, connection.watcher, run, seq).catch_up():
         if not isinstance(item, Chunk):
             break  # the page is about to be read again
         parts = texts.setdefault((item.run, item.step, item.attempt, item.node), [])

@@ -9,7 +9,7 @@ from plait.protocol.errors import Conflict, InvalidSetting, UnreadableLog
 from plait.protocol.names import root_of
 from plait.store.database import Each, Query, Records, Transaction
 from plait.store.encryption.cipher import Cipher, MissingKey
-from plait.store.encryption.keyring import admit
+from plait.store.keyring import admit
 from plait.store.store import Store
 
 MAX_ROWS: Final = 500

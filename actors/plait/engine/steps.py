@@ -1,0 +1,154 @@
+"""The step service: claim a step, report its progress, complete it. All in plain data.
+
+Whatever runs bodies is an *executor*, and reaches the log only through here. Between services, a
+step takes three commits: its decision, its claim and its outcome. Where this process routes the
+graph and has an executor with room, the service chains an outcome, the decision that follows from
+it and the next claim, and they take one.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from plait.dispatch.connection import Connection
+from plait.engine.claims import Claims
+from plait.engine.decider import Decider, warn_of_failures
+from plait.engine.lease import Lease
+from plait.engine.streams import Stream, Streams, streamed
+from plait.machine.batch import Receipt
+from plait.machine.fold import Fold
+from plait.machine.lookahead import next_command
+from plait.machine.rows import Rows
+from plait.protocol.messages import Command
+from plait.protocol.patches import Patch
+from plait.protocol.records import Claim, Outcome, Result
+from plait.protocol.requests import ClaimRequest, DecisionRequest, LogRequest, OutcomeRequest
+from plait.store.chunks import Source
+from plait.store.writer import Proposal
+
+Receipts = asyncio.Future[list[Receipt]]
+
+
+class Grant(NamedTuple):
+    """A claim that is in the log: the right to run one turn of a step."""
+
+    run: str
+    step: str
+    node: str
+    attempt: int
+    turn: int
+    check: bool  # this turn asks `reconcile`
+    seq: int
+    transactional: bool
+    rows: Rows  # its run's, as the claim left them
+
+
+class Report(NamedTuple):
+    """How a turn ended."""
+
+    result: Result
+    patch: Patch | None = None
+    error: str | None = None
+    after: float | None = None
+    lingers: bool = False
+    traceback: str | None = None
+
+
+class Reservation(NamedTuple):
+    """An executor's word that it can start a step at once."""
+
+    claim: ClaimRequest
+    start: Callable[[Receipts], None]  # given the commit whose last request is that claim
+
+
+Reserve = Callable[[Command], Reservation | None]
+
+
+class StepService:
+    def __init__(self, connection: Connection, lease: Lease) -> None:
+        self._store, self._lease = connection.store, lease
+        self._streams = Streams(connection.store)
+        self.claims = Claims(connection)
+        # Those of this process, by queue:
+        self.deciders: dict[str, Decider] = {}
+        self.executors: dict[str, Reserve] = {}
+
+    async def stop(self) -> None:
+        await self._streams.stop()
+
+    def schedule(self, fold: Fold, decision: DecisionRequest) -> Receipts:
+        """Commit a router's decision, with the claim of its step if that can start here."""
+        return self._chain([decision], fold, fold.run.seq + 1, fold.rows)[1]
+
+    def claim(self, request: ClaimRequest) -> Receipts:
+        """Ask only while the lease holds, and when nothing can keep the body from starting."""
+        return self._store.commit(self._store.propose(request))
+
+    def begin(self, grant: Grant, asked: float) -> bool:
+        """Whether the body may start, given when by the lease's clock its claim was asked for."""
+        if held := self._lease.held_since(asked):
+            self.claims.begin((grant.run, grant.step, grant.turn))
+        return held
+
+    def progress(self, grant: Grant) -> Stream:
+        # A transaction on SQLite holds the one write lock, so no chunk could get past it.
+        live = not (grant.transactional and self._store.database.local)
+        source = Source(grant.run, grant.seq, grant.step, grant.turn)
+        return Stream(self._streams, source, grant.node, grant.attempt, live=live)
+
+    async def complete(self, grant: Grant, outcome: OutcomeRequest, *, at_stake: bool) -> None:
+        """Returns once it is logged. If it is `at_stake`, no routing code runs before that."""
+        decider = self._store.hooks.shared_commits and self.deciders.get(grant.rows.run.queue)
+        if decider and (ahead := decider.ahead(outcome, grant.seq, static_only=at_stake)):
+            fold, decision = ahead
+            proposal, receipts = self._chain([outcome, decision], fold, fold.run.seq, grant.rows)
+        else:
+            proposal = self._store.propose(outcome, basis=grant.rows)
+            receipts = self._store.commit(proposal)
+        await self.claims.see_logged(outcome, proposal.entries[0], receipts)
+
+    def _chain(
+        self, requests: list[LogRequest], fold: Fold, at: int, basis: Rows
+    ) -> tuple[Proposal, Receipts]:
+        """`requests` end in a decision that was made from `fold`."""
+        decision, reserved = requests[-1], None
+        assert isinstance(decision, DecisionRequest)
+        step = self._store.hooks.shared_commits and self.executors and next_command(fold, decision)
+        if step and step[0] in self.executors and (reserved := self.executors[step[0]](step[1])):
+            requests.append(reserved.claim)
+        proposal = self._store.propose(*requests, chained_at=at, basis=basis)
+        receipts = self._store.commit(proposal)
+        if decision.payload:
+            receipts.add_done_callback(_warn)
+        if reserved:
+            reserved.start(receipts)
+        return proposal, receipts
+
+
+def _warn(receipts: Receipts) -> None:
+    if not receipts.cancelled() and not receipts.exception():
+        for receipt in receipts.result():
+            warn_of_failures(receipt)
+
+
+def granted(request: ClaimRequest, receipt: Receipt) -> Grant | None:
+    """None if the claim was refused, or an outcome was logged in its place."""
+    event, _, rows = receipt
+    if not (event and rows and isinstance(claim := event.record, Claim)):
+        return None
+    about = (event.run, request.due.step, event.node or "", event.attempt or 1)
+    return Grant(*about, claim.turn, claim.check, event.seq, request.transactional, rows)
+
+
+def outcome_of(grant: Grant, report: Report, facts: Mapping[str, Any], text: str) -> OutcomeRequest:
+    """`text` is what the turn has streamed."""
+    parts = {"patch": report.patch, "error": report.error, "facts": facts}
+    payload = {
+        name: part for name, part in (parts | {"traceback": report.traceback}).items() if part
+    }
+    if report.result != "success":
+        payload |= streamed(text)
+    outcome = Outcome(grant.turn, report.result, None, grant.check, report.lingers, report.after)
+    # A transactional attempt that was given up on must roll back.
+    about = (grant.step, grant.node, grant.attempt)
+    return OutcomeRequest(grant.run, payload, *about, outcome, only_in_time=grant.transactional)

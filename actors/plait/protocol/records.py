@@ -1,0 +1,195 @@
+"""What each type of event says, apart from its payload. This is the `data` of its envelope.
+
+Fields are stored in this order, and one at its default is left out. `schemas/event.schema.json`
+says what each means.
+"""
+
+from typing import Final, Literal
+
+from msgspec import Struct
+
+from plait.protocol.moves import Move
+
+Effect = Literal["none", "idempotent", "once"]
+# After a restore, whose keys are still those of the lost time: the run's and its future children's,
+# only its own, or nobody's.
+Mark = Literal["keyed", "own_keys", "diverged"]
+Result = Literal[
+    "success",
+    "error",  # after these four, a tool may have acted
+    "timeout",
+    "lost",
+    "invalid",
+    "fail",  # after these three, it has not
+    "retry",
+    "unstarted",
+    "not_done",  # these two are answers of `reconcile`
+    "unknown",
+    "yielded",  # it gave way to a signal
+    "interrupted",  # or to a cancel, or a lost race
+]
+
+
+class _Record(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Start(_Record, frozen=True, kw_only=True):
+    shape: str
+    unchecked: bool = False  # the graph's code has not seen the input
+    graph: str
+    version: str
+    nonce: str
+    breakpoints: list[str] = []
+    at: float | None = None
+    deadline: float | None = None
+    trace: str | None = None
+
+
+class Decision(_Record, frozen=True):
+    number: int
+    read: int
+    moves: list[Move]
+    shape: str | None = None
+    more: bool = False  # another follows without new input
+    seals: bool = False
+
+
+class Claim(_Record, frozen=True):
+    turn: int
+    check: bool = False  # this turn asks `reconcile`
+    effect: Effect | None = None
+
+
+class Outcome(_Record, frozen=True):
+    turn: int
+    result: Result
+    worker: str | None = None  # that was lost
+    check: bool = False
+    lingers: bool = False  # it timed out, and its thread goes on
+    after: float | None = None
+    died: bool = False  # its worker did not stop in good order
+    restored: bool = False  # it stands for attempts that a restore took out of the log
+    effect: Effect | None = None
+    diverged: bool = False
+    late: bool = False
+    ignored: bool = False
+    duplicate: bool = False
+
+
+class Question(_Record, frozen=True):
+    again: bool = False  # an answer was sent back
+    sleep: bool = False
+    drain: bool = False
+    mailbox: str | None = None
+    exact: bool = False  # JSON Schema refuses every answer that the graph's code would
+    allow: list[str] | None = None
+    deadline: float | None = None
+
+
+class Answer(_Record, frozen=True):
+    unchecked: bool = False
+
+
+class Timeout(_Record, frozen=True):
+    pass
+
+
+class Signal(_Record, frozen=True):
+    pass
+
+
+class Take(_Record, frozen=True):
+    mailbox: str
+    count: int
+    unchecked: bool = False
+
+
+class Child(_Record, frozen=True):
+    run: str
+    status: str
+    head: str
+    tell: bool = False
+
+
+class Resolution(_Record, frozen=True):
+    happened: bool
+
+
+class Cancel(_Record, frozen=True):
+    undo: bool = False
+
+
+class Pause(_Record, frozen=True):
+    pass
+
+
+class Resume(_Record, frozen=True):
+    pass
+
+
+class RunRetry(_Record, frozen=True):
+    pass
+
+
+class Edit(_Record, frozen=True):
+    pass
+
+
+class Migration(_Record, frozen=True):
+    version: str
+    shape: str
+    rename: dict[str, str]
+    queues: dict[str, str]
+
+    def renamed(self, node: str) -> str:
+        return self.rename.get(node, node)
+
+
+class RunFork(_Record, frozen=True):
+    run: str
+    seq: int
+    nonce: str
+
+
+class Stall(_Record, frozen=True):
+    reason: str  # a digest
+
+
+class Seal(_Record, frozen=True):
+    status: str = ""
+    key: str = ""
+    signature: str = ""
+    ignored: bool = False  # it is a fork's copy, and has nothing else
+
+
+class Erasure(_Record, frozen=True):
+    pass
+
+
+class Handover(_Record, frozen=True):
+    to: str
+
+
+class Arrival(_Record, frozen=True):
+    log: str
+    taken_back: bool = False
+    forced: bool = False
+
+
+class Restore(_Record, frozen=True):
+    mark: Mark | None = None
+    clear: bool = False
+
+
+Order = Pause | Resume | RunRetry | Erasure | Handover | Arrival | Restore
+"""What a person or an operator does to a whole run, with nothing else to check."""
+
+Record = (
+    Start | Decision | Claim | Outcome | Question | Answer | Timeout | Signal | Take | Child
+) | (Resolution | Cancel | Edit | Migration | RunFork | Stall | Seal | Order)
+
+RECORDS: Final[dict[str, type[Record]]] = {
+    kind.__name__.removeprefix("Run").lower(): kind for kind in Record.__args__
+}
+"""By the type of event, as it is stored."""
