@@ -37,7 +37,7 @@ class Payment:
 
 @pytest.fixture
 def two_looks(monkeypatch):
-    """Waits until a warden has looked at the claims, acted on that, and looked again."""
+    """Waits until a reaper has looked at the claims, acted on that, and looked again."""
     looks, holders = [], sweeps.holders
 
     async def counted(log):
@@ -52,7 +52,7 @@ def two_looks(monkeypatch):
     return wait
 
 
-async def test_a_warden_that_starts_just_after_a_promotion_waits_a_lease(two_looks):
+async def test_a_reaper_that_starts_just_after_a_promotion_waits_a_lease(two_looks):
     payment = Payment()
     async with AsyncExitStack() as stack:
         stack.callback((primary := Postgres(locate(POSTGRES))).remove)

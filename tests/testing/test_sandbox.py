@@ -96,7 +96,7 @@ async def test_a_running_step_keeps_its_lease_past_the_runs_deadline():
         await rt.skip("30d", during=slow)
         assert "deadline" in (await run.snapshot()).error
         with pytest.raises(plait.StillRunning, match=r"'slow'.*during="):
-            await rt.skip(1, timeout=0.6)  # long enough for the warden to look
+            await rt.skip(1, timeout=0.6)  # long enough for the reaper to look
         go.set()
         await rt.skip(0)
         assert [e.data["result"] for e in await run.events() if e.type == "outcome"] == ["success"]

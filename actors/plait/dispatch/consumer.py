@@ -17,7 +17,7 @@ PATIENCE: Final = 0.1  # how long a full worker keeps commands that another coul
 
 class Job(NamedTuple):
     command: Command
-    vacate: Callable[[], None]  # gives up its place before its handler has returned
+    free_place: Callable[[], None]  # gives up its place before its handler has returned
     resent: bool = False  # another process may have died of it
 
 
@@ -102,16 +102,16 @@ class Consumer:
             self._room.clear()
 
     async def _step(self, handle: Handle, command: Command, key: Hashable, resent: bool) -> None:
-        def vacate() -> None:
+        def free_place() -> None:
             if key in self._placed:
                 self._placed.remove(key)
                 self._room.set()
 
         try:
-            await handle(Job(command, vacate, resent))
+            await handle(Job(command, free_place, resent))
         finally:
             self._busy.remove(key)
-            vacate()
+            free_place()
 
     async def _hand_back(self, commands: list[Command]) -> None:
         """To the end of the queue, in pieces that one worker can start at once."""

@@ -217,7 +217,7 @@ class Worker:
 
     async def _finish(self, turn: Turn, report: Report) -> None:
         await turn.stream.close()
-        turn.job.vacate()  # the run's next step may take its place
+        turn.job.free_place()  # the run's next step may take its place
         # An edge that killed the process before the commit would lose this outcome. That would
         # leave a tool in doubt, or count against a suspect.
         at_stake = turn.node.effect == "once" or turn.job.command.deaths > 0

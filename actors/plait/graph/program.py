@@ -1,4 +1,4 @@
-"""A checked graph, ready to run: it gives the core its rules, and the workers their nodes."""
+"""A checked graph, ready to run: it gives the machine its rules, and the workers their nodes."""
 
 import sys
 from collections import Counter
