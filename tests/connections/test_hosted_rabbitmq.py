@@ -11,7 +11,7 @@ from yarl import URL
 
 from plait.cli.startup import enter_when_up
 from plait.dispatch.brokers import make_broker
-from plait.dispatch.brokers.base import Refused
+from plait.dispatch.brokers.base import BrokerRefused
 from plait.health import Health
 from plait.protocol.errors import InvalidSetting
 from scripts.servers import RABBITMQ
@@ -79,7 +79,7 @@ async def test_the_manuals_permissions_are_enough(url, namespace, tmp_path):
 @pytest.mark.parametrize("right", ["configure", "write", "read"])
 async def test_each_of_the_manuals_permissions_is_needed(url, put, namespace, tmp_path, right):
     put("permissions/*/*", **documented() | {right: "^$"})
-    with pytest.raises(Refused, match="lack of permission"):
+    with pytest.raises(BrokerRefused, match="lack of permission"):
         await works(f"sqlite:///{tmp_path}/plait.db", url, namespace)
 
 
@@ -100,7 +100,7 @@ async def test_a_connection_limit_is_named_and_waited_out(
     stop, starting = asyncio.Event(), Health()
     async with AsyncExitStack() as stack, AsyncExitStack() as others:
         if whose == "node":
-            with pytest.raises(Refused, match="connection_max"):
+            with pytest.raises(BrokerRefused, match="connection_max"):
                 for _ in range(NODE_LIMIT + 2):
                     other = make_broker(url, namespace)
                     others.push_async_callback(other.close)

@@ -8,7 +8,7 @@ from plait import END, START, Client, Event, Graph
 from plait.audit.records.export import event_line, export_lines, last_line
 from plait.audit.records.file_source import FileSource
 from plait.audit.records.source import LogSource
-from plait.audit.verify import Report, verify
+from plait.audit.verify import Verification, verify
 from plait.protocol.errors import UnreadableLog
 from plait.signing import SigningKey, write_keys
 from tests.support.chains import forge
@@ -42,11 +42,11 @@ async def exported(client: Client, run: str, *, payloads: bool = True) -> list[s
     return [line async for line in export_lines(source(client, run), payloads=payloads)]
 
 
-async def verify_file(path: Path, *keys: Key, **options) -> Report:
+async def verify_file(path: Path, *keys: Key, **options) -> Verification:
     try:
         return await verify(FileSource(path), [key.public for key in keys], **options)
     except UnreadableLog as error:
-        return Report("", [], problems=[str(error)])
+        return Verification("", [], problems=[str(error)])
 
 
 def relink(event: Event, **changes) -> Event:

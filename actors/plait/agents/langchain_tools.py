@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from plait.agents.callables import parameters
 from plait.agents.langchain import langchain_core
 from plait.agents.results import as_text, drain_async
-from plait.agents.tools import Arguments, Policy, Tool
+from plait.agents.tools import Arguments, Tool, ToolPolicy
 from plait.diagnostics import logger
 from plait.graph.context import Context
 from plait.graph.relays import fail_as_read_only
@@ -23,7 +23,7 @@ from plait.protocol.errors import InvalidGraph, InvalidValue
 _NO_COMMANDS = "Plait's agent cannot apply a LangGraph Command. Return the result itself."
 
 
-def langchain_tool(tool: Any, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Tool:
+def langchain_tool(tool: Any, /, *, name: str | None = None, **policy: Unpack[ToolPolicy]) -> Tool:
     """A LangChain tool under Plait's policy. Its config's metadata has `idempotency_key`."""
     base = langchain_core("tools").BaseTool
     if not isinstance(tool, base):

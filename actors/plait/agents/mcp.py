@@ -11,9 +11,9 @@ from typing import Any, Final, Self, Unpack
 
 from pydantic_core import to_jsonable_python
 
-from plait.agents.mcp_connection import Connection
-from plait.agents.mcp_server import Server
-from plait.agents.tools import Policy, Tool
+from plait.agents.mcp_connection import McpConnection
+from plait.agents.mcp_server import McpServer
+from plait.agents.tools import Tool, ToolPolicy
 from plait.extras import require
 from plait.graph.context import Context
 from plait.graph.nodes import duration
@@ -47,21 +47,21 @@ class McpTools(Callee):
         cwd: str | os.PathLike[str] | None = None,
         only: Sequence[str] | None = None,
         prefix: str = "",
-        policy: Mapping[str, Policy] | None = None,
+        policy: Mapping[str, ToolPolicy] | None = None,
         connect_timeout: Duration = 30,
-        **defaults: Unpack[Policy],
+        **defaults: Unpack[ToolPolicy],
     ) -> None:
         require("mcp", "mcp")
-        self._server = Server(server, headers or {}, env or {}, cwd)
+        self._server = McpServer(server, headers or {}, env or {}, cwd)
         self._connect_timeout = duration(connect_timeout, "McpTools", "connect_timeout")
-        self._connection = Connection(self._server, self._connect_timeout)
+        self._connection = McpConnection(self._server, self._connect_timeout)
         self._only = None if only is None else [only] if isinstance(only, str) else list(only)
         self._prefix, self._policy, self._defaults = prefix, dict(policy or {}), defaults
         for each in (defaults, *self._policy.values()):
             if not isinstance(each, Mapping):
                 raise InvalidGraph("policy= goes by tool: {'search': {'read_only': True}}.")
-            if unknown := sorted(each.keys() - Policy.__optional_keys__):
-                known = ", ".join(sorted(Policy.__optional_keys__))
+            if unknown := sorted(each.keys() - ToolPolicy.__optional_keys__):
+                known = ", ".join(sorted(ToolPolicy.__optional_keys__))
                 raise InvalidGraph(f"McpTools has no option {unknown[0]!r}. Use: {known}.")
 
     def __repr__(self) -> str:
@@ -103,13 +103,13 @@ class McpTools(Callee):
             fail_as_read_only(said)
         raise McpToolError(said)
 
-    def _policy_of(self, name: str) -> Policy:
-        return {"timeout": "5m", **self._defaults, **self._policy.get(name, Policy())}
+    def _policy_of(self, name: str) -> ToolPolicy:
+        return {"timeout": "5m", **self._defaults, **self._policy.get(name, ToolPolicy())}
 
     @cached_property
     def _tools(self) -> list[Tool]:
         # On a connection of its own: most processes that import a graph never call its tools.
-        with closing(Connection(self._server, self._connect_timeout)) as connection:
+        with closing(McpConnection(self._server, self._connect_timeout)) as connection:
             listed = {each.name: each for each in connection.tools()}
         for option, names in (("only", self._only or ()), ("policy", self._policy)):
             if missing := [name for name in names if name not in listed]:

@@ -13,7 +13,7 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any, Final, TypeVar
 
-from plait.agents.mcp_server import THREAD, Server
+from plait.agents.mcp_server import THREAD, McpServer
 from plait.graph.outcomes import Fail, Retry
 from plait.protocol.errors import Unavailable
 from plait.protocol.values import clean_text
@@ -42,7 +42,7 @@ def _was_refused(name: str, error: Exception) -> bool:
 class _Link:
     """One life of the connection. Once retired, it lasts until its calls have ended."""
 
-    def __init__(self, server: Server, connect_timeout: float) -> None:
+    def __init__(self, server: McpServer, connect_timeout: float) -> None:
         self.clues: deque[str] = deque(maxlen=3)
         self.calls, self.retired = 0, False
         self._client: Any = None
@@ -50,7 +50,7 @@ class _Link:
         self._settled, self._unwanted = asyncio.Event(), asyncio.Event()
         self.task = asyncio.create_task(self._hold(server, connect_timeout))
 
-    async def _hold(self, server: Server, connect_timeout: float) -> None:
+    async def _hold(self, server: McpServer, connect_timeout: float) -> None:
         try:
             async with asyncio.timeout(connect_timeout) as limit, server.connect(self.clues) as it:
                 limit.reschedule(None)
@@ -87,8 +87,8 @@ class _Link:
             self.task.cancel()
 
 
-class Connection:
-    def __init__(self, server: Server, connect_timeout: float) -> None:
+class McpConnection:
+    def __init__(self, server: McpServer, connect_timeout: float) -> None:
         self._server, self._connect_timeout = server, connect_timeout
         self._lock = threading.Lock()
         self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None

@@ -18,7 +18,7 @@ _SHORTEST_SECRET: Final = 4
 _LARGEST_EVENT: Final = 32 * 2**20  # a result that the SDK refuses would leave its call in doubt
 
 
-class Server:
+class McpServer:
     def __init__(
         self,
         target: str | Sequence[str | os.PathLike[str]],

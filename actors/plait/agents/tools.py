@@ -61,7 +61,7 @@ class Approval:
         return escalate, None if expire is None else expire - escalate
 
 
-class Policy(TypedDict, total=False):
+class ToolPolicy(TypedDict, total=False):
     """How a tool is run. It is ours to say, wherever the tool comes from."""
 
     read_only: bool
@@ -85,7 +85,7 @@ class Tool:
     description: str
     parameters: dict[str, Any]
     function: Callable[..., Any]
-    policy: Policy = field(default_factory=Policy)
+    policy: ToolPolicy = field(default_factory=ToolPolicy)
     parser: Callable[[Arguments], Arguments] | None = None  # default: check against `parameters`
     retriever: Retriever | None = None
 
@@ -96,8 +96,8 @@ class Tool:
                 "Use up to 64 letters, digits, _ and -, with name=."
             )
         self.description, self.parameters = storable(self.description), storable(self.parameters)
-        if unknown := sorted(self.policy.keys() - Policy.__optional_keys__):
-            known = ", ".join(sorted(Policy.__optional_keys__))
+        if unknown := sorted(self.policy.keys() - ToolPolicy.__optional_keys__):
+            known = ", ".join(sorted(ToolPolicy.__optional_keys__))
             raise InvalidGraph(
                 f"The tool {self.name!r} has no option {unknown[0]!r}. Use: {known}."
             )
@@ -133,7 +133,7 @@ class Tool:
         self.policy = {**self.policy, "reconcile": function, "grace": grace}
         return function
 
-    def using(self, **policy: Unpack[Policy]) -> Self:
+    def using(self, **policy: Unpack[ToolPolicy]) -> Self:
         return replace(self, policy={**self.policy, **policy})
 
     def parse(self, arguments: Arguments | str) -> Arguments:
@@ -188,10 +188,14 @@ def takes_state(function: Callable[..., Any], tool: Tool) -> bool:
 
 
 @overload
-def tool(function: Callable[..., Any], /, *, name: str = ..., **policy: Unpack[Policy]) -> Tool: ...
+def tool(
+    function: Callable[..., Any], /, *, name: str = ..., **policy: Unpack[ToolPolicy]
+) -> Tool: ...
 @overload
-def tool(*, name: str = ..., **policy: Unpack[Policy]) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(function: Any = None, /, *, name: str | None = None, **policy: Unpack[Policy]) -> Any:
+def tool(
+    *, name: str = ..., **policy: Unpack[ToolPolicy]
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Any = None, /, *, name: str | None = None, **policy: Unpack[ToolPolicy]) -> Any:
     """Make a tool of a function. Its schema comes from the signature and the docstring."""
     if function is None:
         return functools.partial(tool, name=name, **policy)
@@ -217,7 +221,7 @@ def search_tool(
     *,
     name: str = "search",
     description: str = "Search the documents. Returns passages with their sources.",
-    **policy: Unpack[Policy],
+    **policy: Unpack[ToolPolicy],
 ) -> Tool:
     """A tool whose calls are retrieve steps."""
 

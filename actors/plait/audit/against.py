@@ -52,7 +52,7 @@ class Difference:
 
 
 @dataclass(slots=True)
-class Verdict:
+class Fit:
     run: str
     graph: str = ""
     version: str = ""  # under which the decisions were made
@@ -63,14 +63,14 @@ class Verdict:
     left_out: int = 0  # choices made under another version, across a migration
 
 
-async def against(source: Source, programs: Sequence[Program]) -> list[Verdict]:
+async def against(source: Source, programs: Sequence[Program]) -> list[Fit]:
     """One verdict for the run, and one for each of its descendants."""
     return [await _judge(source, run, programs) for run in await source.runs()]
 
 
-async def _judge(source: Source, run: str, programs: Sequence[Program]) -> Verdict:
+async def _judge(source: Source, run: str, programs: Sequence[Program]) -> Fit:
     replay = Replay(source, run)
-    stretches: list[Verdict] = []  # a migration begins another
+    stretches: list[Fit] = []  # a migration begins another
     async for event in replay.events():
         with reading(event):
             if isinstance(record := event.record, Start | Migration):
@@ -78,11 +78,11 @@ async def _judge(source: Source, run: str, programs: Sequence[Program]) -> Verdi
                 version = record.version
                 named = [each for each in programs if each.name == graph]
                 if not named:
-                    return Verdict(run, graph, version, skipped=f"the app has no graph {graph!r}")
+                    return Fit(run, graph, version, skipped=f"the app has no graph {graph!r}")
                 program = next((each for each in named if each.version == version), named[-1])
-                stretches.append(verdict := Verdict(run, graph, version, program.version))
+                stretches.append(verdict := Fit(run, graph, version, program.version))
             if event.erased:
-                return Verdict(run, graph, version, skipped="its payloads were erased or left out")
+                return Fit(run, graph, version, skipped="its payloads were erased or left out")
             if isinstance(record, Decision):
                 _compare(replay.fold, event, record.moves, program, verdict)
     # A migration may rename nodes and convert the state, so code fits only one side of it.
@@ -94,9 +94,7 @@ async def _judge(source: Source, run: str, programs: Sequence[Program]) -> Verdi
     return chosen
 
 
-def _compare(
-    fold: Fold, event: Event, moves: list[Move], program: Program, verdict: Verdict
-) -> None:
+def _compare(fold: Fold, event: Event, moves: list[Move], program: Program, verdict: Fit) -> None:
     for strand, taken, would in _choices(fold, moves, event.payload, program):
         verdict.compared += 1
         if taken != would and verdict.difference is None:

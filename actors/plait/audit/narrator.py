@@ -44,7 +44,7 @@ _ORDERS: Final = {
 
 
 @dataclass(slots=True)
-class Line:
+class Note:
     text: str
     tone: str = "plain"
     step: str | None = None  # None if it is about the whole run
@@ -69,7 +69,7 @@ class Narrator:
         edges = (edge for edge in shape["edges"] if "label" in edge)
         self._labels = {(edge["source"], edge["edge"]): edge["label"] for edge in edges}
 
-    def tell(self, event: Event) -> list[Line]:
+    def tell(self, event: Event) -> list[Note]:
         payload = event.payload
         if isinstance(record := event.record, records.Decision):
             lines = [line for move in record.moves for line in self._move(move, event, payload)]
@@ -84,7 +84,7 @@ class Narrator:
             line.seq, line.time = event.seq, event.time
         return lines
 
-    def _event(self, event: Event, record: records.Record, payload: Data) -> Iterator[Line]:
+    def _event(self, event: Event, record: records.Record, payload: Data) -> Iterator[Note]:
         by = by_text(payload)
         if isinstance(record, records.Answer | records.Take) and record.unchecked and event.step:
             self._offered.add(event.step)
@@ -92,72 +92,72 @@ class Narrator:
             case records.Start():
                 later = "" if record.at is None else f", to begin at {time_text(record.at)}"
                 given = [["replace", *each] for each in payload.get("input", {}).items()]
-                yield Line(f"started{by}{later}", details=[*patch_lines(given, self._width)])
+                yield Note(f"started{by}{later}", details=[*patch_lines(given, self._width)])
             case records.Claim():
                 self._began[event.step, record.turn] = event.time
-                yield Line(f"{_turn(event, record)} began on {event.actor}", "quiet")
+                yield Note(f"{_turn(event, record)} began on {event.actor}", "quiet")
             case records.Outcome():
                 yield self._outcome(event, record, payload)
             case records.Question():
                 if record.again:
-                    yield Line("sent back", "warn", details=payload.get("problem", "").splitlines())
+                    yield Note("sent back", "warn", details=payload.get("problem", "").splitlines())
                 elif not record.drain:
                     self._began[event.step, None] = event.time
-                    yield Line(self._question(record, payload), "wait")
+                    yield Note(self._question(record, payload), "wait")
             case records.Answer():
-                yield Line(f"answered{by}{self._took(event, None)}", "good")
+                yield Note(f"answered{by}{self._took(event, None)}", "good")
             case records.Timeout():
-                yield Line(f"its time was up{self._took(event, None)}", "wait")
+                yield Note(f"its time was up{self._took(event, None)}", "wait")
             case records.Signal():
-                yield Line(f"a signal came for {event.node}{by}", "wait")
+                yield Note(f"a signal came for {event.node}{by}", "wait")
             case records.Take(mailbox, count):
                 self._took(event, None)
-                yield Line(f"took {count} signal{'s' * (count != 1)} from {mailbox}", "good")
+                yield Note(f"took {count} signal{'s' * (count != 1)} from {mailbox}", "good")
             case records.Child(run, status):
-                yield Line(f"child run {run}: {status.replace('_', ' ')}")
+                yield Note(f"child run {run}: {status.replace('_', ' ')}")
             case records.Resolution():
                 verdict = "it happened" if record.happened else "it did not happen"
-                yield Line(f"resolved{by}: {verdict}", "good")
+                yield Note(f"resolved{by}: {verdict}", "good")
             case records.Stall():
-                yield Line(f"stalled: {payload.get('reason', '')}".removesuffix(": "), "warn")
+                yield Note(f"stalled: {payload.get('reason', '')}".removesuffix(": "), "warn")
             case records.Migration():
-                yield Line(f"moved to version {record.version}{by}", "wait")
+                yield Note(f"moved to version {record.version}{by}", "wait")
             case records.RunFork(run, seq):
-                yield Line(f"forked from run {run} after its event {seq}{by}", "wait")
+                yield Note(f"forked from run {run} after its event {seq}{by}", "wait")
             case records.Handover():
-                yield Line(f"handed over to the log {record.to}{by}", "wait")
+                yield Note(f"handed over to the log {record.to}{by}", "wait")
             case records.Arrival():
                 how = "taken back into" if record.taken_back else "imported into"
                 forced = ", forced without a handover" * record.forced
-                yield Line(f"{how} the log {record.log}{by}{forced}", "warn" if forced else "wait")
+                yield Note(f"{how} the log {record.log}{by}{forced}", "warn" if forced else "wait")
             case records.Restore(clear=True):
-                yield Line(f"the mark of the restore was cleared{by}", "wait")
+                yield Note(f"the mark of the restore was cleared{by}", "wait")
             case records.Restore():
                 keys = ", under other keys" * (record.mark == "diverged")
                 text = f"marked after a restore{by}: what follows may have happened before{keys}"
-                yield Line(text, "warn")
+                yield Note(text, "warn")
             case records.Seal(status):
                 if is_seal(event):
                     key = key_id(bytes.fromhex(record.key))
-                    yield Line(f"sealed as {status.replace('_', ' ')} with key {key}", "quiet")
+                    yield Note(f"sealed as {status.replace('_', ' ')} with key {key}", "quiet")
             case records.Cancel():
-                yield Line(f"cancelled{by}{', with undo' * record.undo}", "wait")
+                yield Note(f"cancelled{by}{', with undo' * record.undo}", "wait")
             case records.Pause() | records.Resume() | records.RunRetry():
-                yield Line(_ORDERS[event.type] + by, "wait")
+                yield Note(_ORDERS[event.type] + by, "wait")
             case records.Edit() | records.Erasure():
-                yield Line(_ORDERS[event.type] + by, "wait")
+                yield Note(_ORDERS[event.type] + by, "wait")
             case records.Decision():
                 pass  # it is told move by move
             case _:
                 assert_never(record)
 
-    def _outcome(self, event: Event, outcome: records.Outcome, payload: Data) -> Line:
+    def _outcome(self, event: Event, outcome: records.Outcome, payload: Data) -> Note:
         if cause := restore_cause(outcome):
-            return Line(f"{_turn(event, outcome)} was not started: {cause}", "warn")
+            return Note(f"{_turn(event, outcome)} was not started: {cause}", "warn")
         if event.step in self._offered and outcome.result == "success":
             self._offered.remove(event.step)
             left_out = [f"left out: {payload['problem']}"] if "problem" in payload else []
-            return Line("accepted", "warn" if left_out else "good", details=left_out)
+            return Note("accepted", "warn" if left_out else "good", details=left_out)
         text, tone = _RESULTS[outcome.result]
         if outcome.check and outcome.result == "success":
             text = "found that it had happened"
@@ -170,7 +170,7 @@ class Narrator:
         }
         if said := [note for note, holds in notes.items() if holds]:
             text, tone = f"{text} ({'; '.join(said)})", "warn"
-        return Line(text, tone, details=payload.get("error", "").splitlines())
+        return Note(text, tone, details=payload.get("error", "").splitlines())
 
     def _question(self, question: records.Question, payload: Data) -> str:
         text = "sleeping" if question.sleep else "listening" if question.mailbox else "waiting"
@@ -180,7 +180,7 @@ class Narrator:
             text += f" of {' or '.join(question.allow)}"
         return text if question.deadline is None else f"{text} until {time_text(question.deadline)}"
 
-    def _move(self, move: moves.Move, event: Event, payload: Data) -> Iterator[Line]:
+    def _move(self, move: moves.Move, event: Event, payload: Data) -> Iterator[Note]:
         match move:
             case moves.StepMove():
                 strand = outer_id(move.step)
@@ -188,41 +188,41 @@ class Narrator:
                     if move.edge != "fork":
                         yield self._edge(strand, move.source, move.edge or "", move.node)
                     self._last_step[strand] = move.step
-                yield Line(f"{move.node} ({move.kind})", "title", move.step, opens=True)
+                yield Note(f"{move.node} ({move.kind})", "title", move.step, opens=True)
             case moves.CompleteMove():
                 yield self._edge("", move.source, move.edge, END)
-                yield Line("completed", "good")
+                yield Note("completed", "good")
             case moves.ArriveMove():
                 yield self._edge(move.strand, move.source, move.edge, move.node)
                 self._last_step.pop(move.strand, None)
             case moves.ForkMove():
                 strands = "1 strand" if move.count == 1 else f"{move.count} strands"
                 text = f"→ {strands} at {', '.join(move.to)}, to join at {node_text(move.join)}"
-                yield Line(text, "quiet", self._last_step.pop(move.strand, None))
+                yield Note(text, "quiet", self._last_step.pop(move.strand, None))
             case moves.JoinMove():
-                yield Line("the strands joined" if move.abandon is None else "the first strand won")
+                yield Note("the strands joined" if move.abandon is None else "the first strand won")
             case moves.AgainMove():
                 when = f" in {span_text(move.at - event.time)}" if move.at > event.time else ""
-                yield Line(
+                yield Note(
                     ("ask reconcile" if move.check else "try again") + when, "quiet", move.of
                 )
             case moves.DoubtMove():
-                yield Line("in doubt: nobody can say whether it happened", "warn", move.of)
+                yield Note("in doubt: nobody can say whether it happened", "warn", move.of)
             case moves.DivertMove() | moves.CloseMove():
-                yield Line("given up", "quiet", move.of)
+                yield Note("given up", "quiet", move.of)
             case moves.FailMove():
                 error = payload.get("errors", {}).get(move.of or "run", "")
-                yield Line("failed", "bad", details=error.splitlines())
+                yield Note("failed", "bad", details=error.splitlines())
             case moves.PauseMove():
-                yield Line(f"paused at the breakpoint before {move.node}", "wait")
+                yield Note(f"paused at the breakpoint before {move.node}", "wait")
             case moves.UnwoundMove():
                 yield (
-                    Line("an undo failed", "bad") if move.undo_failed else Line("wound up", "quiet")
+                    Note("an undo failed", "bad") if move.undo_failed else Note("wound up", "quiet")
                 )
             case _:
                 assert_never(move)
 
-    def _edge(self, strand: str, source: str | None, edge: str, to: str) -> Line:
+    def _edge(self, strand: str, source: str | None, edge: str, to: str) -> Note:
         why = (
             f"edge {edge}"
             if edge.isdecimal()
@@ -235,7 +235,7 @@ class Narrator:
         elif edge.isdecimal() and edge != "1":
             why += ": otherwise"
         text = f"→ {node_text(to)}" if why == "edge 1" else f"→ {node_text(to)}  ({why})"
-        return Line(text, "quiet", self._last_step.get(strand))
+        return Note(text, "quiet", self._last_step.get(strand))
 
     def _took(self, event: Event, turn: int | None) -> str:
         began = self._began.pop((event.step, turn), None)

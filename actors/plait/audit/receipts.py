@@ -11,13 +11,13 @@ from plait.text import decode_text
 _LARGEST: Final = 1 << 16
 
 
-class Receipt(NamedTuple):
+class SealReceipt(NamedTuple):
     run: str
     seq: int
     hash: str
 
 
-def read_receipt(path: Path) -> Receipt:
+def read_receipt(path: Path) -> SealReceipt:
     try:
         with path.open("rb") as file:
             found = json.loads(decode_text(file.read(_LARGEST)))
@@ -27,12 +27,12 @@ def read_receipt(path: Path) -> Receipt:
         found = None
     match found:
         case {"type": "receipt", "run": str(run), "seq": int(seq), "hash": str(hash)} if seq > 0:
-            return Receipt(run, seq, hash)
+            return SealReceipt(run, seq, hash)
     raise InvalidValue(
         f"{path} is not a receipt. `plait verify --save-receipt NEW_FILE` writes one."
     )
 
 
-def write_receipt(path: Path, receipt: Receipt) -> None:
+def write_receipt(path: Path, receipt: SealReceipt) -> None:
     with replacing(path) as file:
         file.write(json.dumps({"type": "receipt", **receipt._asdict()}) + "\n")

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from plait.audit.narrator import Line, Narrator
+from plait.audit.narrator import Narrator, Note
 from plait.audit.records.source import Source
 from plait.audit.wording import WIDTH
 from plait.machine.fold import Fold
@@ -52,7 +52,7 @@ class Replay:
         if self._at is not None:
             raise InvalidValue(f"Run {run.id!r} has events 1 to {last}; there is no {self._at}.")
 
-    async def lines(self, width: int | None = WIDTH) -> AsyncIterator[Line]:
+    async def lines(self, width: int | None = WIDTH) -> AsyncIterator[Note]:
         narrator = Narrator(None, width)
         async for event in self.events():
             with reading(event):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
-from plait.audit.receipts import Receipt
+from plait.audit.receipts import SealReceipt
 from plait.audit.records.file_source import FileSource
 from plait.audit.records.source import Source
 from plait.machine import transitions
@@ -35,13 +35,13 @@ class RunReport:
 
 
 @dataclass(slots=True)
-class Report:
+class Verification:
     run: str
     keys: list[str]  # the ids of those given. With none, any seal counts, and proves nothing.
     payloads: bool = True  # False if the file says that it has none
     runs: list[RunReport] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-    receipt: Receipt | None = None  # of the last trusted seal, or else of the last event
+    receipt: SealReceipt | None = None  # of the last trusted seal, or else of the last event
 
     @property
     def ok(self) -> bool:
@@ -53,9 +53,9 @@ async def verify(
     keys: Collection[bytes] = (),
     *,
     strict: bool = False,
-    receipts: Collection[Receipt] = (),
+    receipts: Collection[SealReceipt] = (),
     progress: Callable[[int], None] = lambda done: None,
-) -> Report:
+) -> Verification:
     """`keys` are the public keys to trust. It stops at the first bad event."""
     for receipt in receipts:
         if receipt.run != source.run:
@@ -63,7 +63,7 @@ async def verify(
                 f"That receipt is for run {receipt.run!r}, not {source.run!r}. Give this run's own."
             )
     payloads = not isinstance(source, FileSource) or source.payloads
-    report = Report(source.run, sorted(map(key_id, keys)), payloads)
+    report = Verification(source.run, sorted(map(key_id, keys)), payloads)
     try:
         await _Check(source, keys, receipts, report, progress).family()
     except UnreadableLog as error:
@@ -95,8 +95,8 @@ class _Binding(NamedTuple):
 class _Check:
     source: Source
     keys: Collection[bytes]
-    receipts: Collection[Receipt]
-    report: Report
+    receipts: Collection[SealReceipt]
+    report: Verification
     progress: Callable[[int], None]
     done: int = 0
     shapes: set[str] = field(default_factory=set)
@@ -130,7 +130,7 @@ class _Check:
                 vouched |= bound.pop().seq <= self.sealed[parent]
             if vouched:
                 report.sealed, report.sealed_status, stranger = event.seq, rows.run.status, None
-                mark = Receipt(run, event.seq, event.hash.hex())
+                mark = SealReceipt(run, event.seq, event.hash.hex())
             if isinstance(record := event.record, Child):
                 children.setdefault(record.run, []).append(_Binding(event.seq, record.head))
             elif isinstance(record, RunFork):  # the children so far are the other run's
@@ -150,7 +150,7 @@ class _Check:
         report.ended = report.status in ENDS
         if run == self.source.run:
             self._check_length(report)
-            self.report.receipt = mark or Receipt(run, rows.run.seq, rows.run.head.hex())
+            self.report.receipt = mark or SealReceipt(run, rows.run.seq, rows.run.head.hex())
         return report
 
     async def _follow(self, rows: Rows, event: Event) -> None:

@@ -13,7 +13,7 @@ from plait.audit.receipts import read_receipt, write_receipt
 from plait.audit.records.export import export_lines
 from plait.audit.records.file_source import FileSource
 from plait.audit.records.files import replacing
-from plait.audit.verify import Report
+from plait.audit.verify import Verification
 from plait.audit.verify import verify as check
 from plait.cli.options import Json, Where, command
 from plait.cli.sources import RunOrFile, check_replaceable, open_source, progress
@@ -104,7 +104,7 @@ async def verify(
             with progress("Verifying", await source.count()) as tell:
                 report = await check(source, keys, strict=strict, receipts=receipts, progress=tell)
     except UnreadableLog as error:
-        report = Report(run, sorted(map(key_id, keys)), problems=[str(error)])
+        report = Verification(run, sorted(map(key_id, keys)), problems=[str(error)])
     if save_receipt and report.ok and report.receipt:
         write_receipt(save_receipt, max([report.receipt, *receipts], key=lambda each: each.seq))
     if json:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Final
 
-from plait.audit.against import Difference, Verdict, Way
+from plait.audit.against import Difference, Fit, Way
 from plait.audit.blame import Blame, Fate, Write
 from plait.audit.compare import Comparison
 from plait.audit.wording import by_text, patch_lines, path_text, time_text, value_text
@@ -70,7 +70,7 @@ def _author(write: Write) -> str:
     return f"{write.node or ''}{step} {how}{by_text(asdict(write))}{origin}".lstrip()
 
 
-def say_verdicts(verdicts: list[Verdict], width: int | None) -> None:
+def say_verdicts(verdicts: list[Fit], width: int | None) -> None:
     for verdict in verdicts:
         if verdict.difference:
             _say_difference(verdict, verdict.difference, width)
@@ -90,7 +90,7 @@ def say_verdicts(verdicts: list[Verdict], width: int | None) -> None:
         )
 
 
-def _say_difference(verdict: Verdict, found: Difference, width: int | None) -> None:
+def _say_difference(verdict: Fit, found: Difference, width: int | None) -> None:
     versions = "" if verdict.version == verdict.against else f", against {verdict.against}"
     strand = f", in strand {found.strand}" if found.strand else ""
     say(

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from plait.audit.against import Verdict
+from plait.audit.against import Fit
 from plait.audit.against import against as judge
 from plait.audit.blame import blame as find_writes
 from plait.audit.compare import compare
@@ -156,10 +156,8 @@ async def _against(
     return int(any(verdict.difference for verdict in verdicts))
 
 
-async def _judge_all(
-    where: Where, programs: list[Program], filters: dict[str, Any]
-) -> list[Verdict]:
-    verdicts: dict[str, Verdict] = {}
+async def _judge_all(where: Where, programs: list[Program], filters: dict[str, Any]) -> list[Fit]:
+    verdicts: dict[str, Fit] = {}
     async with where.client(reading=True) as client:
         runs = [each.id for each in await client.runs(**filters)]
         with progress("Comparing", len(runs)) as advance:

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Final
 
 from plait.diagnostics import logger
-from plait.dispatch.brokers.base import Refused
+from plait.dispatch.brokers.base import BrokerRefused
 from plait.health import Health
 from plait.protocol.errors import Unavailable
 
@@ -50,7 +50,7 @@ async def _enter(
         except Unavailable as error:
             if not wait:
                 raise
-            if isinstance(error, Refused):
+            if isinstance(error, BrokerRefused):
                 starting.report("broker", error.reason)
             else:
                 starting.clear("broker")

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
-from plait.audit.narrator import Line, Narrator
+from plait.audit.narrator import Narrator, Note
 from plait.audit.wording import WIDTH, path_text, time_text, value_text
 from plait.cli.options import Where
 from plait.cli.terminal import STATUS_TONES, say
@@ -18,7 +18,7 @@ from plait.protocol.names import split_ref, step_ref
 
 async def narrate(
     client: Client, events: AsyncIterator[Event], width: int | None = WIDTH, *, run: str
-) -> AsyncIterator[Line]:
+) -> AsyncIterator[Note]:
     shapes = client._session.connection.store.shapes
     narrator = Narrator(await shapes.read((await client._session.row(run)).shape), width)
     async for event in events:
@@ -28,9 +28,9 @@ async def narrate(
             yield line
 
 
-def say_by_step(lines: Iterable[Line]) -> None:
+def say_by_step(lines: Iterable[Note]) -> None:
     """Each step's lines together, however its strand was interleaved with others."""
-    groups: dict[str | int, list[Line]] = {}
+    groups: dict[str | int, list[Note]] = {}
     for number, line in enumerate(lines):
         groups.setdefault(line.step or number, []).append(line)
     for group in groups.values():
@@ -38,7 +38,7 @@ def say_by_step(lines: Iterable[Line]) -> None:
             say_line(line)
 
 
-def say_line(line: Line, *, named: bool = False, err: bool = False) -> None:
+def say_line(line: Note, *, named: bool = False, err: bool = False) -> None:
     margin = f"{line.seq:>4}  {moment(line.time):%H:%M:%S}  "
     indent = "" if line.opens or line.step is None else "    "
     step = f"step {line.step}: " if line.opens else f"[{line.step}] " if named and indent else ""

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Final
 
-from plait.audit.verify import Report, RunReport
+from plait.audit.verify import RunReport, Verification
 from plait.cli.terminal import say
 
 _CHILDREN_SHOWN: Final = 10  # beyond these, only those with something amiss
 _STRETCHES_SHOWN: Final = 8
 
 
-def say_report(report: Report) -> None:
+def say_report(report: Verification) -> None:
     unshown, warned = 0, False
     for index, run in enumerate(report.runs):
         lines = list(_findings(report, run))
@@ -36,7 +36,7 @@ def say_report(report: Report) -> None:
         say(("Verified, with the warnings above.", "warn") if warned else ("Verified.", "good"))
 
 
-def _findings(report: Report, run: RunReport) -> Iterator[tuple[str, str]]:
+def _findings(report: Verification, run: RunReport) -> Iterator[tuple[str, str]]:
     if run.forked_from:
         yield f"It is a fork of {run.forked_from}, whose own log was not checked.", "plain"
     if run.sealed:

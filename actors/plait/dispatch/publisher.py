@@ -6,7 +6,7 @@ from typing import Final
 
 from plait.diagnostics import logger
 from plait.dispatch.brokers import Broker
-from plait.dispatch.brokers.base import Refused, public_reason
+from plait.dispatch.brokers.base import BrokerRefused, public_reason
 from plait.health import Health
 from plait.hooks import Changes
 from plait.protocol.errors import PlaitError
@@ -73,7 +73,7 @@ class Publisher:
             logger().warning("cannot publish; the work stays in the log", error=str(error))
         self._failing[queue] = reason
         # A mere client does its work through an outage, which ends by itself.
-        if self.consumed or isinstance(error, Refused):
+        if self.consumed or isinstance(error, BrokerRefused):
             self._health.report(f"publishing to {queue}", reason)
 
     async def _retry(self, queue: str, body: bytes) -> None:

@@ -23,7 +23,7 @@ from plait.protocol.messages import Command
 from plait.protocol.patches import Patch
 from plait.protocol.records import Claim, Outcome, Result
 from plait.protocol.requests import ClaimRequest, DecisionRequest, LogRequest, OutcomeRequest
-from plait.store.chunks import Source
+from plait.store.chunks import ChunkOrigin
 from plait.store.writer import Proposal
 
 Receipts = asyncio.Future[list[Receipt]]
@@ -93,7 +93,7 @@ class StepService:
     def progress(self, grant: Grant) -> Stream:
         # A transaction on SQLite holds the one write lock, so no chunk could get past it.
         live = not (grant.transactional and self._store.database.local)
-        source = Source(grant.run, grant.seq, grant.step, grant.turn)
+        source = ChunkOrigin(grant.run, grant.seq, grant.step, grant.turn)
         return Stream(self._streams, source, grant.node, grant.attempt, live=live)
 
     async def complete(self, grant: Grant, outcome: OutcomeRequest, *, at_stake: bool) -> None:

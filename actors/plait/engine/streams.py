@@ -9,7 +9,7 @@ from plait.diagnostics import logger
 from plait.graph.outcomes import describe_error
 from plait.protocol.values import pack
 from plait.store import chunks
-from plait.store.chunks import Flush, Source
+from plait.store.chunks import ChunkOrigin, Flush
 from plait.store.store import Store
 from plait.tasks import Tasks
 
@@ -30,7 +30,7 @@ class Stream:
     """One attempt's chunks. `emit` may be called from any thread."""
 
     def __init__(
-        self, streams: "Streams", source: Source, node: str, attempt: int, *, live: bool
+        self, streams: "Streams", source: ChunkOrigin, node: str, attempt: int, *, live: bool
     ) -> None:
         self._streams, self._about, self._live = streams, (source, node, attempt), live
         self._lock = threading.Lock()

@@ -11,7 +11,7 @@ from plait.engine.threads import Threads
 from plait.graph.outcomes import describe_error
 from plait.protocol.durations import describe
 from plait.protocol.requests import OutcomeRequest
-from plait.store.database import Session
+from plait.store.database import ToolTransaction
 from plait.store.encryption.cipher import MissingKey
 from plait.store.store import Store
 from plait.store.tool_db import Handle
@@ -48,7 +48,7 @@ class Transactions:
             await asyncio.sleep(_BREATH)
         return report
 
-    async def _begin(self, limit: float | None) -> Session:
+    async def _begin(self, limit: float | None) -> ToolTransaction:
         """Waits out an outage, which so costs the step no attempt."""
         pause, needed = 0.02, self._lease.length * (_HOLD + _SPARE)
         while True:
@@ -69,7 +69,9 @@ class Transactions:
             await asyncio.sleep(pause)
             pause = min(pause * 2, 1.0)
 
-    async def _run(self, session: Session, turn: Turn, state: Any, limit: float | None) -> Report:
+    async def _run(
+        self, session: ToolTransaction, turn: Turn, state: Any, limit: float | None
+    ) -> Report:
         timeout, why = turn.node.timeout, ""
         if limit is not None and (timeout is None or limit < timeout):
             timeout, why = limit, ": on SQLite, a transactional tool has half a lease"
@@ -88,7 +90,7 @@ class Transactions:
         report = turn.read((value, error or spoiled))
         return report._replace(result="error") if report.result == "invalid" else report
 
-    async def _commit(self, session: Session, turn: Turn, success: Report) -> Report:
+    async def _commit(self, session: ToolTransaction, turn: Turn, success: Report) -> Report:
         failure = Report("error", error="it had been given up on, so it was rolled back")
 
         def otherwise(error: Exception) -> OutcomeRequest:

@@ -11,7 +11,7 @@ from typing import Any
 from plait.protocol.errors import InvalidGraph
 
 
-class Marker(enum.Enum):
+class Reducer(enum.Enum):
     replace = "replace"
     append = "append"
     merge = "merge"
@@ -23,17 +23,17 @@ class Marker(enum.Enum):
         return f"plait.{self.name}"
 
 
-replace = Marker.replace
+replace = Reducer.replace
 """The update takes the place of the value. This is the default."""
-append = Marker.append
+append = Reducer.append
 """The update is a list, whose items go on the end."""
-merge = Marker.merge
+merge = Reducer.merge
 """The update is a dict, whose keys are set. Values are not merged in turn."""
-add = Marker.add
+add = Reducer.add
 """The update is a number, which is added."""
-local = Marker.local
+local = Reducer.local
 """The field is a strand's scratch space, dropped at the join. It may have a reducer as well."""
-sensitive = Marker.sensitive
+sensitive = Reducer.sensitive
 """A run that has this field is published with no payloads. It may have a reducer as well."""
 
 
@@ -51,7 +51,7 @@ def choose(where: str, metadata: Iterable[object], fitting: str | None) -> str:
     """The operation that a field's metadata asks for. `fitting` is the one that its type allows."""
     asked: set[str] = set()
     for item in metadata:
-        if isinstance(item, Marker):
+        if isinstance(item, Reducer):
             asked.add(item.value)
         elif item is operator.add:
             if fitting not in ("append", "add"):

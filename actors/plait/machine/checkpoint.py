@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from plait.machine.fold import Fold
 from plait.machine.rows import RunRow, StepRow, pack_row, read_row
-from plait.machine.strands import Fork, State, Strand
+from plait.machine.strands import OpenFork, State, Strand
 from plait.protocol.errors import UnreadableLog
 from plait.protocol.names import ROOT
 from plait.protocol.patches import Patch
@@ -88,7 +88,9 @@ def _restore(saved: dict[str, Any]) -> Fold:
     fold.steps.update((step.id, step) for step in steps)
     for strand in saved["strands"]:
         fork = strand.pop("fork")
-        fold.strands[strand["id"]] = Strand(state=State({}), fork=fork and Fork(**fork), **strand)
+        fold.strands[strand["id"]] = Strand(
+            state=State({}), fork=fork and OpenFork(**fork), **strand
+        )
     fold.strands[ROOT].state = State(saved["state"])
     fold.rebase()
     fold.path = [saved["names"][index] for index in saved["path"]]
@@ -105,5 +107,5 @@ def _pack_strand(strand: Strand) -> dict[str, Any]:
     return {**saved, "fork": strand.fork and _shallow(strand.fork)}
 
 
-def _shallow(value: Strand | Fork) -> dict[str, Any]:
+def _shallow(value: Strand | OpenFork) -> dict[str, Any]:
     return {each.name: getattr(value, each.name) for each in fields(value)}

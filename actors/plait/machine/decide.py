@@ -11,7 +11,7 @@ from plait.machine.fold import LOST, Fold
 from plait.machine.recovery import MAX_DEATHS, MAX_LOSSES, Again, recover
 from plait.machine.rows import RunRow, StepRow
 from plait.machine.rules import Go, Misfit, RoutingFailed, Rules, Split
-from plait.machine.strands import Fork, Strand, first_clash
+from plait.machine.strands import OpenFork, Strand, first_clash
 from plait.protocol import moves
 from plait.protocol.messages import View
 from plait.protocol.names import END, ROOT, START, UNDO, nested_id, outer_id, short_digest
@@ -127,7 +127,7 @@ class _Decision:
             return False
         return any(race.arrived or race.id in self.arrivals for race in self._races(strand_id))
 
-    def _races(self, strand_id: str) -> Iterator[Fork]:
+    def _races(self, strand_id: str) -> Iterator[OpenFork]:
         while strand_id and strand_id in self.fold.strands and self.run.end is None:
             parent, fork = self.fold.fork_of(strand_id)
             if fork.first:
@@ -216,7 +216,7 @@ class _Decision:
             self.payload.setdefault("items", {})[fork_id] = split.items
         self.more = True
 
-    def _start_strands(self, strand: Strand, fork: Fork) -> None:
+    def _start_strands(self, strand: Strand, fork: OpenFork) -> None:
         if fork.first and fork.id in self.arrivals:
             return
         view = strand.view(self.run.seq)
@@ -229,7 +229,7 @@ class _Decision:
             step = nested_id(nested_id(fork.id, index), 1)
             self._schedule(step, node, view, strand.node, "fork")
 
-    def _join(self, strand: Strand, fork: Fork) -> None:
+    def _join(self, strand: Strand, fork: OpenFork) -> None:
         if clash := first_clash(self.fold.contributors(fork), self.rules.local):
             field, one, other = clash
             raise RoutingFailed(

@@ -7,7 +7,7 @@ from typing import Any, Final, assert_never
 from plait.machine import transitions
 from plait.machine.restores import restore_cause
 from plait.machine.rows import Rows, RunRow, StepRow
-from plait.machine.strands import Fork, State, Strand, joined_patch
+from plait.machine.strands import OpenFork, State, Strand, joined_patch
 from plait.protocol import moves, records
 from plait.protocol.events import Data, Event, check_link
 from plait.protocol.messages import View
@@ -230,7 +230,7 @@ class Fold:
                 strand = self._moved(move.strand, "forked")
                 strand.numbered += 1
                 fork_id = nested_id(strand.id, strand.numbered)
-                fork = strand.fork = Fork(fork_id, move.to, move.join, move.count)
+                fork = strand.fork = OpenFork(fork_id, move.to, move.join, move.count)
                 fork.first, fork.limit = move.first, move.concurrency
                 fork.items, fork.item_like = payload.get("items", {}).get(fork_id), move.like
                 self.moving[strand.id] = None
@@ -322,12 +322,12 @@ class Fold:
         self.undoable = [[step, renamed(node)] for step, node in self.undoable]
         self.breakpoints = [*map(renamed, self.breakpoints)]
 
-    def fork_of(self, strand_id: str) -> tuple[Strand, Fork]:
+    def fork_of(self, strand_id: str) -> tuple[Strand, OpenFork]:
         parent = self.strands[outer_id(outer_id(strand_id))]
         assert parent.fork
         return parent, parent.fork
 
-    def contributors(self, fork: Fork) -> list[Strand]:
+    def contributors(self, fork: OpenFork) -> list[Strand]:
         return [self.strands[nested_id(fork.id, index)] for index in fork.contributors]
 
     def inner_strands(self, strand: Strand) -> list[Strand]:

@@ -47,7 +47,7 @@ class State:
 
 
 @dataclass(slots=True)
-class Fork:
+class OpenFork:
     id: str
     targets: list[str]  # one for each strand, or the one target of a map
     join: str
@@ -88,7 +88,7 @@ class Strand:
     item: Any = None
     item_like: str | None = None
     error: str | None = None
-    fork: Fork | None = None
+    fork: OpenFork | None = None
     # What was written without the graph's code has yet to be checked against it.
     unchecked: Patch = field(default_factory=list)
     checked_state: State | None = None

@@ -10,7 +10,7 @@ from plait.store.store import Store
 KEEP: Final = 60.0
 
 
-class Source(NamedTuple):
+class ChunkOrigin(NamedTuple):
     """The turn of a step that emits. `claim` is the number of its claim."""
 
     run: str
@@ -20,7 +20,7 @@ class Source(NamedTuple):
 
 
 class Flush(NamedTuple):
-    source: Source
+    source: ChunkOrigin
     node: str
     attempt: int
     values: list[tuple[int, Any]]  # each after its index
@@ -36,16 +36,16 @@ async def write(store: Store, flushes: Sequence[Flush]) -> None:
     await store.write_encrypted("insert_chunks", rows)
 
 
-async def heads(store: Store, run: str, first: int = 0) -> dict[Source, int]:
+async def heads(store: Store, run: str, first: int = 0) -> dict[ChunkOrigin, int]:
     """The index of the last chunk from each source in a run and its descendants.
 
     Claims of the run itself before the event numbered `first` are left out.
     """
     found = await store.database.fetch("chunk_heads", run, first)
-    return {Source(*source): last for *source, last in found}
+    return {ChunkOrigin(*source): last for *source, last in found}
 
 
-async def read(store: Store, source: Source, after: int = -1) -> list[Flush]:
+async def read(store: Store, source: ChunkOrigin, after: int = -1) -> list[Flush]:
     flushes = []
     found = await store.database.fetch("read_chunks", source.run, source.claim, after)
     for time, data in await store.decrypted(found):

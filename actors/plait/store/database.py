@@ -49,7 +49,7 @@ class Result(NamedTuple):
     changed: int
 
 
-class Session(Protocol):
+class ToolTransaction(Protocol):
     """A transaction for a tool's SQL and then its outcome, on a connection of its own."""
 
     async def begin(self, limit: float | None) -> None:
@@ -82,7 +82,7 @@ class Database(Protocol):
     def twin(self) -> "Database":
         """The same database, unopened, for another thread."""
 
-    def session(self) -> Session: ...
+    def session(self) -> ToolTransaction: ...
 
     async def fetch(self, name: str, *args: Any, where: str = "") -> Records: ...
 

@@ -14,7 +14,7 @@ from plait.machine.rows import RunRow
 from plait.protocol.events import Event, read_event
 from plait.protocol.records import Claim, Outcome
 from plait.store import chunks
-from plait.store.chunks import Flush, Source
+from plait.store.chunks import ChunkOrigin, Flush
 from plait.store.store import Store
 from plait.store.watcher import Watcher
 
@@ -41,8 +41,8 @@ class Follower:
     def __init__(self, store: Store, watcher: Watcher, run: str, after: int) -> None:
         self._store, self._watcher, self._run, self._start = store, watcher, run, after
         self.after = after
-        self._open: set[Source] = set()  # this run's claims that have no outcome yet
-        self._given: dict[Source, int] = {}  # the last index that was yielded
+        self._open: set[ChunkOrigin] = set()  # this run's claims that have no outcome yet
+        self._given: dict[ChunkOrigin, int] = {}  # the last index that was yielded
         self._knows_open = not after  # or else a claim from before it began may yet emit
         self._pause = _QUICKEST
 
@@ -90,7 +90,7 @@ class Follower:
     def _note(self, event: Event) -> None:
         self.after, self._pause = event.seq, _QUICKEST
         if isinstance(claim := event.record, Claim):
-            self._open.add(Source(event.run, event.seq, event.step or "", claim.turn))
+            self._open.add(ChunkOrigin(event.run, event.seq, event.step or "", claim.turn))
         elif event.type == "outcome":
             self._open -= {source for source in self._open if _ends(event, source)}
 
@@ -117,7 +117,7 @@ class Follower:
                 found += await chunks.read(store, source, self._given[source])
         return deque(sorted(found, key=lambda flush: flush.time))
 
-    async def _is_past(self, source: Source) -> bool:
+    async def _is_past(self, source: ChunkOrigin) -> bool:
         """Whether it has ended for this follower, which may have begun after its claim."""
         store, own = self._store, source.run == self._run
         if not self._start or (own and source.claim > self._start):
@@ -136,6 +136,6 @@ class Follower:
         return False
 
 
-def _ends(event: Event, source: Source) -> bool:
+def _ends(event: Event, source: ChunkOrigin) -> bool:
     outcome = event.record
     return isinstance(outcome, Outcome) and (event.step, outcome.turn) == (source.step, source.turn)

@@ -17,7 +17,7 @@ from plait.protocol.events import Event, pack_payload, read_event
 from plait.protocol.names import root_of, split_ref
 from plait.protocol.requests import Entry, LogRequest
 from plait.store.commit import Commit, commit
-from plait.store.database import Database, Each, Query, Records, Session, Transaction
+from plait.store.database import Database, Each, Query, Records, ToolTransaction, Transaction
 from plait.store.encryption.cipher import Cipher, MissingKey
 from plait.store.keyring import admit
 from plait.store.shapes import Shapes
@@ -100,7 +100,10 @@ class Store:
         return (await self.commit(self.propose(request)))[0]
 
     async def append_in(
-        self, session: Session, request: LogRequest, otherwise: Callable[[Exception], LogRequest]
+        self,
+        session: ToolTransaction,
+        request: LogRequest,
+        otherwise: Callable[[Exception], LogRequest],
     ) -> bool:
         """Commit a session with this request or not at all, close it, and say which.
 

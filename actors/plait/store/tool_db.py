@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from plait.protocol.errors import InvalidValue
-from plait.store.database import Session
+from plait.store.database import ToolTransaction
 
 _CONTROL: Final = re.compile("ABORT|BEGIN|COMMIT|END|PREPARE|RELEASE|ROLLBACK|SAVEPOINT|START")
 _IN_CODE: Final = re.compile(r"--[^\n\r]*|/\*|\w+")
@@ -15,7 +15,7 @@ _IN_COMMENT: Final = re.compile(r"/\*|\*/")
 
 
 class Handle:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ToolTransaction) -> None:
         self._session = session
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._turn = asyncio.Lock()

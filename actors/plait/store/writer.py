@@ -27,7 +27,7 @@ class Proposal(NamedTuple):
     basis: Rows | None = None  # the first one's rows as last seen, which may save reading them
 
 
-class _Request(NamedTuple):
+class _Queued(NamedTuple):
     proposal: Proposal
     receipts: asyncio.Future[list[Receipt]]
     repeated: bool
@@ -43,7 +43,7 @@ class Writer:
     ) -> None:
         self._now = now
         self._database, self._cipher, self._committed = database, cipher, committed
-        self._queue: deque[_Request] = deque()
+        self._queue: deque[_Queued] = deque()
         self._wanted = asyncio.Event()
         self._last: asyncio.Future[list[Receipt]] | None = None
         self.outage: Exception | None = None
@@ -54,7 +54,7 @@ class Writer:
         return f"the log takes no writes ({type(error).__name__})" if error else None
 
     def submit(self, proposal: Proposal, repeated: bool) -> asyncio.Future[list[Receipt]]:
-        request = _Request(proposal, asyncio.get_running_loop().create_future(), repeated)
+        request = _Queued(proposal, asyncio.get_running_loop().create_future(), repeated)
         self._queue.append(request)
         self._last = request.receipts
         self._wanted.set()
@@ -66,7 +66,7 @@ class Writer:
             await asyncio.wait([self._last])
 
     async def run(self) -> None:
-        requests: list[_Request] = []
+        requests: list[_Queued] = []
         try:
             while True:
                 await self._wanted.wait()
@@ -80,8 +80,8 @@ class Writer:
                 if not request.receipts.done():
                     request.receipts.set_exception(closed)
 
-    def _take(self) -> list[_Request]:
-        requests: list[_Request] = []
+    def _take(self) -> list[_Queued]:
+        requests: list[_Queued] = []
         count = size = 0
         while self._queue and count < MAX_ENTRIES and size < MAX_BYTES:
             request = self._queue.popleft()
@@ -91,7 +91,7 @@ class Writer:
                 size += sum(len(entry.payload) for entry in request.proposal.entries)
         return requests
 
-    async def _commit(self, requests: list[_Request], repeated: bool) -> None:
+    async def _commit(self, requests: list[_Queued], repeated: bool) -> None:
         proposals = [request.proposal for request in requests]
         pause = 0.02
         while True:
@@ -128,7 +128,7 @@ class Writer:
                 return done
         return await self._database.transact(partial(commit, entries, repeated, self._cipher))
 
-    async def _isolate(self, requests: list[_Request], error: Exception) -> None:
+    async def _isolate(self, requests: list[_Queued], error: Exception) -> None:
         """One damaged run must not fail the others of its batch."""
         if len(requests) > 1:
             half = len(requests) // 2

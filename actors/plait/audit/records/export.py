@@ -20,7 +20,7 @@ ABOUT: Final = (
     "it, and `plait replay FILE` reads it."
 )
 
-Line = dict[str, Any]
+ExportLine = dict[str, Any]
 
 
 async def export_lines(source: Source, *, payloads: bool = True) -> AsyncIterator[str]:
@@ -40,16 +40,16 @@ async def export_lines(source: Source, *, payloads: bool = True) -> AsyncIterato
     yield spell(last_line(count))
 
 
-def heading(run: str, payloads: bool) -> Line:
+def heading(run: str, payloads: bool) -> ExportLine:
     return {"type": "export", "format": FORMAT, "run": run, "payloads": payloads, "about": ABOUT}
 
 
-def shape_line(shape: Shape) -> Line:
+def shape_line(shape: Shape) -> ExportLine:
     encoded = _base64(shape_bytes(shape))
     return {"type": "shape", "fingerprint": fingerprint(shape), "shape": shape, "bytes": encoded}
 
 
-def event_line(event: Event) -> Line:
+def event_line(event: Event) -> ExportLine:
     return {
         "type": event.type,
         "run": event.run,
@@ -69,11 +69,11 @@ def event_line(event: Event) -> Line:
     }
 
 
-def last_line(events: int) -> Line:
+def last_line(events: int) -> ExportLine:
     return {"type": "end", "events": events}
 
 
-def spell(line: Line) -> str:
+def spell(line: ExportLine) -> str:
     """In ASCII, so that no editor's encoding and no invisible character changes what is read."""
     try:
         return json.dumps(line, allow_nan=False) + "\n"

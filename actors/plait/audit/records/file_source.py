@@ -10,8 +10,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Final
 
-from plait.audit.records.export import Line, event_line, heading, last_line, readable, shape_line
-from plait.audit.records.json_lines import BadLine, Place, read_lines
+from plait.audit.records.export import (
+    ExportLine,
+    event_line,
+    heading,
+    last_line,
+    readable,
+    shape_line,
+)
+from plait.audit.records.json_lines import BadLine, Position, read_lines
 from plait.protocol.errors import UnknownRun, UnreadableLog
 from plait.protocol.events import FORMAT, Event, read_event
 from plait.protocol.shape import Shape
@@ -23,7 +30,7 @@ _REMEDY: Final = "The file has been changed or damaged; get a new copy."
 
 @dataclass(slots=True)
 class _Span:
-    start: Place
+    start: Position
     events: int = 0
 
 
@@ -77,8 +84,8 @@ class FileSource:
         return None
 
     @cached_property
-    def _heading(self) -> Line:
-        place, line = next(read_lines(self.path, Place()), (Place(), dict[str, Any]()))
+    def _heading(self) -> ExportLine:
+        place, line = next(read_lines(self.path, Position()), (Position(), dict[str, Any]()))
         match line:
             case {"type": "export", "format": int(format)} if format > FORMAT:
                 why = f"it has format {brief(format)}, which this Plait does not know."
@@ -95,8 +102,8 @@ class FileSource:
             return
         spans: dict[str, _Span] = {}
         shapes: dict[str, Shape] = {}
-        lines = read_lines(self.path, Place())
-        place, run, count, unused = next(lines, (Place(), None))[0], None, 0, None
+        lines = read_lines(self.path, Position())
+        place, run, count, unused = next(lines, (Position(), None))[0], None, 0, None
         for place, line in lines:
             named = data.get("shape") if type(data := line.get("data")) is dict else None
             if unused and unused != named:
@@ -136,7 +143,7 @@ class FileSource:
             raise self._bad(place, "it comes after the export's last line")
         self._spans, self._shapes, self._scanned = spans, shapes, True
 
-    def _shape(self, place: Place, line: Line) -> Shape:
+    def _shape(self, place: Position, line: ExportLine) -> Shape:
         try:
             shape: Shape = json.loads(b64decode(line["bytes"], validate=True))
             wanted = shape_line(shape)
@@ -145,7 +152,7 @@ class FileSource:
         self._compare(place, line, wanted, "the shape")
         return shape
 
-    def _event(self, place: Place, line: Line, run: str, seq: int) -> Event:
+    def _event(self, place: Position, line: ExportLine, run: str, seq: int) -> Event:
         what = f"event {seq} of run {brief(run)}"
         try:
             parts = line["bytes"]["envelope"], line["bytes"]["payload"]
@@ -162,7 +169,7 @@ class FileSource:
         self._compare(place, line, wanted, what)
         return event
 
-    def _compare(self, place: Place, line: Line, wanted: Line, what: str) -> None:
+    def _compare(self, place: Position, line: ExportLine, wanted: ExportLine, what: str) -> None:
         try:
             where = _difference(line, wanted)
         except RecursionError:
@@ -170,7 +177,7 @@ class FileSource:
         if where is not None:
             raise self._bad(place, f"{what} does not read as it should at {brief(where)}")
 
-    def _bad(self, place: Place, why: str) -> BadLine:
+    def _bad(self, place: Position, why: str) -> BadLine:
         return BadLine(self.path, place.line, f"{why}. {_REMEDY}")
 
 

@@ -16,7 +16,7 @@ _ENCODINGS: Final = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _BLANK: Final = " \t\r\n\ufeff\x1a"
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     line: int = 1
     offset: int = 0  # in bytes
 
@@ -26,7 +26,7 @@ class BadLine(UnreadableLog):
         super().__init__(f"{path}, line {line}: {why}")
 
 
-def read_lines(path: Path, start: Place) -> Iterator[tuple[Place, dict[str, Any]]]:
+def read_lines(path: Path, start: Position) -> Iterator[tuple[Position, dict[str, Any]]]:
     """Each object, with the place from which it can be read again."""
     try:
         for place, text in _texts(path, start):
@@ -46,7 +46,7 @@ def read_lines(path: Path, start: Place) -> Iterator[tuple[Place, dict[str, Any]
         raise UnreadableLog(f"{path} cannot be read: {error.strerror or error}.") from None
 
 
-def _texts(path: Path, start: Place) -> Iterator[tuple[Place, str]]:
+def _texts(path: Path, start: Position) -> Iterator[tuple[Position, str]]:
     with path.open("rb") as raw:
         encoding = _encoding(raw.read(4))
         raw.seek(start.offset)
@@ -56,7 +56,7 @@ def _texts(path: Path, start: Place) -> Iterator[tuple[Place, str]]:
         with io.TextIOWrapper(raw, encoding, "replace", newline="") as file:
             while line := file.readline(room + 1):
                 if not parts:
-                    start = Place(number, offset)
+                    start = Position(number, offset)
                 number, offset = number + 1, offset + len(line.encode(encoding))
                 if (room := room - len(line)) < 0:
                     raise _bad(path, start, f"it is over {limit:,} characters long")
@@ -80,7 +80,7 @@ def _encoding(first: bytes) -> str:
     return "utf-8"
 
 
-def _bad(path: Path, place: Place, why: str) -> BadLine:
+def _bad(path: Path, place: Position, why: str) -> BadLine:
     cause = "damaged or cut off" if place.line > 1 else "damaged, or not made by `plait export`"
     return BadLine(path, place.line, f"{why}. The file is {cause}; get a new copy.")
 

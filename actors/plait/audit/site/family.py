@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from plait.audit.diagrams.svg import Taken
 from plait.audit.records.source import Source
-from plait.audit.site.record import Entry, Head, Withheld
+from plait.audit.site.record import Head, SiteEntry, Withheld
 from plait.machine import transitions
 from plait.machine.rows import Rows, RunRow
 from plait.protocol.errors import Conflict, InvalidValue, UnknownRun
@@ -76,9 +76,9 @@ class Family:
             raise UnknownRun(f"Run {run!r} has no events. `plait ls` lists the runs.")
         return thread
 
-    def entry(self) -> Entry:
+    def entry(self) -> SiteEntry:
         top, threads = self.threads[self.run].row, self.threads.values()
-        return Entry(
+        return SiteEntry(
             graph=top.graph,
             status=top.status,
             created=top.created,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Final
 
-from plait.audit.narrator import Line, Narrator
+from plait.audit.narrator import Narrator, Note
 from plait.audit.site.family import usage_of
 from plait.protocol.events import Data, Event
 from plait.protocol.names import step_ref
@@ -26,7 +26,7 @@ class Identity:
 class Post:
     event: Event
     identity: Identity
-    lines: list[Line]
+    lines: list[Note]
     usage: dict[str, float]
     children: list[str]  # the runs that it would start or report on, if they are children
     minor: bool
@@ -35,7 +35,7 @@ class Post:
 def post(event: Event, narrator: Narrator) -> Post:
     payload = event.payload
     who, usage = identity(event, payload), usage_of(payload)
-    lines = narrator.tell(event) or [Line(event.type, "quiet")]
+    lines = narrator.tell(event) or [Note(event.type, "quiet")]
     shown_apart = ("model: ",) * (who.kind == "model") + ("usage: ",) * bool(usage)
     for line in lines:
         line.details = [each for each in line.details if not each.startswith(shown_apart)]
@@ -45,9 +45,9 @@ def post(event: Event, narrator: Narrator) -> Post:
     return Post(event, who, _unrepeated(lines, event), usage, children, event.type in _MINOR)
 
 
-def _unrepeated(lines: list[Line], event: Event) -> list[Line]:
+def _unrepeated(lines: list[Note], event: Event) -> list[Note]:
     """A post's heading names its worker, and an edge's line names the step that it leads to."""
-    kept: list[Line] = []
+    kept: list[Note] = []
     for line in lines:
         if event.erased:  # the page says once why, and that may not be an erasure
             line.text = line.text.removesuffix(" [erased]")

@@ -17,7 +17,7 @@ class Head(BaseModel):
     hash: str
 
 
-class Entry(BaseModel):
+class SiteEntry(BaseModel):
     """A run and its descendants."""
 
     graph: str
@@ -29,7 +29,7 @@ class Entry(BaseModel):
     heads: dict[str, Head]
 
 
-class Trial(BaseModel):
+class CrashTrial(BaseModel):
     place: str
     verdict: str
     recovery: str
@@ -42,7 +42,7 @@ class Crashtest(BaseModel):
     published: float
     needs_person: list[str]
     warnings: list[str]
-    trials: list[Trial]
+    trials: list[CrashTrial]
     withheld: bool = False
     sensitive: bool | None = None  # whether its graph has such a field; an older report cannot say
 
@@ -62,7 +62,7 @@ class Record(BaseModel):
     id: UUID = Field(default_factory=uuid4)
     title: str = "Public record"
     base_url: str = ""
-    runs: dict[str, Entry] = {}
+    runs: dict[str, SiteEntry] = {}
     crashtests: dict[str, Crashtest] = {}
 
 

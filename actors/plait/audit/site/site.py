@@ -14,7 +14,7 @@ from plait.audit.records.source import Source
 from plait.audit.site.crashtests import read_crashtest
 from plait.audit.site.family import Family
 from plait.audit.site.pages import write_family, write_front
-from plait.audit.site.record import RECORD, Entry, Record
+from plait.audit.site.record import RECORD, Record, SiteEntry
 from plait.protocol.errors import Conflict, InvalidValue
 from plait.protocol.names import check_name
 
@@ -25,7 +25,7 @@ class Site:
     def __init__(self, record: Record, stage: Path, payloads: bool) -> None:
         self.record, self._stage, self._payloads = record, stage, payloads
 
-    async def add(self, source: Source) -> Entry:
+    async def add(self, source: Source) -> SiteEntry:
         before = self.record.runs.get(source.run)
         # What was withheld stays so: an old export, or a forgotten flag, must not bring it back.
         withheld = before.withheld if before else None

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from plait.protocol.errors import Unavailable
 
 
-class Refused(Unavailable):
+class BrokerRefused(Unavailable):
     """The broker answers, but says no, until someone changes its permissions or limits."""
 
     def __init__(self, message: str, reason: str = "the broker refuses a request") -> None:
@@ -16,7 +16,7 @@ class Refused(Unavailable):
 
 def public_reason(error: Exception) -> str:
     """Fit for a probe: unlike the error's text, it names no server, user or queue."""
-    return error.reason if isinstance(error, Refused) else "the broker does not answer"
+    return error.reason if isinstance(error, BrokerRefused) else "the broker does not answer"
 
 
 class Reports(Protocol):
@@ -53,7 +53,7 @@ class Subscription(Protocol):
     """One consumer of one queue."""
 
     async def open(self) -> None:
-        """Optional. Raises `Refused` unless this process may publish, and consume this queue."""
+        """Optional. Raises `BrokerRefused` unless we may publish, and consume this queue."""
 
     async def get(self) -> Delivery:
         """Wait for the next message, through any outage. Cancelling this loses nothing."""

@@ -23,7 +23,7 @@ _READS: Final = 3  # before a mould is made, which costs several reads
 _PART: Final = 400  # bytes, roughly, for an entry or for a part of a mould
 
 
-class _Entry(NamedTuple):
+class _Reused(NamedTuple):
     reads: int
     weight: int = _PART
     items: list[Plain] | None = None  # held, so that their ids stay theirs
@@ -35,7 +35,7 @@ class Reader:
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self._max_bytes, self._bytes = max_bytes, 0
-        self._entries = OrderedDict[Hashable, _Entry]()
+        self._entries = OrderedDict[Hashable, _Reused]()
         self._lock = threading.Lock()
 
     def read(self, field: Field, plain: Plain, what: str) -> Any:
@@ -63,18 +63,18 @@ class Reader:
                 return entry.mould.copy() if entry.mould else codec.read(plain, what)
             entry = None
         value, reads = codec.read(plain, what), entry.reads + 1 if entry else 1
-        self._keep(key, _Entry(reads) if reads <= _READS else self._cast(value, items))
+        self._keep(key, _Reused(reads) if reads <= _READS else self._cast(value, items))
         return value
 
-    def _cast(self, value: Any, items: list[Plain]) -> _Entry:
+    def _cast(self, value: Any, items: list[Plain]) -> _Reused:
         weight, mould = _PART + 2 * len(pack(items)) + 64 * len(items), None
         with suppress(CannotCopy, RecursionError):
             mould = Mould(value)
-        return _Entry(0, weight + _PART * len(mould or ()), items, mould)
+        return _Reused(0, weight + _PART * len(mould or ()), items, mould)
 
-    def _keep(self, key: Hashable, entry: _Entry) -> None:
+    def _keep(self, key: Hashable, entry: _Reused) -> None:
         if entry.weight > self._max_bytes:
-            entry = _Entry(-1000)  # too large to keep, so it is not soon worth another try
+            entry = _Reused(-1000)  # too large to keep, so it is not soon worth another try
         with self._lock:
             old = self._entries.pop(key, None)
             self._entries[key] = entry

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from plait.audit.diagrams.svg import Taken, svg
-from plait.audit.narrator import Line, Narrator
+from plait.audit.narrator import Narrator, Note
 from plait.dispatch.connection import Connection
 from plait.protocol.shape import Shape
 from plait.store.follower import Chunk, Follower
@@ -17,7 +17,7 @@ _DRAFTS: Final = 20
 
 @dataclass
 class Story:
-    lines: deque[Line] = field(default_factory=lambda: deque(maxlen=LINES))
+    lines: deque[Note] = field(default_factory=lambda: deque(maxlen=LINES))
     diagram: str = ""
 
 

@@ -8,7 +8,7 @@ from aiormq.exceptions import ChannelNotFoundEntity
 
 from plait.dispatch.brokers.base import DeadLetter, Reports
 from plait.dispatch.brokers.rabbitmq.consumer import Consumers, RabbitSubscription
-from plait.dispatch.brokers.rabbitmq.link import Link
+from plait.dispatch.brokers.rabbitmq.link import AmqpLink
 from plait.dispatch.brokers.rabbitmq.publisher import ConfirmingChannel
 from plait.dispatch.brokers.rabbitmq.topology import Topology
 
@@ -19,8 +19,8 @@ class RabbitBroker:
     def __init__(self, url: str, namespace: str, reports: Reports | None = None) -> None:
         self._topology = Topology(namespace)
         # Two links, because a memory or disk alarm stalls one that publishes, acks included.
-        self._publishing = Link(url, f"{namespace} publisher")
-        self._consuming = Link(url, f"{namespace} consumer")
+        self._publishing = AmqpLink(url, f"{namespace} publisher")
+        self._consuming = AmqpLink(url, f"{namespace} consumer")
         self._publisher = ConfirmingChannel(self._publishing, self._topology)
         self._consumers = Consumers(self._consuming, self._topology, self._publisher, reports)
 

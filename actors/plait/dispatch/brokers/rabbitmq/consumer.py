@@ -13,8 +13,8 @@ from aio_pika.abc import AbstractChannel
 from aiormq.abc import DeliveredMessage
 
 from plait.diagnostics import logger
-from plait.dispatch.brokers.base import Refused, Reports, public_reason
-from plait.dispatch.brokers.rabbitmq.link import Link
+from plait.dispatch.brokers.base import BrokerRefused, Reports, public_reason
+from plait.dispatch.brokers.rabbitmq.link import AmqpLink
 from plait.dispatch.brokers.rabbitmq.publisher import ConfirmingChannel
 from plait.dispatch.brokers.rabbitmq.topology import Topology
 from plait.protocol.errors import Unavailable
@@ -28,7 +28,11 @@ class Consumers:
     """What the subscriptions of one broker share, including one report for one outage."""
 
     def __init__(
-        self, link: Link, topology: Topology, publisher: ConfirmingChannel, reports: Reports | None
+        self,
+        link: AmqpLink,
+        topology: Topology,
+        publisher: ConfirmingChannel,
+        reports: Reports | None,
     ) -> None:
         self.link = link
         self.topology = topology
@@ -60,7 +64,7 @@ class Consumers:
 
 
 class RabbitDelivery:
-    def __init__(self, message: DeliveredMessage, link: Link) -> None:
+    def __init__(self, message: DeliveredMessage, link: AmqpLink) -> None:
         assert message.delivery_tag is not None
         self.body = message.body
         self.redelivered = bool(message.redelivered)
@@ -109,7 +113,7 @@ class RabbitSubscription:
         """Any other trouble is waited out: under a memory alarm, it takes consumers to end it."""
         try:
             await self._consumers.publisher.check()
-        except Refused:
+        except BrokerRefused:
             raise
         except Unavailable:
             pass
@@ -121,7 +125,7 @@ class RabbitSubscription:
                 await self._start_consuming()
         except Unavailable as error:
             await self._drop_channel()
-            if isinstance(error, Refused):
+            if isinstance(error, BrokerRefused):
                 raise
         self._wake_keeper()
 

@@ -16,7 +16,7 @@ from aiormq.exceptions import AuthenticationError, InvalidFrameError, ProbableAu
 from yarl import URL
 
 from plait.credentials import HUNG_UP, tls_problem, was_reset
-from plait.dispatch.brokers.base import Refused
+from plait.dispatch.brokers.base import BrokerRefused
 from plait.dispatch.brokers.rabbitmq.address import parse, tls_context, with_password
 from plait.dispatch.brokers.rabbitmq.refusals import closing_words, read_limit, read_refusal
 from plait.protocol.errors import InvalidSetting, Unavailable
@@ -33,7 +33,7 @@ for _library in map(logging.getLogger, ("aio_pika", "aiormq")):
         _library.setLevel(logging.CRITICAL)
 
 
-class Link:
+class AmqpLink:
     def __init__(self, url: str, purpose: str) -> None:
         self._nodes = deque(parse(url, HEARTBEAT))
         self._name = f"RabbitMQ at {redact(url)}"
@@ -57,7 +57,7 @@ class Link:
             # another error. Only the task knows whether it was cancelled.
             if task.cancelling() > cancellations:
                 raise asyncio.CancelledError from None
-            if isinstance(error, Refused):
+            if isinstance(error, BrokerRefused):
                 raise
             if isinstance(error, InvalidSetting):
                 raise Unavailable(str(error)) from None
@@ -112,7 +112,7 @@ class Link:
 
     async def _dial_any(self) -> AbstractConnection:
         """The nodes take turns, so the one that was lost or kept silent is the last to be tried."""
-        refusal: InvalidSetting | Refused | None = None
+        refusal: InvalidSetting | BrokerRefused | None = None
         for left in reversed(range(len(self._nodes))):
             node = self._nodes[0]
             self._nodes.rotate(-1)
@@ -120,7 +120,7 @@ class Link:
                 async with self.attempt(CONNECT_TIMEOUT) if left else nullcontext():
                     try:
                         return await self._dial(node)
-                    except Refused as error:  # the setting is right, whatever other nodes say
+                    except BrokerRefused as error:  # the setting is right, whatever other nodes say
                         refusal = error
                     except InvalidSetting as error:
                         refusal = refusal or error

@@ -6,14 +6,14 @@ from aio_pika import DeliveryMode, Message
 from aio_pika.abc import AbstractChannel
 from aio_pika.exceptions import DeliveryError
 
-from plait.dispatch.brokers.rabbitmq.link import Link
+from plait.dispatch.brokers.rabbitmq.link import AmqpLink
 from plait.dispatch.brokers.rabbitmq.topology import Topology
 
 _CHECK_TIMEOUT = 2.0
 
 
 class ConfirmingChannel:
-    def __init__(self, link: Link, topology: Topology) -> None:
+    def __init__(self, link: AmqpLink, topology: Topology) -> None:
         self._link = link
         self._topology = topology
         self._channel: AbstractChannel | None = None

@@ -5,7 +5,7 @@ from traceback import walk_tb
 from aiormq.exceptions import ChannelAccessRefused, ChannelPreconditionFailed, DeliveryError
 from pamqp.commands import Connection
 
-from plait.dispatch.brokers.base import Refused
+from plait.dispatch.brokers.base import BrokerRefused
 
 _RIGHTS = (
     "Let the user configure, write and read `^plait\\.`, and also write to `amq.default`: "
@@ -19,7 +19,7 @@ def closing_words(error: BaseException) -> str:
     return next((each.reply_text or "" for each in values if type(each) is Connection.Close), "")
 
 
-def read_limit(words: str, server: str) -> Refused | None:
+def read_limit(words: str, server: str) -> BrokerRefused | None:
     if "connection limit" not in words:
         return None
     if "node connection limit" in words:
@@ -28,14 +28,14 @@ def read_limit(words: str, server: str) -> Refused | None:
         whose = "user" if "user connection limit" in words else "virtual host"
         setting = "max-connections"
     what = f"a connection, being at the {whose}'s limit"
-    return Refused(
+    return BrokerRefused(
         f"{server} refuses {what}: {words}. Raise the {whose}'s {setting}: a worker holds two "
         "connections, and a rolling deploy runs old and new workers together.",
         f"the broker refuses {what}",
     )
 
 
-def read_refusal(error: BaseException, server: str) -> Refused | None:
+def read_refusal(error: BaseException, server: str) -> BrokerRefused | None:
     words = str(error)
     if isinstance(error, ChannelAccessRefused):
         what = "a publish" if "exchange" in words else "access to a queue"
@@ -51,4 +51,6 @@ def read_refusal(error: BaseException, server: str) -> Refused | None:
         remedy = "Check that the queue has a quorum, and that no policy limits its length."
     else:
         return None
-    return Refused(f"{server} refuses {what}: {words}. {remedy}", f"the broker refuses {what}")
+    return BrokerRefused(
+        f"{server} refuses {what}: {words}. {remedy}", f"the broker refuses {what}"
+    )
