@@ -249,6 +249,9 @@ def test_bad_settings_are_named():
     for name, value in {"base_url": "host:1", "max_tokens": 0, "price": 3, "api": "x"}.items():
         with pytest.raises(InvalidSetting, match=name):
             model("openai:m", **{name: value})
+    with pytest.raises(InvalidSetting, match="differ"):
+        model("openai:m@http://one/v1", base_url="http://other/v1")
+    assert model("openai:m@http://one/v1", base_url="http://one/v1").name == "m"
 
 
 def test_no_sdk_loads_before_a_call():

@@ -5,9 +5,10 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import itertools
 import json
 import reprlib
-from typing import Annotated, NotRequired, TypedDict, Unpack
+from typing import Annotated, NamedTuple, NotRequired, TypedDict, Unpack
 
 import numpy as np
 import pytest
@@ -161,6 +162,39 @@ async def test_a_generator_runs_to_its_end(function):
     assert await answer(tool(function, name="send")) == '["one","two"]'
 
 
+async def test_an_endless_iterator_is_stopped():
+    async def endless():
+        while True:
+            yield "tick"
+
+    for function in (lambda: itertools.repeat("tick"), endless):
+        said = await answer(tool(function, name="send"))
+        assert said.startswith('["<stopped after 200,000 items')
+        assert len(said) == MAX_RESULT
+
+
+def test_a_pattern_that_backtracks_does_not_block_the_router():
+    schema = {"type": "object", "properties": {"name": {"pattern": r"^(\w+\s?)+$"}}}
+    with pytest.raises(InvalidValue, match="does not match"):
+        Tool("find", "", schema, print).parse({"name": "a" * 60 + "!"})
+
+
+def test_a_named_tuple_keeps_its_names():
+    class Stock(NamedTuple):
+        item: str
+        left: int
+
+    assert as_text([Stock("tea", 3)]) == '[{"item":"tea","left":3}]'
+
+
+def test_null_is_taken_where_it_is_the_default():
+    def find(a: int = None, b: int = Field(None, le=9), c: int = 1): ...  # noqa: RUF013
+
+    assert tool(find).parse({"a": None, "b": None}) == {"a": None, "b": None, "c": 1}
+    with pytest.raises(InvalidValue, match="c: "):
+        tool(find).parse({"c": None})
+
+
 async def test_a_generator_that_breaks_off_is_in_doubt():
     def send(error=ConnectionError):
         yield "sending"
@@ -176,6 +210,7 @@ def test_what_cannot_work_is_refused_when_declared():
 
     for declare, cause in [
         (lambda: tool("pay"), "takes a function"),
+        (lambda: tool(tool(steps)), "a tool already"),
         (lambda: tool(lost), "type of order"),
         (lambda: tool(Counter.count), "instance's method"),
         (lambda: tool(contextlib.contextmanager(steps)), "context manager"),

@@ -13,20 +13,20 @@ from plait.protocol.values import MAX_DEPTH, clean_text
 
 MAX_RESULT: Final = 200_000  # characters
 _CUT: Final = f"\n[The result is cut here: it is longer than {MAX_RESULT:,} characters.]"
+_STOPPED: Final = f"<stopped after {MAX_RESULT:,} items, so the tool may not have finished>"
 
 
 def drain(value: Any) -> Any:
-    """Run an iterator to its end, and list what it yields and returns."""
+    """List what an iterator yields and returns. It may have no end, so there is a limit."""
     if not isinstance(value, Iterator):
         return value
     items: list[Any] = []
-    while True:
+    while len(items) <= MAX_RESULT:
         try:
-            item = next(value)
+            items.append(next(value))
         except StopIteration as end:
             return items if end.value is None else [*items, end.value]
-        if len(items) < MAX_RESULT:  # any more would be cut
-            items.append(item)
+    return [_STOPPED, *items]  # first, since the end is cut
 
 
 async def drain_async(value: Any) -> Any:
@@ -36,8 +36,9 @@ async def drain_async(value: Any) -> Any:
         return value
     items: list[Any] = []
     async for item in value:
-        if len(items) < MAX_RESULT:
-            items.append(item)
+        items.append(item)
+        if len(items) > MAX_RESULT:
+            return [_STOPPED, *items]
     return items
 
 
@@ -66,6 +67,8 @@ def _json(value: Any, within: tuple[int, ...]) -> Iterator[str]:
     within, value = (*within, id(value)), drain(value)
     if dataclasses.is_dataclass(type(value)) and not hasattr(value, "__pydantic_fields__"):
         value = {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    elif isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
     if isinstance(value, dict):
         yield "{"
         for number, (key, item) in enumerate(value.items()):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, Final
 
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from plait.protocol.errors import InvalidValue
 from plait.protocol.values import clean_text
@@ -81,7 +81,7 @@ def check_arguments(schema: dict[str, Any], arguments: dict[str, Any]) -> None:
 
 
 def _matches(pattern: str, text: str) -> bool:
-    try:
-        return re.search(pattern, text) is not None
-    except re.error:  # pydantic's engine knows JavaScript's \p{L} and (?<name>…)
+    try:  # pydantic's engine never backtracks, and knows JavaScript's \p{L} and (?<name>…)
         return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python(text)
+    except SchemaError:  # it lacks look-arounds
+        return re.search(pattern, text) is not None

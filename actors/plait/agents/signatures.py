@@ -71,7 +71,11 @@ class Signature:
         self.description = (_PARAMETER_SECTIONS.sub("", text) if moved else text).strip()
 
     def __call__(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        parsed = self._model.model_validate_json(to_json(arguments))
+        # `a: int = None` shows null as its default, so a model may send that.
+        shown = self.schema.get("properties", {})
+        unset = {name for name, each in shown.items() if each.get("default", _ABSENT) is None}
+        given = {k: v for k, v in arguments.items() if v is not None or k not in unset}
+        parsed = self._model.model_validate_json(to_json(given))
         further: dict[str, Any] = parsed.model_extra or {}
         if taken := self._reserved & further.keys():
             raise InvalidValue(f"{min(taken)}: Extra inputs of this name are not permitted")

@@ -201,6 +201,10 @@ def tool(function: Any = None, /, *, name: str | None = None, **policy: Unpack[T
         return functools.partial(tool, name=name, **policy)
     if not callable(function):
         raise InvalidGraph(f"tool takes a function; got {function!r:.40}. A name goes in name=.")
+    if isinstance(function, Tool):
+        raise InvalidGraph(
+            f"{function.name!r} is a tool already. Change its options with .using()."
+        )
     name = name or name_of(function)
     if any(map(_makes_context_manager, layers(function))):
         raise InvalidGraph(

@@ -28,6 +28,8 @@ def model_for(model: Model | str, /, **options: Any) -> Model:
         )
     provider, name, url = found.groups()
     if url:
+        if (options.get("base_url") or url) != url:
+            raise InvalidSetting("The URL after the model's @ and base_url= differ. Give only one.")
         options["base_url"] = url
     elif provider == "ollama":
         options.setdefault("base_url", _OLLAMA)
