@@ -186,3 +186,13 @@ def test_a_missing_grpc_exporter_names_the_extra(export, monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.grpc", None)
     arrived, [warning] = export({PROTOCOL: "grpc"}, "grpc")
     assert not arrived and "[tracing]" in warning
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("OTEL_BSP_MAX_QUEUE_SIZE", "100"), ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "many")],
+)
+def test_a_value_that_the_sdk_refuses_stops_no_worker(monkeypatch, name, value):
+    monkeypatch.setenv(EXPORTER, "console")
+    monkeypatch.setenv(name, value)
+    assert exporters.provider_from_environment() is None

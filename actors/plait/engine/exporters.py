@@ -16,19 +16,18 @@ def provider_from_environment() -> Any:
 
     A platform may set these variables for every process, so a wrong one stops no worker.
     """
-    exporters = []
+    provider = None
     for name in _exporter_names():
         try:
-            exporters.append(_exporter(name))
-        except InvalidSetting as error:
+            exporter = _exporter(name)
+            export = require("opentelemetry.sdk.trace.export", "tracing")
+            made = provider or require("opentelemetry.sdk.trace", "tracing").TracerProvider()
+            made.add_span_processor(export.BatchSpanProcessor(exporter))
+            provider = made
+        except Exception as error:  # the SDK reads further variables, and refuses some values
             logger().warning("no traces are sent", exporter=name, reason=str(error))
-    if not exporters:
-        return None
-    provider = require("opentelemetry.sdk.trace", "tracing").TracerProvider()
-    batching = require("opentelemetry.sdk.trace.export", "tracing").BatchSpanProcessor
-    for exporter in exporters:
-        provider.add_span_processor(batching(exporter))
-    require("opentelemetry.trace", "tracing").set_tracer_provider(provider)
+    if provider:
+        require("opentelemetry.trace", "tracing").set_tracer_provider(provider)
     return provider
 
 
