@@ -20,6 +20,7 @@ from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 from plait import END, START, Client, Fail, Graph
 from plait.engine import exporters
 from plait.engine.tracing import Tracing
+from plait.hooks import Changes
 from plait.machine.rows import RunRow
 from tests.support.graphs import PATIENCE, State, note, serve, settle, single
 from tests.support.waiting import until
@@ -134,7 +135,8 @@ def export(monkeypatch):
         for name, value in {**variables, "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}.items():
             monkeypatch.setenv(name, value)
         if tracing := Tracing.if_on("tests"):
-            tracing.on_end(RunRow("run", "traced", created=1.0), "completed", 2.0)
+            run = RunRow("run", "traced", created=1.0, updated=2.0)
+            tracing.on_commit(Changes(ended=[(run, "completed")]))
             providers.pop().shutdown()
         return arrived + ["console"] * console.getvalue().count("run traced"), warnings
 
