@@ -40,6 +40,8 @@ class Hooks:
     """Each list is called in order, on the event loop."""
 
     clock: Callable[[], float] | None = None  # of an SQLite log; PostgreSQL has its own
+    synced: bool = True  # if not, an SQLite log outlives its process, but not its machine
+    schedules: bool = True  # whether they start runs
     # If not, an outcome, its decision and the next claim commit apart, as they do between services.
     shared_commits: bool = True
     before_commit: list[Callable[[Sequence[LogRequest]], None]] = field(default_factory=list)

@@ -27,7 +27,7 @@ from plait.audit.site.posts import Identity, identity
 from plait.audit.site.record import folder_name
 from plait.audit.site.site import publishing
 from plait.graph.graph import programs_of
-from plait.testing.crash.report import Boundary, Report, Trial
+from plait.testing.crash.report import Boundary, CrashTrial, Report
 from tests.support.graphs import PATIENCE, State
 from tests.support.shell import Shell
 
@@ -118,7 +118,9 @@ def check_links(folder):
 
 
 def report(tmp_path, graph, problem):
-    trial = Trial(Boundary("after", "body", "", "1", "pay"), "failed", "", {}, {}, [], [problem])
+    trial = CrashTrial(
+        Boundary("after", "body", "", "1", "pay"), "failed", "", {}, {}, [], [problem]
+    )
     path = tmp_path / "report.json"
     path.write_text(json.dumps(Report(graph, "completed", {}, {}, [], [], 1, [trial]).as_json()))
     return path

@@ -16,7 +16,7 @@ from plait.cli.probes import serve_probes
 from plait.graph.apps import load_app
 from plait.graph.tracebacks import format_traceback
 from plait.testing import crashtest
-from plait.testing.crash.report import Boundary, Report, Trial
+from plait.testing.crash.report import Boundary, CrashTrial, Report
 from tests.audit.test_publish import everything
 from tests.support.graphs import PATIENCE
 from tests.support.shell import Shell
@@ -158,7 +158,9 @@ def test_a_crash_test_that_cannot_be_made_quotes_nothing(shell, monkeypatch):
 
 @pytest.mark.parametrize("says", [{}, {"sensitive": False}])
 def test_a_report_is_published_whole_only_if_it_says_that_it_may_be(tmp_path, says):
-    trial = Trial(Boundary("after", "body", "", "1", "pay"), "failed", "", {}, {}, [], [MARKER])
+    trial = CrashTrial(
+        Boundary("after", "body", "", "1", "pay"), "failed", "", {}, {}, [], [MARKER]
+    )
     report = Report("g", "failed", {}, {}, [], [MARKER], 1, [trial]).as_json()
     del report["sensitive"]
     (tmp_path / "report.json").write_text(json.dumps(report | says))

@@ -28,7 +28,7 @@ GIVEN = {
     "ctx.db": "plait.graph.context:Db",
     "snapshot.unread[]": "plait.machine.snapshot:Unread",
     "model_calls[]": "plait.agents.model_log:ModelCall",
-    "report.trials[]": "plait.testing.crash.report:Trial",
+    "report.trials[]": "plait.testing.crash.report:CrashTrial",
     "trial.boundary": "plait.testing.crash.report:Boundary",
 }
 NOT_MADE = {"Chunk", "Doubt", "Event", "Progress", "Reply", "Report", "Request", "Run", "RunInfo"}

@@ -61,14 +61,14 @@ def failed_at(report) -> list[str]:
 def test_a_repeated_effect_fails_just_where_it_is_done_but_not_logged(graph, effects):
     report = crashtest(graph, effects=effects)
     assert not report
-    assert failed_at(report) == ["after body", "before outcome"]
+    assert failed_at(report) == ["after body", "before outcome", "before shared outcome+decision"]
     with pytest.raises(AssertionError, match=r"after body of pay \[1\]: .*(repeated|twice)"):
         report.check()
 
 
 def test_a_reconcile_that_finds_what_never_happened_loses_an_effect():
     report = crashtest(one_step("tool", reconcile=lambda: {}), effects=lambda: len(ledger()))
-    assert failed_at(report) == ["after claim", "before body"]
+    assert failed_at(report) == ["after claim", "before body", "after shared decision+claim"]
     assert "an effect was lost" in repr(report)
 
 
@@ -78,8 +78,27 @@ def test_a_tool_that_needs_a_person_is_named_and_passes(monkeypatch):
     assert report.ok
     assert report.needs_person == ["pay"]
     in_doubt = [trial.effects["effects"] for trial in report.trials if trial.needs_person]
-    assert in_doubt == [0, 0, 1, 1]
+    assert in_doubt == [0, 0, 1, 1, 0, 1]
     assert os.listdir() == ["ledger"]
+
+
+def test_a_kill_falls_on_each_side_of_a_commit_of_outcome_decision_and_claim():
+    graph = Graph("two", State)
+    graph.chain(START, graph.tool(pay, name="first"), graph.tool(pay, name="second"), END)
+    report = crashtest(graph, effects=ledger)
+    assert report.ok
+    # Before it, not even the first's outcome is logged. After it, the second's claim is as well.
+    assert [
+        (str(trial.boundary), trial.needs_person, trial.tool_calls)
+        for trial in report.trials
+        if trial.boundary.kind == "shared outcome+decision+claim"
+    ] == [
+        ("before shared outcome+decision+claim of first [1]", ["first"], {"first": 1}),
+        ("after shared outcome+decision+claim of first [1]", ["second"], {"first": 1}),
+    ]
+    # With commits apart, a kill after that outcome leaves nothing in doubt.
+    verdicts = {str(trial.boundary): trial.verdict for trial in report.trials}
+    assert verdicts["after outcome of first [1]"] == "same"
 
 
 def test_a_differing_state_fails_unless_it_varies_anyway_or_is_ignored():

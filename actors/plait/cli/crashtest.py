@@ -93,7 +93,7 @@ def _show(report: "Report") -> None:
 
 
 def _row(*cells: str) -> str:
-    return "".join(f"{cell:<{n}} " for cell, n in zip(cells, (7, 46, 21, 15), strict=False))
+    return "".join(f"{cell:<{n}} " for cell, n in zip(cells, (7, 52, 21, 15), strict=False))
 
 
 def _calls(calls: dict[str, int]) -> str:

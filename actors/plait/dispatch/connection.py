@@ -45,8 +45,7 @@ class Connection:
     def of(cls, settings: Settings, hooks: Hooks | None = None) -> "Connection":
         # No two processes share a name, not even one that replaces another.
         actor = f"{socket.gethostname()[:40]}:{os.getpid()}:{secrets.token_hex(3)}"
-        database = make_database(settings.log, settings.namespace, hooks.clock if hooks else None)
-        store = Store(database, actor, hooks=hooks)
+        store = Store(make_database(settings.log, settings.namespace, hooks), actor, hooks=hooks)
         health = Health()
         return cls(
             settings, store, make_broker(settings.broker, settings.namespace, health), health

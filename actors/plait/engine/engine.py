@@ -122,7 +122,8 @@ class Engine:
                 self._consumers.append(consumer := Consumer(connection, inbox, handle, concurrency))
                 steps.executors[queue] = partial(self._worker.reserve, program, consumer)
         self._tuning = ExitStack()
-        self._scheduler = Scheduler(connection, routed.values(), code)
+        scheduled = routed.values() if connection.store.hooks.schedules else ()
+        self._scheduler = Scheduler(connection, scheduled, code)
         if routed:
             self._routing.append(self._scheduler)
             self._routing.append(

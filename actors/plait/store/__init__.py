@@ -3,10 +3,10 @@
 import os
 import re
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from plait.diagnostics import logger
+from plait.hooks import Hooks
 from plait.protocol.errors import InvalidSetting
 from plait.store.database import Database
 from plait.urls import redact
@@ -16,13 +16,14 @@ _POSTGRES = re.compile(r"(jdbc:)?postgres(ql)?(\+\w+)?://")
 _OPTIONS = re.compile(r"\?\w+=")
 
 
-def make_database(url: str, namespace: str, clock: Callable[[], float] | None = None) -> Database:
+def make_database(url: str, namespace: str, hooks: Hooks | None = None) -> Database:
     if (path := sqlite_path(url)) is not None:
         from plait.store.sqlite.database import SqliteDatabase
 
         if _OPTIONS.search(path.name):
             logger().warning("SQLite's URL takes no options; opening this file", file=str(path))
-        return SqliteDatabase(path, namespace, clock or time.time)
+        hooks = hooks or Hooks()
+        return SqliteDatabase(path, namespace, hooks.clock or time.time, hooks.synced)
     if _POSTGRES.match(url):
         from plait.store.postgres.database import PostgresDatabase
 

@@ -38,8 +38,11 @@ _PASSING: Final = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR"
 class SqliteDatabase:
     local = True
 
-    def __init__(self, path: Path, namespace: str, clock: Callable[[], float] = time.time) -> None:
-        self.path, self._namespace, self._clock = path.absolute(), namespace, clock
+    def __init__(
+        self, path: Path, namespace: str, clock: Callable[[], float] = time.time, sync: bool = True
+    ) -> None:
+        self.path, self._namespace = path.absolute(), namespace
+        self._clock, self._synced = clock, sync
         queries = read_queries("queries.sql") | read_queries("sqlite.sql")
         self._queries = {name: self._adapt(sql) for name, sql in queries.items()}
         self._lock = WriteLock(self.path)
@@ -50,7 +53,7 @@ class SqliteDatabase:
         self._sync_time = 0.0  # a moving average
 
     def twin(self) -> "SqliteDatabase":
-        return SqliteDatabase(self.path, self._namespace, self._clock)
+        return SqliteDatabase(self.path, self._namespace, self._clock, self._synced)
 
     def session(self) -> SqliteSession:
         return SqliteSession(WriteLock(self.path), self._connect, self._drive)
@@ -171,7 +174,7 @@ class SqliteDatabase:
             self.path, timeout=PATIENCE, isolation_level=None, check_same_thread=False
         )
         connection.create_function("clock", 0, self._clock, deterministic=True)
-        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute(f"PRAGMA synchronous = {'FULL' if self._synced else 'OFF'}")
         connection.execute("PRAGMA fullfsync = ON")  # without it, macOS does not reach the disk
         return connection
 

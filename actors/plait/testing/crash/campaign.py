@@ -1,4 +1,4 @@
-"""Two clean runs, and then one trial for each of their boundaries."""
+"""Two clean runs, one with commits apart and one with them shared, and a trial per boundary."""
 
 import pickle
 import tempfile
@@ -14,10 +14,10 @@ from plait.protocol.errors import InvalidSetting
 from plait.testing.crash.compare import Baseline, Ending, describe
 from plait.testing.crash.journal import Journal
 from plait.testing.crash.life import live
-from plait.testing.crash.plan import Function, Plan, spec_of
+from plait.testing.crash.plan import CrashPlan, Function, spec_of
 from plait.testing.crash.processes import CAN_FORK, run_process
 from plait.testing.crash.report import Boundary, Report
-from plait.testing.crash.rig import warm_up
+from plait.testing.crash.rig import SHARED, warm_up
 
 TIMEOUT: Final = 60.0
 
@@ -42,39 +42,42 @@ def crashtest(
     each trial. `progress` is given the report so far, first with no trial and then after each.
     """
     pairs = list(answers.items() if isinstance(answers, Mapping) else answers)
-    plan = Plan(app if isinstance(app, Graph) else str(app), input, pairs, effects, deps, setup)
+    app = app if isinstance(app, Graph) else str(app)
+    plan = CrashPlan(app, input, pairs, effects, deps, setup)
     plan.check()
     limit, graph = seconds(timeout, "The time limit"), plan.graph
     ignore = [ignore] if isinstance(ignore, str) else ignore
     _check_ignored(graph, ignore)
     plan = plan if fork else _portable(plan)
+    sharing = replace(plan, shared_commits=True)
     warm_up()
 
-    def clean_run() -> Ending:
+    def clean_run(plan: CrashPlan) -> Ending:
         end = _try(plan, None, limit, fork)
         if end.broken:
             raise InvalidSetting(f"The run does not work even without a crash: {end.broken}")
         return end
 
-    clean = clean_run()
-    baseline = Baseline(clean, clean_run(), ignore, effects is not None, plan.sensitive)
+    clean, again = clean_run(plan), clean_run(sharing)
+    baseline = Baseline(clean, again, ignore, effects is not None, plan.sensitive)
     if baseline.unsteady:
         raise InvalidSetting(
             f"Two runs without a crash differ, so a crash cannot be judged. In the second, "
             f"{'; '.join(baseline.unsteady)}. Script the model with --deps, or reset the outside "
             "world with --setup."
         )
-    boundaries, warnings = _named(clean.boundaries), list(_warnings(plan, clean))
+    boundaries, warnings = _named(clean.boundaries + again.boundaries), list(_warnings(plan, clean))
     facts = (clean.status, clean.calls, clean.effects, baseline.varying, warnings, len(boundaries))
     report, tell = Report(graph.name, *facts, [], plan.sensitive), progress or (lambda _: None)
     tell(report)
     for boundary in boundaries:
-        report.trials.append(baseline.judge(boundary, _try(plan, boundary, limit, fork)))
+        end = _try(sharing if boundary.kind.startswith(SHARED) else plan, boundary, limit, fork)
+        report.trials.append(baseline.judge(boundary, end))
         tell(report)
     return report
 
 
-def _try(plan: Plan, kill: Boundary | None, limit: float, fork: bool) -> Ending:
+def _try(plan: CrashPlan, kill: Boundary | None, limit: float, fork: bool) -> Ending:
     # The folder's name is also the run's id, so no two trials share an id or a key.
     with tempfile.TemporaryDirectory(prefix="crashtest-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
@@ -109,9 +112,7 @@ def _died(output: Path, sensitive: bool) -> str:
 def _named(boundaries: list[Boundary]) -> list[Boundary]:
     """An append knows its step, but not its node."""
     nodes = {(each.run, each.step): each.node for each in boundaries if each.node and each.step}
-    return [
-        replace(each, node=each.node or nodes.get((each.run, each.step), "")) for each in boundaries
-    ]
+    return [replace(b, node=b.node or nodes.get((b.run, b.step), "")) for b in boundaries]
 
 
 def _check_ignored(graph: Graph[Any], ignore: Collection[str]) -> None:
@@ -121,7 +122,7 @@ def _check_ignored(graph: Graph[Any], ignore: Collection[str]) -> None:
             raise InvalidSetting(f"There is no field {each!r} to ignore: {', '.join(fields)}.")
 
 
-def _portable(plan: Plan) -> Plan:
+def _portable(plan: CrashPlan) -> CrashPlan:
     plan = plan if isinstance(plan.app, str) else replace(plan, app=spec_of(plan.app))
     try:
         pickle.dumps(plan)  # as multiprocessing will, to hand it to our own child
@@ -132,7 +133,7 @@ def _portable(plan: Plan) -> Plan:
     return plan
 
 
-def _warnings(plan: Plan, clean: Ending) -> Iterator[str]:
+def _warnings(plan: CrashPlan, clean: Ending) -> Iterator[str]:
     if clean.status != "completed":
         yield f"The clean run ended {describe(clean)}. Nothing beyond that was tested."
     unused = [name for index, (name, _) in enumerate(plan.answers) if index not in clean.answered]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from plait.testing.crash.report import Boundary, Trial, Verdict
+from plait.testing.crash.report import Boundary, CrashTrial, Verdict
 
 _ABSENT: Final = type("Absent", (), {"__repr__": lambda _: "nothing"})()
 _SHOWN: Final = 3
@@ -55,12 +55,12 @@ class Baseline:
         self.varying = _fields(self._varying) if sensitive else self._varying
         self.unsteady = [*self._course(again), *self._effects(again, partial=False)]
 
-    def judge(self, boundary: Boundary, end: Ending) -> Trial:
+    def judge(self, boundary: Boundary, end: Ending) -> CrashTrial:
         doubts = sorted(Counter(end.doubts) - Counter(self.clean.doubts))
         problems = [end.broken] if end.broken else list(self._problems(end, partial=bool(doubts)))
         verdict: Verdict = "needs_person" if doubts else "same" if end.killed else "not_reached"
         recovery = "in doubt" if doubts else "; ".join(end.recovery) or "carried on"
-        return Trial(
+        return CrashTrial(
             boundary,
             "failed" if problems else verdict,
             recovery if end.killed and not end.broken else "",

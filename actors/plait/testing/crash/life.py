@@ -15,24 +15,26 @@ from plait.machine.snapshot import Wait
 from plait.protocol.errors import InvalidSetting, NotWaiting, PlaitError
 from plait.protocol.records import Claim, Outcome
 from plait.testing.crash.journal import Journal
-from plait.testing.crash.plan import Plan
+from plait.testing.crash.plan import CrashPlan
 from plait.testing.crash.processes import kill_tree
 from plait.testing.crash.report import Boundary
 from plait.testing.crash.rig import Rig
 
 # An unanswered wait that would time out this soon always does, so that no trial races it.
 SOON: Final = 60.0
+_Answer = tuple[int, str, list[str] | None]  # which one, to which step, with which roles
 
 
-def live(plan: Plan, folder: Path, kill: Boundary | None) -> None:
+def live(plan: CrashPlan, folder: Path, kill: Boundary | None) -> None:
     async def main() -> None:
         journal = Journal(folder)
         try:
             if journal.last("before") is None:
                 await plan.call("setup")
                 journal.write("before", await plan.probe())
-            rig = await Rig(plan.graph, await plan.make_deps(), folder, kill).__aenter__()
-            run = await rig.start(plan.graph, plan.input, id=folder.name)
+            rig = Rig(plan, await plan.make_deps(), folder, kill)
+            await rig.runtime.__aenter__()
+            run = await rig.runtime.start(plan.graph, plan.input, id=folder.name)
             await _drive(rig, run, plan, journal)
             end = await _ending(rig, run, plan.sensitive)
             journal.write("end", end | {"after": await plan.probe()})
@@ -55,10 +57,10 @@ def _why(error: Exception, sensitive: bool) -> str:
     return str(error) if isinstance(error, PlaitError) else describe_error(error)
 
 
-async def _drive(rig: Rig, run: Run[Any], plan: Plan, journal: Journal) -> None:
+async def _drive(rig: Rig, run: Run[Any], plan: CrashPlan, journal: Journal) -> None:
     """Act only when nothing moves, so that every trial answers in the same order."""
     if (last := journal.last("sending")) and last[0] not in journal.read("sent"):
-        await _send(run, plan, journal, *last)
+        await _send(run, plan, journal, last)
     while True:
         steps = await _at_rest(rig, run)
         snapshot = await run.snapshot()
@@ -71,7 +73,7 @@ async def _drive(rig: Rig, run: Run[Any], plan: Plan, journal: Journal) -> None:
             await rig.skip_to(min(retries))
         elif answer := _next_answer(plan, snapshot.waits, journal.read("sent")):
             journal.write("sending", answer)
-            await _send(run, plan, journal, *answer)
+            await _send(run, plan, journal, answer)
         elif sleeps:
             await rig.skip_to(min(sleeps))
         elif snapshot.status != "running":
@@ -93,7 +95,7 @@ async def _at_rest(rig: Rig, run: Run[Any]) -> list[StepRow]:
         await asyncio.sleep(0.005 if busy or due else 0)
 
 
-def _next_answer(plan: Plan, waits: list[Wait], sent: list[int]) -> tuple[int, str, Any] | None:
+def _next_answer(plan: CrashPlan, waits: list[Wait], sent: list[int]) -> _Answer | None:
     for wait in sorted(waits, key=_declared_order):
         for index, (name, _) in enumerate(plan.answers):
             if name == wait.name and index not in sent:
@@ -105,9 +107,8 @@ def _declared_order(wait: Wait) -> list[str]:
     return [part.zfill(12) for part in wait.step.replace("::", ".").split(".")]
 
 
-async def _send(
-    run: Run[Any], plan: Plan, journal: Journal, index: int, step: str, roles: list[str] | None
-) -> None:
+async def _send(run: Run[Any], plan: CrashPlan, journal: Journal, answer: _Answer) -> None:
+    index, step, roles = answer
     name, value = plan.answers[index]
     with suppress(NotWaiting):  # its timeout won
         await run.signal(name, value, step=step, id=str(index), by="crashtest", roles=roles or ())
@@ -118,7 +119,7 @@ async def _ending(rig: Rig, run: Run[Any], sensitive: bool) -> dict[str, Any]:
     snapshot = await run.snapshot()
     path, recovery = list(snapshot.path), await _recovery(rig, run.id)
     for child in await rig.log.descendants(run.id):
-        path += (await rig.run(child.id).snapshot()).path
+        path += (await rig.runtime.run(child.id).snapshot()).path
         recovery += await _recovery(rig, child.id)
     return {
         "status": snapshot.status,

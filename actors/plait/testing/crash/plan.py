@@ -16,13 +16,14 @@ Function = Callable[[], Any] | str | None
 
 
 @dataclass(frozen=True)
-class Plan:
+class CrashPlan:
     app: Graph[Any] | str
     input: object
     answers: list[tuple[str, Any]]
     effects: Function
     deps: Function
     setup: Function
+    shared_commits: bool = False
 
     @property
     def graph(self) -> Graph[Any]:

@@ -11,7 +11,7 @@ class Boundary:
     """A moment of a run, named so that timing does not change the name."""
 
     when: str  # "before" or "after"
-    kind: str  # "body", or the type of an event; a decision's also has its move
+    kind: str  # "body", an event's type (a decision's with its move), or "shared" and several
     run: str  # the steps that lead to a child run; empty for the top run
     step: str
     node: str = field(compare=False)
@@ -25,7 +25,7 @@ class Boundary:
 
 
 @dataclass(frozen=True)
-class Trial:
+class CrashTrial:
     boundary: Boundary
     verdict: Verdict
     recovery: str
@@ -46,11 +46,11 @@ class Report:
     varying: list[str]  # parts of the state that differ between clean runs
     warnings: list[str]
     boundaries: int
-    trials: list[Trial]
+    trials: list[CrashTrial]
     sensitive: bool = False  # the graph has such a field, so the report quotes no value or error
 
     @property
-    def failures(self) -> list[Trial]:
+    def failures(self) -> list[CrashTrial]:
         return [trial for trial in self.trials if trial.problems]
 
     @property
@@ -90,11 +90,8 @@ class Report:
                 "A `reconcile` that can tell, or idempotent=True where it is true, avoids that."
             )
         if self.varying:
-            lines.append(f"Varies between clean runs, so only its type counts: {self._varying}.")
+            varying = ", ".join(self.varying[:8]) + ", …" * (len(self.varying) > 8)
+            lines.append(f"Varies between clean runs, so only its type counts: {varying}.")
         if self.sensitive and not self.ok:
             lines.append("Values and errors are withheld, as the graph has a sensitive field.")
         return "\n".join(lines + self.warnings)
-
-    @property
-    def _varying(self) -> str:
-        return ", ".join(self.varying[:8]) + ", …" * (len(self.varying) > 8)
