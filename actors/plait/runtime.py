@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from os import PathLike
-from types import TracebackType
 from typing import Any, Final, Self, TypeVar
 
 from plait.client import Client, Run
@@ -70,26 +69,19 @@ class Runtime(Client):
             self._withholding.enter_context(withholding())
         try:
             connection, threads = self._session.connection, Threads()
-            if (
-                connection.store.cipher.writing
-            ):  # the log hears of the key before any message is under it
-                await connection.store.database.transact(lambda: admit(connection.store.cipher))
-            for program in self._assignment.programs:
-                await connection.store.shapes.save(program.shape)
+            store, assignment = connection.store, self._assignment
+            if store.cipher.writing:  # the log hears of the key before any message is under it
+                await store.database.transact(lambda: admit(store.cipher))
+            for program in assignment.programs:
+                await store.shapes.save(program.shape)
             keeper = self._make_lease_keeper(lambda: threads.busy)
             engine = Engine(
-                connection,
-                self._assignment,
-                keeper,
-                threads,
-                self._concurrency,
-                self._deps,
-                self._fence,
+                connection, assignment, keeper, threads, self._concurrency, self._deps, self._fence
             )
             await engine.start()
         except BaseException:
             self._withholding.close()
-            await super().__aexit__(None, None, None)
+            await super().__aexit__()
             raise
         self._engine = engine
         if connection.signer:
@@ -98,22 +90,26 @@ class Runtime(Client):
             }
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, *_: object) -> None:
         engine, self._engine = self._engine, None
         try:
             if engine is not None:
                 await engine.stop(self._drain)
         finally:
             self._withholding.close()
-            await super().__aexit__(kind, error, traceback)
+            await super().__aexit__()
 
     def _make_lease_keeper(self, bodies_alive: Callable[[], object]) -> LeaseKeeper:
         return Heartbeat(self._session.connection, list(self._assignment.queues), bodies_alive)
+
+
+def assignment_of(runtime: Runtime) -> Assignment:
+    return runtime._assignment  # noqa: SLF001
+
+
+def engine_of(runtime: Runtime) -> Engine | None:
+    """None unless it is running."""
+    return runtime._engine  # noqa: SLF001
 
 
 def run(

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from plait import END, START, Client, Conflict, Graph, InvalidValue, UnknownRun, UnreadableLog
-from plait.admin import retention
+from plait.admin import Admin, retention
 from plait.admin.doctor import examine_all
 from plait.admin.importing import read_bundle
 from plait.audit.records.export import export_lines
 from plait.audit.records.file_source import FileSource
 from plait.audit.records.source import LogSource
-from plait.client import erasing, forks
+from plait.client import forks
 from plait.protocol.messages import Nudge, pack_batches
 from plait.store import chunks, transfer
 from tests.support.backends import Backend
@@ -146,15 +146,15 @@ async def test_erasing_by_label_lists_the_live(backend):
 
     graph, (doubtful, _) = family(), single(pay)
     async with serve(backend, graph, doubtful) as runtime:
-        session, labels = runtime._session, {"customer": "42"}
+        admin, labels = Admin(runtime), {"customer": "42"}
         await finish(await parked(runtime, graph, "done", labels=labels))
         await finish(await parked(runtime, graph, "other", labels={"customer": "43"}))
         await parked(runtime, graph, "waiting", labels=labels)
         await (await parked(runtime, doubtful, "doubt", labels=labels)).cancel()
-        roots = await erasing.labelled(session, labels)
-        reach = await erasing.erase(session, roots, None, None, partly=True)
-        assert reach == (["done", "done::2"], ["doubt", "waiting"])
-        assert await erasing.labelled(session, labels) == reach.live
+        done = await admin.erase(labels=labels)
+        assert (done.erased, done.live) == (["done", "done::2"], ["doubt", "waiting"])
+        again = await admin.erase(labels=labels)
+        assert (again.erased, again.live) == ([], done.live)
         with pytest.raises(InvalidValue, match="is a child"):
             await runtime.run("other::2").erase()
         assert await examine_all(log_of(runtime)) == []
@@ -175,9 +175,8 @@ async def test_pruning_archives_and_spares_the_live(backend, tmp_path, monkeypat
         await finish(recent)
 
         with pytest.raises(InvalidValue, match="cannot be written"):
-            await retention.prune(log, before, archive)
+            await retention.prune(log, before, archive / "below")
         assert len(await log.runs(["../a", "b", "c"])) == 3
-        retention.make_archive(archive)
         assert await retention.prune(log, before, archive) == 3
         left = {row[0].partition("::")[0] for t in (await stored(backend)).values() for row in t}
         assert left == {"live", "recent"}

@@ -10,9 +10,9 @@ import pytest
 from fastapi import HTTPException
 
 from plait import NotAllowed
+from plait.store.tokens import SCOPES
 from plait.web.limits import Rate
 from plait.web.links import read_link
-from plait.web.tokens import SCOPES
 from tests.support.api import at, serving
 from tests.support.shell import Shell
 

@@ -21,9 +21,17 @@ from plait.web import console
 from plait.web.app import create_app
 
 RELEASED = Path(__file__).with_name("surface.txt")
-PUBLIC = ("plait", "plait.agents", "plait.testing", "pytest_plait")
+PUBLIC = ("plait", "plait.agents", "plait.testing", "plait.admin", "pytest_plait")
 # Programs are given these, and do not make them, so only their members are promised.
 GIVEN = {
+    "admin.erase()": "plait.admin.service:Erased",
+    "admin.import_run()": "plait.admin.importing:Imported",
+    "admin.check()": "plait.admin.deploys:DeployCheck",
+    "admin.check().stranded[]": "plait.admin.deploys:Stranded",
+    "admin.status()": "plait.admin.status:Status",
+    "admin.status().workers[]": "plait.admin.status:WorkerStatus",
+    "admin.status().queues[]": "plait.admin.status:QueueStatus",
+    "admin.status().versions[]": "plait.admin.status:VersionStatus",
     "node": "plait.graph.nodes:Node",
     "ctx.db": "plait.graph.context:Db",
     "snapshot.unread[]": "plait.machine.snapshot:Unread",

@@ -11,13 +11,13 @@ from random import Random
 import structlog
 
 from plait import Client, PlaitError, Runtime
-from plait.admin.doctor import all_runs
 from plait.admin.restore import mark_restored
 from plait.dispatch.brokers import MemoryBroker
 from plait.dispatch.connection import Connection
 from plait.machine.rows import RunRow
 from plait.protocol.events import Event
 from plait.store import sweeps
+from plait.store.reports import all_runs
 from plait.store.store import Store
 from tests.simulator.claims import failing_tasks, idle_claim
 from tests.simulator.fakes import FakeBroker, FakeError, FakeHeartbeat, FakeLink, Servers, Weather

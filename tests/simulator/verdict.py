@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 
-from plait.admin.doctor import all_runs, examine_all
+from plait.admin.doctor import examine_all
 from plait.machine.fold import fold
 from plait.protocol.events import Event
 from plait.protocol.names import UNDO, step_key
+from plait.store.reports import all_runs
 from plait.store.store import Store
 from tests.simulator.killers import MOST_DEATHS, Killer
 from tests.simulator.people import People

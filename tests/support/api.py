@@ -11,9 +11,9 @@ import httpx
 from pydantic import BaseModel
 
 from plait import END, START, Client, Context, Graph, Runtime, append
+from plait.store.tokens import SCOPES, Tokens
 from plait.web.app import create_app
-from plait.web.server import Server, listen
-from plait.web.tokens import SCOPES, Tokens
+from plait.web.server import WebServer, listen
 
 
 class Case(BaseModel):
@@ -63,7 +63,7 @@ def at(run: str, action: str = "") -> str:
 class Api:
     http: httpx.AsyncClient  # it sends a token with every scope and the role finance
     tokens: Tokens
-    server: Server
+    server: WebServer
     words: asyncio.Queue[str]  # what `speak` emits; an empty one ends it
 
     async def token(self, name: str, *scopes: str, roles: tuple[str, ...] = ()) -> dict[str, str]:
@@ -93,7 +93,7 @@ async def serving(settings: dict[str, Any], rate: float = 10_000) -> AsyncIterat
     ):
         tokens = Tokens(client._session.connection.store.database)
         admin = {"Authorization": f"Bearer {await tokens.create('ada', SCOPES, ['finance'])}"}
-        server = Server(create_app(client, rate=rate))
+        server = WebServer(create_app(client, rate=rate))
         with listen("127.0.0.1", 0) as socket:
             url = f"http://127.0.0.1:{socket.getsockname()[1]}"
             task = asyncio.create_task(server.serve([socket]))

@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field
 
 from plait import END, START, Fail, Graph, Run, Runtime
 from plait.agents import Approval, Price, ScriptedModel, agent, tool
+from plait.store.tokens import SCOPES, Tokens
 from plait.web.app import create_app
-from plait.web.tokens import SCOPES, Tokens
 from tests.support.waiting import until
 
 MARKUP = '<img src=x onerror="document.title=1">'

@@ -1,1 +1,5 @@
-"""What operators do to a log as a whole."""
+"""What operators do to a log as a whole. Only `Admin` is public."""
+
+from plait.admin.service import Admin
+
+__all__ = ["Admin"]

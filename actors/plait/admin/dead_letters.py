@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from plait.dispatch.brokers.base import DeadLetter
 from plait.dispatch.connection import Connection
-from plait.protocol.errors import PlaitError
+from plait.protocol.errors import InvalidValue, PlaitError
 from plait.protocol.messages import Marker, read_batch
 
 
@@ -34,6 +34,15 @@ def summarize(connection: Connection, letter: DeadLetter) -> Summary:
     except (ValueError, PlaitError) as error:
         runs, why = [], str(error) or "it is not a message of Plait's"
     return Summary(letter_id(letter), letter.queue, letter.reason, len(letter.body), runs, why)
+
+
+async def choose(connection: Connection, ids: list[str] | None, all: bool) -> list[DeadLetter]:
+    if bool(ids) == all:
+        raise InvalidValue("Give either ids from `plait dead ls`, or --all.")
+    letters = await connection.broker.read_dead_letters()
+    if unknown := sorted(set(ids or ()) - set(map(letter_id, letters))):
+        raise InvalidValue(f"There is no dead letter {unknown[0]!r:.40}. See `plait dead ls`.")
+    return [each for each in letters if not ids or letter_id(each) in ids]
 
 
 async def resend(connection: Connection, letters: Iterable[DeadLetter]) -> int:

@@ -3,19 +3,18 @@
 It is safe on a log that is in use.
 """
 
-from collections.abc import AsyncIterator, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from plait.admin.promises import Promises
 from plait.machine.checkpoint import pack_checkpoint, read_checkpoint
 from plait.machine.fold import Fold
-from plait.machine.rows import LaneRow, RunRow, StepRow, read_row
+from plait.machine.rows import RunRow, StepRow, read_row
 from plait.protocol.errors import UnreadableLog
-from plait.protocol.names import UNDO, root_of, split_ref, step_ref
+from plait.protocol.names import UNDO, step_ref
 from plait.protocol.values import unpack
+from plait.store import reports
 from plait.store.changes import step_columns
-from plait.store.database import Query, Records, Transaction
 from plait.store.store import Store
 
 
@@ -25,34 +24,21 @@ class Finding(NamedTuple):
     problem: str
 
 
-@dataclass
-class _Stored:
-    """A run's index rows, read at one moment."""
-
-    run: Sequence[Any]
-    steps: dict[str, list[Any]]
-    children: dict[str, RunRow]
-    last_event: int
-    marked: bool
-
-
-async def all_runs(store: Store) -> AsyncIterator[str]:
-    """By the events, so that a run whose row has gone is found too."""
-    last = ""
-    while page := await store.database.fetch("runs_with_events", last):
-        for (last,) in page:
-            yield last
+async def examine_runs(store: Store, named: Sequence[str] = ()) -> tuple[int, list[Finding]]:
+    """With none named, it takes the whole log. Returns also how many runs it has examined."""
+    runs = named or [run async for run in reports.all_runs(store)]
+    findings = [finding for run in runs for finding in await examine(store, run)]
+    return len(runs), findings if named else findings + await _examine_shared(store)
 
 
 async def examine_all(store: Store) -> list[Finding]:
-    findings = [finding async for run in all_runs(store) for finding in await examine(store, run)]
-    return findings + await examine_shared(store)
+    return (await examine_runs(store))[1]
 
 
 async def examine(store: Store, run: str) -> list[Finding]:
     fold, promises, findings = Fold(run), Promises(), []
     try:
-        stored = await store.database.transact(lambda: _read_index(run))
+        stored = await reports.read_index(store, run)
         saved = (await store.checkpoints([run])).get(run)
         checkpoint = read_checkpoint(saved) if saved else None
         async for event in store.events(run):
@@ -71,39 +57,19 @@ async def examine(store: Store, run: str) -> list[Finding]:
     return findings
 
 
-async def examine_shared(store: Store) -> list[Finding]:
+async def _examine_shared(store: Store) -> list[Finding]:
     """What belongs to no one run: rows without events, and the places that limits have given."""
-    orphans = await store.database.fetch("runs_without_events")
-    findings = [Finding(run, None, "it has index rows but no event") for (run,) in orphans]
-    counted: dict[str, int] = {}
-    for key, data in await store.database.fetch("lanes_and_holders"):
-        if key is not None:
-            counted[key] = counted.get(key, 0) + read_row(LaneRow, data).busy
-        elif (step := read_row(StepRow, data)).occupies_lanes:
-            for lane, *_ in step.lanes:
-                counted[lane] = counted.get(lane, 0) - 1
-    wrong = (f"the limit {key} is off by {count} places" for key, count in counted.items() if count)
+    orphans, lanes = await reports.runs_without_events(store), await reports.lane_errors(store)
+    findings = [Finding(run, None, "it has index rows but no event") for run in orphans]
+    wrong = (f"the limit {key} is off by {count} places" for key, count in lanes.items())
     return findings + [Finding("", None, problem) for problem in wrong]
-
-
-def _read_index(run: str) -> Transaction[_Stored]:
-    yield Query("lock_runs", [[root_of(run)]])
-    rows: Records = yield Query("run_columns", [run])
-    steps = yield Query("step_columns", [run])
-    [[last_event]] = yield Query("last_event", [run])
-    [[marked]] = yield Query("is_restored", [run])
-    own = {split_ref(ref)[1]: rest for ref, *rest in steps if split_ref(ref)[0] == run}
-    found = yield Query("read_runs", [[step_ref(run, id.removesuffix(UNDO)) for id in own]])
-    children = [read_row(RunRow, data) for (data,) in found]
-    by_id = {each.id: each for each in children}
-    return _Stored(rows[0] if rows else (), own, by_id, last_event or 0, bool(marked))
 
 
 def _same(one: Fold, other: Fold) -> bool:
     return bool(unpack(pack_checkpoint(one)[32:]) == unpack(pack_checkpoint(other)[32:]))
 
 
-def _index_faults(fold: Fold, stored: _Stored) -> Iterator[str]:
+def _index_faults(fold: Fold, stored: reports.RunIndex) -> Iterator[str]:
     run = fold.run
     if not stored.run:
         yield "it has events but no row"

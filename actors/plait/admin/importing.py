@@ -1,13 +1,31 @@
 """Reading an export for import. All of it is checked before the log is touched."""
 
+from dataclasses import dataclass
+
 from plait.audit.records.source import Source
+from plait.client.session import Session
 from plait.machine.fold import Fold
+from plait.machine.rows import Status
 from plait.protocol.errors import InvalidValue
-from plait.protocol.events import MISSHAPEN, Event, misshapen
+from plait.protocol.events import MISSHAPEN, Data, Event, misshapen
 from plait.protocol.names import check_run_id, root_of, split_ref
 from plait.protocol.records import Child
 from plait.protocol.shape import Shape
+from plait.store import transfer
 from plait.store.transfer import Bundle
+
+
+@dataclass(frozen=True)
+class Imported:
+    run: str
+    imported: bool  # False if the log had it all already
+    status: Status
+
+
+async def take_in(session: Session, bundle: Bundle, payload: Data, *, force: bool) -> Imported:
+    new = await transfer.take_in(session.store, bundle, payload, force=force)
+    row = await session.row(bundle.folds[0].run.id)
+    return Imported(row.id, new, row.status)
 
 
 async def read_bundle(source: Source) -> Bundle:

@@ -1,19 +1,16 @@
 """Pruning: deleting whole families that ended long ago, with an archive if one is wanted."""
 
+import os
 import re
-from collections.abc import AsyncIterator
-from functools import partial
 from pathlib import Path
 from typing import IO, Final
 
 from plait.audit.records.export import export_lines
+from plait.audit.records.file_source import FileSource
 from plait.audit.records.files import replacing, unwritable
 from plait.audit.records.source import LogSource
-from plait.machine.control import has_ended
-from plait.machine.rows import ENDS
-from plait.protocol.names import root_of
+from plait.protocol.errors import InvalidValue, UnreadableLog
 from plait.store import families
-from plait.store.database import Transaction
 from plait.store.families import Family
 from plait.store.files import sync_folder
 from plait.store.store import Store
@@ -23,23 +20,17 @@ MAX_FAMILIES: Final = 100
 MAX_EVENTS: Final = 10_000
 
 
-async def ended_before(store: Store, time: float) -> AsyncIterator[Family]:
-    """The families that have ended, and whose last event is older than this."""
-    for status in ENDS:
-        after = (float("-inf"), "")
-        while page := await store.database.fetch("find_ended", status, time, *after, MAX_FAMILIES):
-            after = (page[-1][0], page[-1][1])
-            for root in (await store.runs([id for _, id in page if id == root_of(id)])).values():
-                family = [root, *await store.descendants(root.id)]
-                if has_ended(family) and max(run.updated for run in family) < time:
-                    yield family
-
-
 async def prune(store: Store, before: float, archive: Path | None = None) -> int:
     """Returns how many families were deleted."""
+    if archive:
+        try:
+            archive.mkdir(exist_ok=True)
+            sync_folder(archive.absolute().parent)
+        except OSError as error:
+            raise unwritable(archive, error) from None
     batch: dict[str, Family] = {}
     count = events = 0
-    async for family in ended_before(store, before):
+    async for family in families.ended_before(store, before, MAX_FAMILIES):
         root = family[0]
         if archive:
             # The hash tells apart runs that had one id, and ids that are spelt alike here.
@@ -49,17 +40,9 @@ async def prune(store: Store, before: float, archive: Path | None = None) -> int
         batch[root.id] = family
         events += sum(run.seq for run in family)
         if len(batch) >= MAX_FAMILIES or events >= MAX_EVENTS:
-            count += await store.database.transact(partial(_delete_unchanged, batch))
+            count += await families.delete_unchanged(store, batch)
             batch, events = {}, 0
-    return count + await store.database.transact(partial(_delete_unchanged, batch))
-
-
-def _delete_unchanged(batch: dict[str, Family]) -> Transaction[int]:
-    """One that was retried meanwhile is live, and its archive is out of date."""
-    found = yield from families.lock(batch)
-    same = {root: family for root, family in found.items() if family == batch[root]}
-    yield from families.delete(same)
-    return len(same)
+    return count + await families.delete_unchanged(store, batch)
 
 
 async def write_export(store: Store, run: str, file: IO[str]) -> None:
@@ -67,9 +50,18 @@ async def write_export(store: Store, run: str, file: IO[str]) -> None:
         file.write(line)
 
 
-def make_archive(folder: Path) -> None:
+def check_replaceable(output: str, source: str) -> None:
+    """Only an export may be written over."""
+    if not os.path.exists(output or "."):
+        return
+    if not os.path.isfile(output):
+        raise InvalidValue(f"{output!r} is not a file. Give -o a file's name.")
+    if os.path.isfile(source) and os.path.samefile(source, output):
+        raise InvalidValue(f"{output} is the file being read. Choose another name.")
     try:
-        folder.mkdir(exist_ok=True)
-        sync_folder(folder.absolute().parent)
-    except OSError as error:
-        raise unwritable(folder, error) from None
+        if os.path.getsize(output):
+            FileSource(output)
+    except UnreadableLog:
+        raise InvalidValue(
+            f"{output} is not an export, and is kept. Choose another name."
+        ) from None

@@ -8,8 +8,8 @@ from typing import Final
 from plait.dispatch.connection import Connection
 from plait.protocol.errors import Unavailable
 from plait.protocol.names import DEFAULT_POOL, queue_name
-from plait.protocol.values import unpack
-from plait.store import restores, sweeps
+from plait.store import reports, restores, sweeps
+from plait.store.shapes import ShapeRow, live_workers
 from plait.store.store import Store
 
 _BROKER_PATIENCE: Final = 2.0
@@ -57,18 +57,20 @@ class Status:
 
 async def read_status(connection: Connection) -> Status:
     """It leaves out the queues of older code once they have neither work nor consumers."""
-    store, fetch = connection.store, connection.store.database.fetch
-    shapes = [tuple(each) for each in await fetch("list_shapes")]
-    known, latest = await _queues(store, [key for key, *_ in shapes])
+    store = connection.store
+    shapes = await store.shapes.all()
+    known, latest = await _queues(store, shapes)
     now = await store.read_time()
-    backlog = {line: rest for line, *rest in await fetch("count_backlog", list(known), now)}
-    doubts = {row[0]: row[1] for row in await fetch("count_doubts")}
+    backlog, doubts = (
+        await reports.backlogs(store, known, now),
+        await reports.doubts_by_queue(store),
+    )
     by_worker, by_queue = Counter[str](), Counter[str]()
     holders = [holder.id for holder in await sweeps.holders(store)]
-    for holder, queue, count in await fetch("count_claims", holders):
+    for holder, queue, count in await reports.claims(store, holders):
         by_worker[holder] += count
         by_queue[queue] += count
-    live = sorted((id, unpack(data)["queues"]) for id, data in await fetch("live_workers"))
+    live = sorted((await live_workers(store.database)).items())
     consumers = Counter(queue for _, names in live for queue in names)
 
     queues = []
@@ -80,7 +82,7 @@ async def read_status(connection: Connection) -> Status:
             figures = (scheduled, claimed, max(age, 0.0), doubted, served, unserved)
             queues.append(QueueStatus(name, graph, version, role, pool, *figures))
     loaded: dict[tuple[str, str], float] = {}
-    for _, graph, version, time in sorted(shapes, key=lambda each: (each[1], each[3])):
+    for _, graph, version, time in sorted(shapes, key=lambda each: (each.graph, each.first_loaded)):
         loaded.setdefault((graph, version), time)
     versions = [
         VersionStatus(*key, time, consumers[queue_name(*key, "router")])
@@ -93,7 +95,7 @@ async def read_status(connection: Connection) -> Status:
 
 async def known_queues(store: Store) -> list[str]:
     """Every queue that a stored shape names."""
-    known, _ = await _queues(store, [key for key, *_ in await store.database.fetch("list_shapes")])
+    known, _ = await _queues(store, await store.shapes.all())
     return list(known)
 
 
@@ -106,12 +108,12 @@ async def count_dead_letters(connection: Connection) -> int | None:
 
 
 async def _queues(
-    store: Store, shapes: list[str]
+    store: Store, shapes: list[ShapeRow]
 ) -> tuple[dict[str, tuple[str, str, str, str]], set[str]]:
     """Every queue with the parts of its name, and those of each graph as it was last loaded."""
     known: dict[str, tuple[str, str, str, str]] = {}
     latest: dict[str, list[str]] = {}
-    for key in shapes:
+    for key, *_ in shapes:
         shape = await store.shapes.read(key)
         graph = shape["name"], shape["version"]
         own = {queue_name(*graph, "router"): (*graph, "router", DEFAULT_POOL)}

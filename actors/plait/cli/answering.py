@@ -3,33 +3,41 @@
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from plait.cli.json_input import read_json
-from plait.cli.options import By, Json, Reason, RunId, Where, Yes, command, who
+from plait.cli.options import (
+    By,
+    Json,
+    Reason,
+    RunId,
+    Where,
+    Yes,
+    argument,
+    command,
+    option,
+    switch,
+    who,
+)
 from plait.cli.terminal import confirm, say, say_json
 from plait.client import Client, Run, forks
+from plait.client.session import check_ref, session_of
 from plait.client.unserved import why_unserved
 from plait.machine.snapshot import as_json
 from plait.protocol.errors import InvalidValue
 from plait.protocol.names import root_of
+from plait.store.shapes import live_workers
 
 
 @command
 async def signal(
     where: Where,
     run: RunId,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The wait's name.")],
-    value: Annotated[str, typer.Argument(metavar="JSON|@FILE", help="The answer.")],
-    step: Annotated[
-        str | None, typer.Option(help="Which question, if asked more than once.")
-    ] = None,
-    id: Annotated[
-        str | None, typer.Option("--id", help="With the same id, it counts once.")
-    ] = None,
-    role: Annotated[list[str] | None, typer.Option(help="A role in which you answer.")] = None,
+    name: str = argument("The wait's name.", metavar="NAME"),
+    value: str = argument("The answer.", metavar="JSON|@FILE"),
+    step: str | None = option("Which question, if asked more than once."),
+    id: str | None = option("With the same id, it counts once.", "--id"),
+    role: list[str] | None = option("A role in which you answer."),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
@@ -46,12 +54,10 @@ async def signal(
 async def resolve(
     where: Where,
     run: RunId,
-    doubt: Annotated[str | None, typer.Argument(help="Its id, if the run has several.")] = None,
-    happened: Annotated[bool, typer.Option("--happened", help="The call had its effect.")] = False,
-    not_done: Annotated[bool, typer.Option("--not-done", help="It did not: run it again.")] = False,
-    patch: Annotated[
-        str | None, typer.Option(metavar="JSON|@FILE", help="What the call would have returned.")
-    ] = None,
+    doubt: str | None = argument("Its id, if the run has several.", None),
+    happened: bool = switch("--happened", "The call had its effect."),
+    not_done: bool = switch("--not-done", "It did not: run it again."),
+    patch: str | None = option("What the call would have returned.", metavar="JSON|@FILE"),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
@@ -68,7 +74,7 @@ async def resolve(
 async def cancel(
     where: Where,
     run: RunId,
-    undo: Annotated[bool, typer.Option("--undo", help="Also undo the finished tools.")] = False,
+    undo: bool = switch("--undo", "Also undo the finished tools."),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
@@ -109,7 +115,7 @@ async def resume(
 async def edit(
     where: Where,
     run: RunId,
-    patch: Annotated[str, typer.Option(metavar="JSON|@FILE", help="The fields to set.")],
+    patch: str = option("The fields to set.", default=..., metavar="JSON|@FILE"),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
@@ -124,9 +130,9 @@ async def edit(
 async def fork(
     where: Where,
     run: RunId,
-    at: Annotated[int, typer.Option(metavar="SEQ", help="The last event to keep.")],
-    patch: Annotated[str | None, typer.Option(metavar="JSON|@FILE", help="Fields to set.")] = None,
-    id: Annotated[str | None, typer.Option("--id", help="The new run's id.")] = None,
+    at: int = option("The last event to keep.", default=..., metavar="SEQ"),
+    patch: str | None = option("Fields to set.", metavar="JSON|@FILE"),
+    id: str | None = option("The new run's id.", "--id"),
     yes: Yes = False,
     by: By = None,
     reason: Reason = None,
@@ -134,10 +140,8 @@ async def fork(
 ) -> None:
     """Start a new run from a point of an old one, which stays as it is."""
     update = None if patch is None else read_json(patch, "--patch", where.settings.max_value)
-    async with where.client(reading=True) as client:  # with no broker, since asking blocks the loop
-        plan = await forks.plan(
-            client._session, client.run(run).id, at, update, id, who(by), reason
-        )
+    async with where.session(reading=True) as session:  # no broker, since asking blocks the loop
+        plan = await forks.plan(session, check_ref(run), at, update, id, who(by), reason)
         for node, count in plan.acted.items():
             times = "once" if count == 1 else f"{count} times"
             say((f"{node} would act again", "warn"), f": it ran {times} from there on.", err=True)
@@ -148,7 +152,9 @@ async def fork(
         elif not yes:
             confirm("Start the fork?")
     async with where.client() as client:
-        await _report(client, where, await forks.carry_out(client._session, plan), "Forked", json)
+        await _report(
+            client, where, await forks.carry_out(session_of(client), plan), "Forked", json
+        )
 
 
 @asynccontextmanager
@@ -166,8 +172,8 @@ async def _report(client: Client, where: Where, run: str, done: str, json: bool)
         say(f"{done}. Run {run} is {snapshot.status}.")
     if snapshot.status != "running":
         return
-    connection = client._session.connection
-    workers = await connection.store.database.fetch("live_workers")
+    connection = session_of(client).connection
+    workers = await live_workers(connection.store.database)
     if snapshot.stalled:
         say(("It is stalled: ", "bad"), snapshot.stalled, err=True)
     elif workers and (reason := await why_unserved(connection, run)):

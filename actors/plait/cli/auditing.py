@@ -5,9 +5,6 @@ import sys
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from plait.audit.receipts import read_receipt, write_receipt
 from plait.audit.records.export import export_lines
@@ -15,8 +12,8 @@ from plait.audit.records.file_source import FileSource
 from plait.audit.records.files import replacing
 from plait.audit.verify import Verification
 from plait.audit.verify import verify as check
-from plait.cli.options import Json, Where, command
-from plait.cli.sources import RunOrFile, check_replaceable, open_source, progress
+from plait.cli.options import Json, Where, command, option, switch
+from plait.cli.sources import RunOrFile, open_source, progress
 from plait.cli.terminal import say, say_json
 from plait.cli.verdict import say_report
 from plait.protocol.errors import UnreadableLog
@@ -25,9 +22,9 @@ from plait.signing import public_key, write_keys
 
 
 def keygen(
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="NAME", help="Writes NAME.pem and NAME.pub.")
-    ],
+    output: str = option(
+        "Writes NAME.pem and NAME.pub.", "--output", "-o", default=..., metavar="NAME"
+    ),
     json: Json = False,
 ) -> None:
     """Make a key for sealing runs, and the public key that verifies them."""
@@ -44,15 +41,15 @@ def keygen(
 async def export(
     where: Where,
     run: RunOrFile,
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE", help="Where to write; - for stdout.")
-    ],
-    no_payloads: Annotated[
-        bool, typer.Option("--no-payloads", help="Only the path and the actors. It still verifies.")
-    ] = False,
+    output: str = option(
+        "Where to write; - for stdout.", "--output", "-o", default=..., metavar="FILE"
+    ),
+    no_payloads: bool = switch("--no-payloads", "Only the path and the actors. It still verifies."),
     json: Json = False,
 ) -> None:
     """Write a run, its children and its graph's shape as one JSON Lines file."""
+    from plait.admin.retention import check_replaceable  # `verify FILE` does without the client
+
     piped = output == "-"
     if not piped:
         check_replaceable(output, run)
@@ -77,21 +74,12 @@ async def export(
 async def verify(
     where: Where,
     run: RunOrFile,
-    key: Annotated[
-        list[str] | None, typer.Option(metavar="NAME.pub", help="A key to trust. Give it for each.")
-    ] = None,
-    strict: Annotated[
-        bool,
-        typer.Option(
-            "--strict", help="Fail on an unsealed tail, or payloads gone unaccounted for."
-        ),
-    ] = False,
-    receipt: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Fail unless the log has this event.")
-    ] = None,
-    save_receipt: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="If it verifies, write a receipt.")
-    ] = None,
+    key: list[str] | None = option("A key to trust. Give it for each.", metavar="NAME.pub"),
+    strict: bool = switch(
+        "--strict", "Fail on an unsealed tail, or payloads gone unaccounted for."
+    ),
+    receipt: Path | None = option("Fail unless the log has this event.", metavar="FILE"),
+    save_receipt: Path | None = option("If it verifies, write a receipt.", metavar="FILE"),
     json: Json = False,
 ) -> int:
     """Check a run's chain, seals and children. Exit with 1 if it does not verify."""

@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-from typing import Annotated, Any, Final
+from typing import Any, Final
 
 import typer
 
 from plait.agents import Model, model
 from plait.agents.checkup import Check, check_up
 from plait.cli.json_input import read_json
-from plait.cli.options import Json
+from plait.cli.options import Json, argument, option
 from plait.cli.terminal import say, say_json
 from plait.protocol.errors import InvalidSetting
 from plait.protocol.values import MAX_VALUE
@@ -18,16 +18,12 @@ _TONES: Final = {"passed": "good", "failed": "bad", "skipped": "quiet"}
 
 
 def check_model(
-    spec: Annotated[
-        str, typer.Argument(metavar="SPEC", help="Such as anthropic:NAME or openai:NAME@URL.")
-    ],
-    key_env: Annotated[
-        str | None, typer.Option(metavar="VARIABLE", help="The variable that holds the key.")
-    ] = None,
-    options: Annotated[
-        str, typer.Option(metavar="JSON|@FILE", help="The model's options, such as max_tokens.")
-    ] = "{}",
-    timeout: Annotated[float, typer.Option(help="Seconds to wait for each reply.")] = 60,
+    spec: str = argument("Such as anthropic:NAME or openai:NAME@URL.", metavar="SPEC"),
+    key_env: str | None = option("The variable that holds the key.", metavar="VARIABLE"),
+    options: str = option(
+        "The model's options, such as max_tokens.", default="{}", metavar="JSON|@FILE"
+    ),
+    timeout: float = option("Seconds to wait for each reply.", default=60),
     json: Json = False,
 ) -> None:
     """Try a model's tool calls, typed output, streaming and usage, in seven short requests."""

@@ -1,11 +1,9 @@
 """`plait db`."""
 
-from typing import Annotated
-
 import typer
 
 from plait.admin.restore import clear_marks, mark_restored
-from plait.cli.options import By, Json, Reason, Where, command, who
+from plait.cli.options import By, Json, Reason, Where, argument, command, option, switch, who
 from plait.cli.terminal import say, say_json
 from plait.client.session import attributed
 from plait.protocol.errors import InvalidSetting, InvalidValue
@@ -19,10 +17,9 @@ db = typer.Typer(help="Look after the log's database.", no_args_is_help=True)
 @command
 async def upgrade(
     where: Where,
-    grant: Annotated[
-        list[str] | None,
-        typer.Option(metavar="USER", help="Give this PostgreSQL user rights to the data only."),
-    ] = None,
+    grant: list[str] | None = option(
+        "Give this PostgreSQL user rights to the data only.", metavar="USER"
+    ),
     json: Json = False,
 ) -> None:
     """Create the log's schema, or bring it up to date."""
@@ -54,13 +51,9 @@ async def upgrade(
 @command
 async def restored(
     where: Where,
-    runs: Annotated[
-        list[str] | None, typer.Argument(metavar="[RUN…]", help="With --clear: these runs.")
-    ] = None,
-    clear: Annotated[
-        bool, typer.Option("--clear", help="Take the mark off runs and their children.")
-    ] = False,
-    all: Annotated[bool, typer.Option("--all", help="With --clear: every run and tick.")] = False,
+    runs: list[str] | None = argument("With --clear: these runs.", None, metavar="[RUN…]"),
+    clear: bool = switch("--clear", "Take the mark off runs and their children."),
+    all: bool = switch("--all", "With --clear: every run and tick."),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
@@ -73,8 +66,8 @@ async def restored(
             "Runs and --all go with --clear. To mark all that can still move, give neither."
         )
     payload = attributed(who(by), reason)
-    async with where.client() as client:
-        connection = client._session.connection
+    async with where.session() as session:
+        connection = session.connection
         if clear:
             count = await clear_marks(connection.store, None if all else runs, payload)
         else:

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from plait.cli.options import Json, Where, Yes, command
-from plait.cli.terminal import confirm, say, say_json
+from plait.cli.options import Json, Where, Yes, argument, command
+from plait.cli.terminal import confirm, say, say_either, say_json
 from plait.protocol.errors import InvalidValue
 from plait.store import reencrypt as rewriting
 from plait.store.encryption.key_file import key_id, new_key, read_keys, write_keys
@@ -39,37 +39,30 @@ def add(file: File, json: Json = False) -> None:
 
 
 @encryption.command()
-def use(
-    file: File, id: Annotated[str, typer.Argument(help="As `add` printed it.")], json: Json = False
-) -> None:
+def use(file: File, id: str = argument("As `add` printed it."), json: Json = False) -> None:
     """Make this key the one that writes."""
     keys = {key_id(each): each for each in read_keys(file)}
     if id not in keys:
         raise InvalidValue(f"{file} has no key of that id. It has: {', '.join(keys)}.")
     write_keys(file, [keys.pop(id), *keys.values()], replace=True)
-    if json:
-        return say_json({"id": id})
-    say(f"Key {id} now writes. `plait reencrypt` brings the log and its workers over to it.")
+    done = f"Key {id} now writes. `plait reencrypt` brings the log and its workers over to it."
+    say_either(json, {"id": id}, done)
 
 
 @encryption.command()
 @command
 async def drop(where: Where, file: File, yes: Yes = False, json: Json = False) -> None:
     """End a rotation: remove the keys that the log has finished with."""
-    async with replace(where, encryption_key=file).client(reading=True) as client:
-        spent = await spent_keys(client._session.connection.store.database)
+    async with replace(where, encryption_key=file).session(reading=True) as session:
+        spent = await spent_keys(session.store.database)
     keys = {key_id(each): each for each in read_keys(file)}
     going = ", ".join(ids := [id for id in keys if id in spent])
     if ids and not yes:
         confirm(f"Remove {going}? Older backups, and other logs that use this file, may need it.")
     if ids:
         write_keys(file, [each for id, each in keys.items() if id not in spent], replace=True)
-    if json:
-        say_json({"removed": ids})
-    elif ids:
-        say(f"Removed {going} from {file}.")
-    else:
-        say("No key can go yet. `plait reencrypt` frees the old ones.")
+    none = "No key can go yet. `plait reencrypt` frees the old ones."
+    say_either(json, {"removed": ids}, f"Removed {going} from {file}." if ids else none)
 
 
 @command
@@ -80,8 +73,8 @@ async def reencrypt(where: Where, json: Json = False) -> None:
         if sys.stderr.isatty():
             typer.echo(f"{count:,} so far\r", nl=False, err=True)
 
-    async with where.client(reading=True) as client:
-        log = client._session.connection.store
+    async with where.session(reading=True) as session:
+        log = session.store
         count = await rewriting.reencrypt(log, progress)
         spent = await spent_keys(log.database)
     file = where.settings.encryption_key or ""

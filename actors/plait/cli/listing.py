@@ -1,12 +1,9 @@
 """`ls`. It does without the client, whose imports would take most of its time."""
 
 from dataclasses import replace
-from typing import Annotated
-
-import typer
 
 from plait.audit.wording import time_text
-from plait.cli.options import Json, Labels, Where, command, pairs
+from plait.cli.options import Json, Labels, Where, command, option, pairs
 from plait.cli.terminal import STATUS_TONES, Part, say, say_json, say_table
 from plait.dispatch.connection import Connection
 from plait.machine.snapshot import RunInfo, as_json
@@ -16,12 +13,10 @@ from plait.store.listing import list_runs
 @command
 async def ls(
     where: Where,
-    status: Annotated[str | None, typer.Option(help="Such as waiting or in_doubt.")] = None,
-    graph: Annotated[str | None, typer.Option(help="Only runs of this graph.")] = None,
+    status: str | None = option("Such as waiting or in_doubt."),
+    graph: str | None = option("Only runs of this graph."),
     label: Labels = None,
-    limit: Annotated[
-        int | None, typer.Option(min=1, help="At most this many. Default: 50, or all with --json.")
-    ] = None,
+    limit: int | None = option("At most this many. Default: 50, or all with --json.", min=1),
     json: Json = False,
 ) -> None:
     """List runs, newest first."""

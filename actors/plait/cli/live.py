@@ -9,6 +9,7 @@ from plait.audit.wording import WIDTH
 from plait.cli.ticker import Ticker
 from plait.cli.trace import narrate, say_line
 from plait.client import Client, Run
+from plait.client.session import session_of
 from plait.dispatch.connection import Connection
 from plait.graph.watch import watched
 from plait.hooks import Changes
@@ -53,7 +54,10 @@ async def show_live(
 ) -> None:
     """Until the run settles, or ends. It stops with the reason if this code does not fit."""
     await _require_fit(client, run.id)
-    with closing(Ticker(run.id)) as ticker, _own_stall(client._session.connection, run.id) as stall:
+    with (
+        closing(Ticker(run.id)) as ticker,
+        _own_stall(session_of(client).connection, run.id) as stall,
+    ):
         events = _events(client, run, after, to_the_end, ticker, stall)
         async for line in narrate(client, events, width, run=run.id):
             ticker.close()
@@ -85,9 +89,9 @@ async def _events(
     ticker: Ticker,
     stall: asyncio.Future[Event],
 ) -> AsyncIterator[Event]:
-    connection = client._session.connection
+    connection = session_of(client).connection
     follower = Follower(connection.store, connection.watcher, run.id, after)
-    row = await client._session.row(run.id)
+    row = await session_of(client).row(run.id)
     while True:
         status = row.status if row.status == "running" else (await run.snapshot()).status
         stalled = stall.done()  # before reading, so that what led to it is shown
@@ -112,8 +116,8 @@ async def _events(
 
 
 async def _require_fit(client: Client, run: str) -> None:
-    fold = await client._session.connection.cache.fold(run)
-    if (program := client._session.program(fold.run)) and not fold.run.end:
+    fold = await session_of(client).connection.cache.fold(run)
+    if (program := session_of(client).program(fold.run)) and not fold.run.end:
         catch = _Catch()
         try:
             watched(catch, lambda: check_fit(fold, program))

@@ -4,7 +4,8 @@ import asyncio
 import functools
 import getpass
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,6 +18,7 @@ from plait.urls import redact
 
 if TYPE_CHECKING:
     from plait.client import Client
+    from plait.client.session import Session
 
 App = Annotated[
     str, typer.Argument(metavar="APP", help="file.py or a module, with :name for one graph.")
@@ -80,6 +82,26 @@ class Where:
             )
         broker = "memory://" if reading else self.broker
         return Client(**replace(self, broker=broker).arguments)
+
+    @asynccontextmanager
+    async def session(self, *, reading: bool = False) -> AsyncIterator["Session"]:
+        from plait.client.session import session_of
+
+        async with self.client(reading=reading) as client:
+            yield session_of(client)
+
+
+def option(help: str, *names: str, default: Any = None, **more: Any) -> Any:
+    """With `...` for its default, it is required. So is an `argument`."""
+    return typer.Option(default, *names, help=help, **more)
+
+
+def switch(name: str, help: str) -> Any:
+    return typer.Option(False, name, help=help)
+
+
+def argument(help: str, default: Any = ..., **more: Any) -> Any:
+    return typer.Argument(default, help=help, **more)
 
 
 def command(function: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:

@@ -13,11 +13,12 @@ from typing import Any, Final, TypeVar
 
 from plait.admin.metrics import CONTENT_TYPE, render_metrics
 from plait.admin.status import count_dead_letters
+from plait.client.session import session_of
 from plait.diagnostics import logger
 from plait.engine.metrics import Metrics
 from plait.health import Health
 from plait.protocol.errors import InvalidSetting, PlaitError
-from plait.runtime import Runtime
+from plait.runtime import Runtime, assignment_of, engine_of
 from plait.tasks import Tasks, forever
 
 T = TypeVar("T")
@@ -32,12 +33,12 @@ class Probes:
     def __init__(self, runtime: Runtime, stop: asyncio.Event, starting: Health) -> None:
         self._runtime, self._stop, self._starting = runtime, stop, starting
         self._loop, self._ticked = asyncio.get_running_loop(), time.monotonic()
-        self._routes = any(role == "router" for _, role in runtime._assignment.queues.values())
+        self._routes = any(role == "router" for _, role in assignment_of(runtime).queues.values())
         self._meter: Metrics | None = None
         self._no_metrics = ""
         try:
-            self._meter = Metrics(runtime._assignment.programs)
-            runtime._session.hooks.after_commit.append(self._meter.on_commit)
+            self._meter = Metrics(assignment_of(runtime).programs)
+            session_of(runtime).hooks.after_commit.append(self._meter.on_commit)
         except InvalidSetting as error:
             self._no_metrics = str(error)
 
@@ -57,16 +58,16 @@ class Probes:
         """Only what a restart would mend. A server that is away is no reason."""
         if time.monotonic() - self._ticked > STUCK_AFTER:
             return "the event loop is stuck"
-        connection = self._runtime._session.opened
+        connection = session_of(self._runtime).opened
         return connection.health.death if connection else None
 
     def _why_unready(self) -> str | None:
         if self._stop.is_set():
             return "draining"
-        if (engine := self._runtime._engine) is None:
+        if (engine := engine_of(self._runtime)) is None:
             return self._starting.problem or "waiting for the log or the broker"
         try:
-            connection = self._runtime._session.connection
+            connection = session_of(self._runtime).connection
             self._ask(connection.store.read_time())
             if problem := connection.health.problem:
                 return problem
@@ -82,7 +83,7 @@ class Probes:
         shared = b""
         if self._routes:
             with suppress(PlaitError, TimeoutError):  # figures that are unknown are left out
-                shared = self._ask(render_metrics(self._runtime._session.connection))
+                shared = self._ask(render_metrics(session_of(self._runtime).connection))
         return 200, meter.render() + shared
 
     def _ask(self, question: Coroutine[Any, Any, T]) -> T:

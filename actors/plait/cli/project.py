@@ -3,11 +3,8 @@
 import shlex
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from plait.cli.options import Json
+from plait.cli.options import Json, argument
 from plait.cli.terminal import say, say_json
 from plait.protocol.errors import Conflict, InvalidValue
 
@@ -18,7 +15,7 @@ _NEXT = (
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where. Default: here.")] = Path(),
+    folder: Path = argument("Where. Default: here.", Path(), metavar="DIR"),
     json: Json = False,
 ) -> None:
     """Write a small working project, with a crash test. No file is overwritten."""

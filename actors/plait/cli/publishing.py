@@ -1,11 +1,9 @@
 """`publish`."""
 
 from pathlib import Path
-from typing import Annotated, Final
+from typing import Final
 
-import typer
-
-from plait.cli.options import Json, Where, command
+from plait.cli.options import Json, Where, argument, command, option, switch
 from plait.cli.sources import open_source
 from plait.cli.terminal import say, say_json
 from plait.protocol.errors import InvalidValue
@@ -21,21 +19,14 @@ _WITHHELD: Final = {
 @command
 async def publish(
     where: Where,
-    out: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The site's folder.")],
-    runs: Annotated[
-        list[str] | None, typer.Argument(metavar="RUN|FILE…", help="Ids of runs, or exports.")
-    ] = None,
-    no_payloads: Annotated[
-        bool, typer.Option("--no-payloads", help="The path and the actors only, from now on.")
-    ] = False,
-    crashtest: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="REPORT.json", help="From `plait crashtest --json`. Repeatable."),
-    ] = None,
-    title: Annotated[str | None, typer.Option(help="Of the index and the feed.")] = None,
-    base_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="The site's address, for the feed's links.")
-    ] = None,
+    out: Path = option("The site's folder.", "--output", "-o", default=..., metavar="DIR"),
+    runs: list[str] | None = argument("Ids of runs, or exports.", None, metavar="RUN|FILE…"),
+    no_payloads: bool = switch("--no-payloads", "The path and the actors only, from now on."),
+    crashtest: list[Path] | None = option(
+        "From `plait crashtest --json`. Repeatable.", metavar="REPORT.json"
+    ),
+    title: str | None = option("Of the index and the feed."),
+    base_url: str | None = option("The site's address, for the feed's links.", metavar="URL"),
     json: Json = False,
 ) -> None:
     """Write runs as a static site of plain HTML, or add them to one."""

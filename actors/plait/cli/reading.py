@@ -1,6 +1,5 @@
 """`show` and `graph`. They change nothing."""
 
-from collections.abc import AsyncIterator
 from typing import Annotated
 
 import typer
@@ -13,10 +12,9 @@ from plait.cli.options import App, Json, RunId, Where, command
 from plait.cli.terminal import say, say_json
 from plait.cli.trace import narrate, say_by_step, say_next, say_snapshot
 from plait.cli.tracebacks import Tracebacks, say_tracebacks
-from plait.client import Client
+from plait.client.session import session_of
 from plait.graph.graph import programs_of
-from plait.machine.snapshot import Snapshot, as_json
-from plait.protocol.events import Event
+from plait.machine.snapshot import as_json
 
 Full = Annotated[bool, typer.Option("--full", help="Shorten and leave out nothing.")]
 Follow = Annotated[bool, typer.Option("--follow", help="Stay to the end, and show tokens live.")]
@@ -34,8 +32,8 @@ async def show(
         snapshot = await client.run(run).snapshot()
         if json:
             return say_json(as_json(snapshot))
-        tracebacks = Tracebacks()
-        events = tracebacks.among(_up_to(client, snapshot))
+        tracebacks, logged = Tracebacks(), session_of(client).store.events(run)
+        events = tracebacks.among(event async for event in logged if event.seq <= snapshot.seq)
         if follow:
             async for _ in events:
                 pass
@@ -60,9 +58,3 @@ def graph(app: App, json: Json = False) -> None:
         return say_json(shape)
     for line in mermaid(shape).split("\n"):
         say(line)
-
-
-async def _up_to(client: Client, snapshot: Snapshot) -> AsyncIterator[Event]:
-    async for event in client._session.connection.store.events(snapshot.id):
-        if event.seq <= snapshot.seq:
-            yield event

@@ -19,11 +19,12 @@ from plait.audit.withholding import is_sensitive, withhold_comparison, withhold_
 from plait.audit.wording import WIDTH
 from plait.cli.apps import load_app
 from plait.cli.findings import say_blame, say_comparison, say_verdicts
-from plait.cli.options import Json, Labels, Where, command, pairs
+from plait.cli.options import Json, Labels, Where, argument, command, option, pairs
 from plait.cli.reading import Full
 from plait.cli.sources import RunOrFile, open_source, progress
 from plait.cli.terminal import say, say_json
 from plait.cli.trace import say_line, say_snapshot
+from plait.client.session import session_of
 from plait.graph.graph import programs_of
 from plait.graph.program import Program
 from plait.machine.snapshot import Snapshot, as_json, moment
@@ -39,24 +40,15 @@ _POINT = "A run or a file, with @SEQ for a point in it."
 @command
 async def replay(
     where: Where,
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN|FILE]", help="A run's id, or an exported file.")
-    ] = None,
+    run: str | None = argument("A run's id, or an exported file.", None, metavar="[RUN|FILE]"),
     at: At = None,
-    against: Annotated[
-        str | None,
-        typer.Option(metavar="APP", help="Find the first decision that this code would change."),
-    ] = None,
-    graph: Annotated[
-        str | None, typer.Option(help="Only runs of this graph.", rich_help_panel=_MANY)
-    ] = None,
-    status: Annotated[
-        str | None, typer.Option(help="Such as completed.", rich_help_panel=_MANY)
-    ] = None,
+    against: str | None = option(
+        "Find the first decision that this code would change.", metavar="APP"
+    ),
+    graph: str | None = option("Only runs of this graph.", rich_help_panel=_MANY),
+    status: str | None = option("Such as completed.", rich_help_panel=_MANY),
     label: Labels = None,
-    limit: Annotated[
-        int | None, typer.Option(min=1, help="Only the newest so many.", rich_help_panel=_MANY)
-    ] = None,
+    limit: int | None = option("Only the newest so many.", min=1, rich_help_panel=_MANY),
     full: Full = False,
     json: Json = False,
 ) -> int:
@@ -88,8 +80,8 @@ async def replay(
 @command
 async def diff(
     where: Where,
-    a: Annotated[str, typer.Argument(metavar="A[@SEQ]", help=_POINT)],
-    b: Annotated[str, typer.Argument(metavar="B[@SEQ]", help=_POINT)],
+    a: str = argument(_POINT, metavar="A[@SEQ]"),
+    b: str = argument(_POINT, metavar="B[@SEQ]"),
     full: Full = False,
     json: Json = False,
 ) -> None:
@@ -114,7 +106,7 @@ async def diff(
 async def blame(
     where: Where,
     run: RunOrFile,
-    field: Annotated[str, typer.Argument(metavar="FIELD", help="A field of the state.")],
+    field: str = argument("A field of the state.", metavar="FIELD"),
     at: At = None,
     full: Full = False,
     json: Json = False,
@@ -164,7 +156,7 @@ async def _judge_all(where: Where, programs: list[Program], filters: dict[str, A
             # A child is compared with its parent, so parents go first.
             for done, run in enumerate(sorted(runs, key=lambda run: run != root_of(run))):
                 if run not in verdicts:
-                    source = LogSource(client._session.connection.store, run)
+                    source = LogSource(session_of(client).store, run)
                     verdicts |= {each.run: each for each in await judge(source, programs)}
                 advance(done + 1)
     return list(verdicts.values())

@@ -23,8 +23,11 @@ from plait.cli.options import (
     Reason,
     WaitForServers,
     Where,
+    argument,
     command,
+    option,
     pairs,
+    switch,
     who,
 )
 from plait.cli.startup import enter_when_up
@@ -33,13 +36,14 @@ from plait.cli.terminal import complain, say, say_json
 from plait.cli.trace import say_next, say_snapshot
 from plait.cli.tracebacks import cause_of, post_mortem, say_tracebacks, standing
 from plait.client import Run
+from plait.client.session import session_of
 from plait.graph.apps import LoadedApp
 from plait.graph.graph import programs_of
 from plait.health import Health
 from plait.machine.snapshot import as_json
 from plait.protocol.errors import Conflict, InvalidSetting, UnknownRun
 from plait.protocol.names import check_run_id
-from plait.runtime import CONCURRENCY, DRAIN, Runtime
+from plait.runtime import CONCURRENCY, DRAIN, Runtime, assignment_of
 
 Id = Annotated[str | None, typer.Option("--id", help="The run's id. Default: a new one.")]
 Concurrency = Annotated[int, typer.Option(help="Steps at once, for each queue.")]
@@ -69,13 +73,11 @@ async def run(
     reason: Reason = None,
     deadline: Deadline = None,
     breaks: Breaks = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Stay through waits, to the end.")] = False,
+    wait: bool = switch("--wait", "Stay through waits, to the end."),
     concurrency: Concurrency = CONCURRENCY,
     lease: Lease = None,
     signing_key: SigningKey = None,
-    pdb: Annotated[
-        bool, typer.Option("--pdb", help="Debug at the exception that stops the run.")
-    ] = False,
+    pdb: bool = switch("--pdb", "Debug at the exception that stops the run."),
     json: Json = False,
 ) -> int:
     """Run a graph here until it ends or needs someone. With a known --id, carry on."""
@@ -97,7 +99,7 @@ async def run(
         redirect_stdout(sys.stderr if json else sys.stdout),
     ):
         async with runtime:
-            causes = runtime._session.connection.causes
+            causes = session_of(runtime).connection.causes
             seen = await _known(runtime, loaded, id)
             if id is not None and seen and input is None:
                 handle = runtime.run(id)
@@ -105,7 +107,7 @@ async def run(
                 handle = await runtime.start(loaded.main, given, **options)
             say((f"Run {handle.id}", "title"), " carries on" * bool(seen), err=True)
             await until_stopped(show_live(runtime, handle, seen, to_the_end=wait), stop)
-            if signs := bool(runtime._session.connection.signer):
+            if signs := bool(session_of(runtime).connection.signer):
                 await until_stopped(_sealed(runtime, handle.id), stop)
         if signs and not stop.is_set():  # a step can end after its run has, and so after the seal
             async with Runtime(*loaded.graphs, **settings, roles=["router"]) as router:
@@ -141,7 +143,7 @@ def _explaining_a_stall(*, pdb: bool, err: bool) -> Iterator[None]:
 
 async def _sealed(runtime: Runtime, id: str) -> None:
     """Wait for the seal, unless the run has gone on."""
-    session = runtime._session
+    session = session_of(runtime)
     while (row := await session.row(id)).status != "running" and not session.at_rest(row):
         await asyncio.sleep(0.02)
 
@@ -149,10 +151,10 @@ async def _sealed(runtime: Runtime, id: str) -> None:
 async def _known(runtime: Runtime, app: LoadedApp, id: str | None) -> int:
     """How many events the run has already. It must be a run that this code can carry on."""
     try:
-        row = await runtime._session.row(id or "")
+        row = await session_of(runtime).row(id or "")
     except UnknownRun:
         return 0
-    if not row.end and runtime._session.program(row) is None:
+    if not row.end and session_of(runtime).program(row) is None:
         has = ", ".join(f"{graph.name!r} version {graph.version!r}" for graph in app.graphs)
         raise Conflict(
             f"Run {id!r} is of {row.graph!r} version {row.version!r}, and {app.spec} has {has}. "
@@ -164,21 +166,16 @@ async def _known(runtime: Runtime, app: LoadedApp, id: str | None) -> int:
 @command
 async def start(
     where: Where,
-    graph: Annotated[str, typer.Argument(metavar="GRAPH", help="The graph's name.")],
+    graph: str = argument("The graph's name.", metavar="GRAPH"),
     input: Input = None,
     id: Id = None,
     label: Labels = None,
-    version: Annotated[str | None, typer.Option(help="Default: the newest that is served.")] = None,
-    delay: Annotated[
-        str | None, typer.Option(help="Begin later: after 2h, or at 2030-01-31T09:00+01:00.")
-    ] = None,
+    version: str | None = option("Default: the newest that is served."),
+    delay: str | None = option("Begin later: after 2h, or at 2030-01-31T09:00+01:00."),
     deadline: Deadline = None,
     breaks: Breaks = None,
-    signal: Annotated[
-        str | None,
-        typer.Option(metavar="MAILBOX=JSON", help="Also send this, even if the run exists."),
-    ] = None,
-    signal_id: Annotated[str | None, typer.Option(help="With the same id, it counts once.")] = None,
+    signal: str | None = option("Also send this, even if the run exists.", metavar="MAILBOX=JSON"),
+    signal_id: str | None = option("With the same id, it counts once."),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
@@ -210,35 +207,29 @@ def _delay(text: str | None) -> datetime | str | None:
 @command
 async def worker(
     where: Where,
-    apps: Annotated[list[str], typer.Argument(metavar="APP…", help="One or more, as for `run`.")],
-    role: Annotated[
-        list[str] | None,
-        typer.Option(help="router, model, tool, wait, retrieve or compute. Default: all."),
-    ] = None,
-    pool: Annotated[
-        list[str] | None, typer.Option(help="Only this pool, such as `default`. Default: all.")
-    ] = None,
+    apps: list[str] = argument("One or more, as for `run`.", metavar="APP…"),
+    role: list[str] | None = option(
+        "router, model, tool, wait, retrieve or compute. Default: all."
+    ),
+    pool: list[str] | None = option("Only this pool, such as `default`. Default: all."),
     concurrency: Concurrency = CONCURRENCY,
     lease: Lease = None,
     signing_key: SigningKey = None,
-    drain: Annotated[
-        str, typer.Option(help="After SIGTERM, the time for steps under way to finish.")
-    ] = f"{DRAIN:g}s",
-    http: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HOST:PORT",
-            envvar="PLAIT_HTTP",
-            help="Serve /healthz, /readyz and /metrics. A port alone means 127.0.0.1.",
-        ),
-    ] = None,
+    drain: str = option(
+        "After SIGTERM, the time for steps under way to finish.", default=f"{DRAIN:g}s"
+    ),
+    http: str | None = option(
+        "Serve /healthz, /readyz and /metrics. A port alone means 127.0.0.1.",
+        metavar="HOST:PORT",
+        envvar="PLAIT_HTTP",
+    ),
     wait_for_servers: WaitForServers = True,
-    fence: Annotated[
-        bool, typer.Option(help="End this process if it is frozen for longer than its lease.")
-    ] = True,
-    uvloop: Annotated[bool, typer.Option(help="Use this faster event loop.")] = True,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Log only what goes wrong.")] = False,
-    json: Annotated[bool, typer.Option("--json", help="Log JSON at a terminal too.")] = False,
+    fence: bool = option(
+        "End this process if it is frozen for longer than its lease.", default=True
+    ),
+    uvloop: bool = option("Use this faster event loop.", default=True),
+    quiet: bool = switch("--quiet", "Log only what goes wrong."),
+    json: bool = switch("--json", "Log JSON at a terminal too."),
 ) -> None:
     """Serve graphs until SIGTERM or Ctrl-C."""
     diagnostics.configure(logging.WARNING if quiet else logging.INFO, json=json or None)
@@ -267,13 +258,10 @@ async def worker(
 
                 await stack.enter_async_context(serve_probes(http, runtime, stop, starting))
             if await enter_when_up(stack, runtime, stop, wait=wait_for_servers, starting=starting):
-                queues, actor = (
-                    list(runtime._assignment.queues),
-                    runtime._session.connection.store.actor,
-                )
-                log.info("ready", worker=actor, queues=queues)
+                queues = list(assignment_of(runtime).queues)
+                log.info("ready", worker=session_of(runtime).store.actor, queues=queues)
                 if not queues:
                     log.warning("these graphs have no node for these roles and pools")
-                await serve_until_stopped(runtime._session.connection.health, stop)
+                await serve_until_stopped(session_of(runtime).connection.health, stop)
                 log.info("draining")
     log.info("stopped")

@@ -1,12 +1,10 @@
 """`schedules`: what starts by the clock, and when."""
 
 import time
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from plait.cli.apps import load_app
-from plait.cli.options import Json, Where, command
+from plait.cli.options import Json, Where, argument, command
 from plait.cli.terminal import say, say_json, say_table
 from plait.graph.graph import programs_of
 from plait.graph.schedules import Schedule
@@ -18,9 +16,7 @@ _COLUMNS = ("graph", "name", "cron", "tz", "last_tick", "last_status", "next_tic
 @command
 async def schedules(
     where: Where,
-    app: Annotated[
-        str | None, typer.Argument(metavar="[APP]", help="Default: all that routers have loaded.")
-    ] = None,
+    app: str | None = argument("Default: all that routers have loaded.", None, metavar="[APP]"),
     json: Json = False,
 ) -> None:
     """List schedules, with their last and next ticks."""
@@ -29,8 +25,8 @@ async def schedules(
     if where.missing_file:
         rows = [_row(each, None, time.time()) for each in found]
     else:
-        async with where.client(reading=True) as client:
-            log = client._session.connection.store
+        async with where.session(reading=True) as session:
+            log = session.store
             found = found if app else await known(log)
             rows = [_row(each, await last_run(log, each), log.now()) for each in found]
     if json:

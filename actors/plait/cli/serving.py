@@ -4,25 +4,23 @@ import asyncio
 import signal
 import sys
 from contextlib import AsyncExitStack, suppress
-from typing import Annotated
 
-import typer
-
-from plait.cli.options import Json, WaitForServers, Where, command
+from plait.cli.options import Json, WaitForServers, Where, command, option
 from plait.cli.startup import enter_when_up
 from plait.cli.terminal import say, say_json
 from plait.client import Client
+from plait.client.session import session_of
 from plait.extras import require
 from plait.protocol.errors import Conflict
-from plait.web.tokens import SCOPES, Tokens
+from plait.store.tokens import SCOPES, Tokens
 
 
 @command
 async def serve(
     where: Where,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8765,
-    rate: Annotated[int, typer.Option(min=1, help="Requests a second for each token.")] = 100,
+    host: str = option("The address to listen on.", default="127.0.0.1"),
+    port: int = option("0 takes a free one.", default=8765, min=0, max=65535),
+    rate: int = option("Requests a second for each token.", default=100, min=1),
     wait_for_servers: WaitForServers = True,
     json: Json = False,
 ) -> None:
@@ -30,7 +28,7 @@ async def serve(
     for module in ("fastapi", "uvicorn", "python_multipart"):
         require(module, "serve")
     from plait.web.app import create_app
-    from plait.web.server import Server, listen
+    from plait.web.server import WebServer, listen
 
     def halt() -> None:
         stop.set()
@@ -41,7 +39,7 @@ async def serve(
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://{f'[{shown}]' if ':' in shown else shown}:{socket.getsockname()[1]}"
         client, stop = Client(**where.arguments), asyncio.Event()
-        server = Server(create_app(client, rate=rate))
+        server = WebServer(create_app(client, rate=rate))
         # Uvicorn takes these over while it serves, and raises them again once it has stopped.
         with suppress(NotImplementedError):  # on Windows
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -49,7 +47,7 @@ async def serve(
         async with AsyncExitStack() as stack:
             if not await enter_when_up(stack, client, stop, wait=wait_for_servers):
                 return
-            connection = client._session.connection
+            connection = session_of(client).connection
             connection.health.on_death(halt)
             tokens, link = Tokens(connection.store.database), None
             if not await tokens.all():

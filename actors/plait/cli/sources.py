@@ -11,7 +11,7 @@ import typer
 from plait.audit.records.file_source import FileSource
 from plait.audit.records.source import LogSource, Source
 from plait.cli.options import Where
-from plait.protocol.errors import InvalidValue, PlaitError, Unavailable, UnreadableLog
+from plait.protocol.errors import InvalidValue, PlaitError, Unavailable
 
 RunOrFile = Annotated[
     str, typer.Argument(metavar="RUN|FILE", help="A run's id, or a file from `plait export`.")
@@ -29,33 +29,18 @@ async def open_source(where: Where, name: str) -> AsyncIterator[Source]:
         return
     if name == "-" or (os.path.exists(name) and not os.path.isdir(name)):
         raise InvalidValue("An export is read twice, so it cannot be piped. Save it to a file.")
+    from plait.client.session import check_ref  # reading a file does without the client
+
     found = False
     try:
-        async with where.client(reading=True) as client:
-            row = await client._session.row(client.run(name).id)
+        async with where.session(reading=True) as session:
+            row = await session.row(check_ref(name))
             found = True
-            yield LogSource(client._session.connection.store, row.id)
+            yield LogSource(session.store, row.id)
     except PlaitError as error:
         if found or isinstance(error, Unavailable) or not name.endswith((".jsonl", ".json")):
             raise
         raise InvalidValue(f"There is no file {name}. Check the path.") from None
-
-
-def check_replaceable(output: str, source: str) -> None:
-    """Only an export may be written over."""
-    if not os.path.exists(output or "."):
-        return
-    if not os.path.isfile(output):
-        raise InvalidValue(f"{output!r} is not a file. Give -o a file's name.")
-    if os.path.isfile(source) and os.path.samefile(source, output):
-        raise InvalidValue(f"{output} is the file being read. Choose another name.")
-    try:
-        if os.path.getsize(output):
-            FileSource(output)
-    except UnreadableLog:
-        raise InvalidValue(
-            f"{output} is not an export, and is kept. Choose another name."
-        ) from None
 
 
 @contextmanager

@@ -1,19 +1,18 @@
 """`status`, and `dead ls`, `resend` and `drop`."""
 
+from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, replace
 from typing import Annotated
 
 import typer
 
-from plait.admin import dead_letters
-from plait.admin.status import Status, read_status
+from plait.admin import Admin, dead_letters
+from plait.admin.status import Status
 from plait.cli.options import Json, Where, Yes, command
-from plait.cli.terminal import confirm, say, say_json, say_table
-from plait.client import Client
-from plait.dispatch.brokers.base import DeadLetter
-from plait.dispatch.connection import Connection
+from plait.cli.terminal import confirm, say, say_either, say_json, say_table
+from plait.client.session import Session
 from plait.protocol.durations import describe
-from plait.protocol.errors import InvalidSetting, InvalidValue, Unavailable
+from plait.protocol.errors import InvalidSetting, Unavailable
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID…", help="From `plait dead ls`.")]
 All = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
@@ -26,12 +25,12 @@ async def status(where: Where, json: Json = False) -> None:
     """Show workers, backlogs, dead letters, and work that nobody consumes."""
     try:
         async with where.client() as client:
-            found = await read_status(client._session.connection)
+            found = await Admin(client).status()
     except Unavailable:
         if not _has_broker(where):
             raise
         async with where.client(reading=True) as client:  # the log alone can tell the rest
-            found = replace(await read_status(client._session.connection), dead_letters=None)
+            found = replace(await Admin(client).status(), dead_letters=None)
     if json:
         return say_json(asdict(found))
     _say_tables(found)
@@ -75,12 +74,9 @@ def _say_tables(found: Status) -> None:
 @command
 async def list_dead(where: Where, json: Json = False) -> None:
     """List them, oldest first. They stay where they are."""
-    async with _client(where) as client:
-        connection = client._session.connection
-        found = [
-            dead_letters.summarize(connection, x)
-            for x in await connection.broker.read_dead_letters()
-        ]
+    async with _with_broker(where) as session:
+        letters = await session.connection.broker.read_dead_letters()
+        found = [dead_letters.summarize(session.connection, each) for each in letters]
     if json:
         return say_json([asdict(each) for each in found])
     if not found:
@@ -96,9 +92,9 @@ async def list_dead(where: Where, json: Json = False) -> None:
 @command
 async def resend(where: Where, ids: Ids = None, all: All = False, json: Json = False) -> None:
     """Send them to their queues again. No step runs twice because of it."""
-    async with _client(where) as client:
-        letters = await _chosen(client._session.connection, ids, all)
-        sent = await dead_letters.resend(client._session.connection, letters)
+    async with _with_broker(where) as session:
+        letters = await dead_letters.choose(session.connection, ids, all)
+        sent = await dead_letters.resend(session.connection, letters)
     if json:
         return say_json({"sent": sent, "left": len(letters) - sent})
     say(f"Sent again: {sent}.")
@@ -112,31 +108,20 @@ async def drop(
     where: Where, ids: Ids = None, all: All = False, yes: Yes = False, json: Json = False
 ) -> None:
     """Delete them. No work is lost: the log has it."""
-    async with _client(where) as client:
-        letters = await _chosen(client._session.connection, ids, all)
+    async with _with_broker(where) as session:
+        letters = await dead_letters.choose(session.connection, ids, all)
     if letters and not yes:  # with no connection open, since asking blocks the loop
         confirm(f"Delete dead letters ({len(letters)})?")
-    async with _client(where) as client:
-        await dead_letters.drop(client._session.connection, letters)
-    if json:
-        return say_json({"dropped": len(letters)})
-    say(f"Dropped: {len(letters)}.")
-
-
-async def _chosen(connection: Connection, ids: list[str] | None, all: bool) -> list[DeadLetter]:
-    if bool(ids) == all:
-        raise InvalidValue("Give either ids from `plait dead ls`, or --all.")
-    letters = await connection.broker.read_dead_letters()
-    if unknown := sorted(set(ids or ()) - set(map(dead_letters.letter_id, letters))):
-        raise InvalidValue(f"There is no dead letter {unknown[0]!r:.40}. See `plait dead ls`.")
-    return [each for each in letters if not ids or dead_letters.letter_id(each) in ids]
+    async with _with_broker(where) as session:
+        await dead_letters.drop(session.connection, letters)
+    say_either(json, {"dropped": len(letters)}, f"Dropped: {len(letters)}.")
 
 
 def _has_broker(where: Where) -> bool:
     return where.settings.broker not in (None, "memory://")
 
 
-def _client(where: Where) -> Client:
+def _with_broker(where: Where) -> AbstractAsyncContextManager[Session]:
     if not _has_broker(where):
         raise InvalidSetting("Dead letters are kept in RabbitMQ. Set PLAIT_BROKER, or --broker.")
-    return where.client()
+    return where.session()

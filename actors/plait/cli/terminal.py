@@ -58,6 +58,14 @@ def say_json(value: Any) -> None:
     typer.echo(json.dumps(value, indent=2))
 
 
+def say_either(json: bool, value: Any, *lines: Part, err: bool = False) -> None:
+    """The value for a program that has asked for JSON, or else the lines for a person."""
+    if json:
+        return say_json(value)
+    for line in lines:
+        say(line, err=err)
+
+
 def say_table(header: Sequence[str], rows: Sequence[Sequence[Part]]) -> None:
     lines = [[(cell, "plain") if isinstance(cell, str) else cell for cell in row] for row in rows]
     lines.insert(0, [(name, "title") for name in header])

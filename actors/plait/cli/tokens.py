@@ -4,15 +4,16 @@ from typing import Annotated
 
 import typer
 
-from plait.cli.options import Json, RunId, Where, command
-from plait.cli.terminal import say, say_json, say_table
+from plait.cli.options import Json, RunId, Where, argument, command, option
+from plait.cli.terminal import say_either, say_json, say_table
 from plait.client import Client
+from plait.client.session import session_of
 from plait.machine.snapshot import moment
 from plait.protocol.durations import seconds
 from plait.protocol.errors import InvalidValue
 from plait.protocol.names import check_name
+from plait.store.tokens import Tokens
 from plait.web import links
-from plait.web.tokens import Tokens
 
 token = typer.Typer(help="Make, list and revoke the tokens of `plait serve`.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Whom the log names for its acts.")]
@@ -23,17 +24,14 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="Whom the log names fo
 async def create(
     where: Where,
     name: Name,
-    scope: Annotated[list[str], typer.Option(help="read, start, answer or operate. Repeat it.")],
-    role: Annotated[list[str] | None, typer.Option(help="A role for `allow=`. Repeat it.")] = None,
+    scope: list[str] = option("read, start, answer or operate. Repeat it.", default=...),
+    role: list[str] | None = option("A role for `allow=`. Repeat it."),
     json: Json = False,
 ) -> None:
     """Make a token and print it. It cannot be shown again."""
     async with where.client(reading=True) as client:
         text = await _tokens(client).create(name, scope, role or ())
-    if json:
-        say_json({"name": name, "token": text})
-    else:
-        say(text)
+    say_either(json, {"name": name, "token": text}, text)
 
 
 @token.command("ls")
@@ -43,18 +41,14 @@ async def ls(where: Where, json: Json = False) -> None:
     async with where.client(reading=True) as client:
         found = await _tokens(client).all()
     if json:
-        say_json(
-            [
-                {"name": t.name, "scopes": t.scopes, "roles": t.roles}
-                | {"created": _time(t.created), "revoked": _time(t.revoked)}
-                for t in found
-            ]
-        )
-    else:
-        rows = [
-            [t.name, ",".join(t.scopes), ",".join(t.roles), _time(t.revoked) or ""] for t in found
+        listed = [
+            {"name": t.name, "scopes": t.scopes, "roles": t.roles}
+            | {"created": _time(t.created), "revoked": _time(t.revoked)}
+            for t in found
         ]
-        say_table(["NAME", "SCOPES", "ROLES", "REVOKED"], rows)
+        return say_json(listed)
+    rows = [[t.name, ",".join(t.scopes), ",".join(t.roles), _time(t.revoked) or ""] for t in found]
+    say_table(["NAME", "SCOPES", "ROLES", "REVOKED"], rows)
 
 
 @token.command("revoke")
@@ -63,23 +57,18 @@ async def revoke(where: Where, name: Name, json: Json = False) -> None:
     """End a token, with its sign-ins, streams and links."""
     async with where.client(reading=True) as client:
         await _tokens(client).revoke(name)
-    if json:
-        say_json({"revoked": name})
-    else:
-        say(f"Revoked {name}.", err=True)
+    say_either(json, {"revoked": name}, f"Revoked {name}.", err=True)
 
 
 @command
 async def link(
     where: Where,
     run: RunId,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The wait's name.")],
-    signer: Annotated[str, typer.Option("--as", help="The name of the token that answers.")],
-    step: Annotated[str | None, typer.Option(help="Which question, if several are open.")] = None,
-    expires_in: Annotated[str, typer.Option(help="How long the link lasts.")] = "3d",
-    base_url: Annotated[
-        str, typer.Option(help="Where `plait serve` is.")
-    ] = "http://127.0.0.1:8765",
+    name: str = argument("The wait's name.", metavar="NAME"),
+    signer: str = option("The name of the token that answers.", "--as", default=...),
+    step: str | None = option("Which question, if several are open."),
+    expires_in: str = option("How long the link lasts.", default="3d"),
+    base_url: str = option("Where `plait serve` is.", default="http://127.0.0.1:8765"),
     json: Json = False,
 ) -> None:
     """Print a link with which anyone can answer one open question."""
@@ -89,14 +78,12 @@ async def link(
             raise InvalidValue("--as must name a token in force. `plait token ls` lists them.")
         lasts = seconds(expires_in, "--expires-in")
         path, expires = await links.offer(found, client.run(run), name, step, lasts)
-    if json:
-        say_json({"url": base_url.rstrip("/") + path, "expires": _time(expires)})
-    else:
-        say(base_url.rstrip("/") + path)
+    url = base_url.rstrip("/") + path
+    say_either(json, {"url": url, "expires": _time(expires)}, url)
 
 
 def _tokens(client: Client) -> Tokens:
-    return Tokens(client._session.connection.store.database)
+    return Tokens(session_of(client).store.database)
 
 
 def _time(time: float | None) -> str | None:

@@ -9,8 +9,9 @@ from plait.audit.wording import WIDTH, path_text, time_text, value_text
 from plait.cli.options import Where
 from plait.cli.terminal import STATUS_TONES, say
 from plait.client import Client
+from plait.client.inbox import answer_schema
+from plait.client.session import session_of
 from plait.client.unserved import why_unserved
-from plait.graph.json_checks import field_schema
 from plait.machine.snapshot import Snapshot, Wait, moment
 from plait.protocol.events import Event
 from plait.protocol.names import split_ref, step_ref
@@ -19,8 +20,8 @@ from plait.protocol.names import split_ref, step_ref
 async def narrate(
     client: Client, events: AsyncIterator[Event], width: int | None = WIDTH, *, run: str
 ) -> AsyncIterator[Note]:
-    shapes = client._session.connection.store.shapes
-    narrator = Narrator(await shapes.read((await client._session.row(run)).shape), width)
+    shapes = session_of(client).store.shapes
+    narrator = Narrator(await session_of(client).shape(run), width)
     async for event in events:
         if key := event.shape:
             narrator.use(await shapes.read(key))
@@ -47,16 +48,12 @@ def say_line(line: Note, *, named: bool = False, err: bool = False) -> None:
         say(" " * len(margin) + indent + "  " + detail, err=err)
 
 
-def say_heading(snapshot: Snapshot) -> None:
+def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
     say(
         (f"Run {snapshot.id}", "title"),
         f" of {snapshot.graph}, version {snapshot.version}: ",
         (snapshot.status, STATUS_TONES[snapshot.status]),
     )
-
-
-def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
-    say_heading(snapshot)
     if snapshot.path:
         say(("  path: ", "quiet"), path_text(snapshot.path, width))
     if snapshot.erased:
@@ -107,11 +104,11 @@ async def say_next(
         offer("", "resolve", run, doubt.id, options=["--not-done"])
     if (more := max(0, len(snapshot.waits) - 10) + max(0, len(snapshot.doubts) - 10)) > 0:
         say(f"… and {more} more, which --json lists.", err=err)
-    row = await client._session.row(run)
+    row = await session_of(client).row(run)
     if row.erased:
         return
     moving = snapshot.status == "running" and not (snapshot.stalled or app)
-    if moving and (reason := await why_unserved(client._session.connection, run)):
+    if moving and (reason := await why_unserved(session_of(client).connection, run)):
         say(("It waits: ", "warn"), reason, err=err)
     retry = row.undo_failed or (snapshot.status == "failed" and not row.undo)
     if retry:
@@ -124,14 +121,9 @@ async def say_next(
 
 
 async def _example(client: Client, run: str, wait: Wait) -> Any:
-    row = await client._session.row(split_ref(step_ref(run, wait.step))[0])
-    shape = await client._session.connection.store.shapes.read(row.shape)
-    node = shape["nodes"].get(wait.name)
-    if node is None or "into" not in node:
-        return True
-    schema = field_schema(shape["state"], node["into"])
-    sample = _sample(schema, schema.get("$defs", {}), depth=0)
-    return sample[0] if "item" in node and isinstance(sample, list) else sample
+    shape = await session_of(client).shape(split_ref(step_ref(run, wait.step))[0])
+    schema = answer_schema(shape, wait.name)
+    return _sample(schema, schema.get("$defs", {}), depth=0)
 
 
 def _sample(schema: dict[str, Any], definitions: dict[str, Any], depth: int) -> Any:

@@ -3,15 +3,14 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from os import PathLike
-from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
 from plait.client.patches import check_patch, check_with_code
 from plait.client.run import Run
-from plait.client.session import Session, attributed
-from plait.client.signals import Signal, no_such_wait
+from plait.client.session import Session, attributed, check_ref
+from plait.client.signals import OutgoingSignal, no_such_wait
 from plait.dispatch.connection import Connection
 from plait.graph.graph import Graph
 from plait.graph.program import Program
@@ -20,7 +19,7 @@ from plait.machine.rows import Status
 from plait.machine.snapshot import RunInfo
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import Conflict, InvalidValue
-from plait.protocol.names import SEPARATOR, check_labels, check_name
+from plait.protocol.names import check_labels, check_name
 from plait.protocol.records import Start
 from plait.protocol.requests import StartRequest
 from plait.protocol.shape import Shape
@@ -54,12 +53,7 @@ class Client:
         self._session.opened = connection
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, *_: object) -> None:
         connection, self._session.opened = self._session.connection, None
         await connection.close()
 
@@ -87,7 +81,7 @@ class Client:
         With `signal=(mailbox, value)`, the signal is sent in the same commit, to the new run or
         to the one that exists, whatever its input was.
         """
-        log, limit = self._session.connection.store, self._session.settings.max_value
+        log, limit = self._session.store, self._session.settings.max_value
         run = self._session.new_id(id)
         found = await self._find(graph, version)
         shape = found.shape if isinstance(found, Program) else found
@@ -102,7 +96,7 @@ class Client:
             if receipt.refusal:
                 await self._require_same(start)
         elif isinstance(signal, tuple | list) and len(signal) == 2:
-            first = Signal(*signal, id=signal_id, by=by, reason=reason)
+            first = OutgoingSignal(*signal, id=signal_id, by=by, reason=reason)
             await self._start_with(start, found, first)
         else:
             raise InvalidValue(f"signal must be a pair, (mailbox, value); got {signal!r:.60}.")
@@ -110,9 +104,7 @@ class Client:
 
     def run(self, id: str) -> Run[Any]:
         """A handle. Whether the run exists shows when it is used."""
-        for part in id.split(SEPARATOR) if isinstance(id, str) else [id]:
-            check_name(part, "A run's id")
-        return Run(self._session, id)
+        return Run(self._session, check_ref(id))
 
     async def runs(
         self,
@@ -124,10 +116,10 @@ class Client:
     ) -> list[RunInfo]:
         """The runs that match, newest first."""
         name = graph.name if isinstance(graph, Graph) else graph
-        return await list_runs(self._session.connection.store, status, name, labels, limit)
+        return await list_runs(self._session.store, status, name, labels, limit)
 
     async def _find(self, graph: Graph[Any] | str, version: str | None) -> Program | Shape:
-        shapes = self._session.connection.store.shapes
+        shapes = self._session.store.shapes
         if isinstance(graph, str):
             check_name(graph, "A graph's name")
             loaded = [each for each in self._session.programs.values() if each.name == graph]
@@ -136,7 +128,7 @@ class Client:
         return await self._session.learn(graph)
 
     async def _require_same(self, start: StartRequest) -> None:
-        first = await self._session.connection.store.event(start.run, 1)
+        first = await self._session.store.event(start.run, 1)
         old, new = first.payload, start.payload or {}
         if first.erased:
             differs = "has been erased"
@@ -149,14 +141,14 @@ class Client:
         raise Conflict(f"Run {start.run!r} exists, and {differs}. Choose another id.")
 
     async def _start_with(
-        self, start: StartRequest, graph: Program | Shape, signal: Signal
+        self, start: StartRequest, graph: Program | Shape, signal: OutgoingSignal
     ) -> None:
         shape = graph.shape if isinstance(graph, Program) else graph
-        known = (await self._session.connection.store.runs([start.run])).get(start.run)
+        known = (await self._session.store.runs([start.run])).get(start.run)
         if known is not None:
             if known.graph != shape["name"]:
                 raise Conflict(f"Run {start.run!r} exists, and is of the graph {known.graph!r}.")
-            shape = await self._session.connection.store.shapes.read(known.shape)
+            shape = await self._session.store.shapes.read(known.shape)
         node = shape["nodes"].get(signal.name)
         if node is None or "into" not in node:
             raise no_such_wait(start.run, signal.name, shape)

@@ -16,10 +16,8 @@ _DONE: Final[dict[type, str]] = {Pause: "paused", Resume: "resumed", RunRetry: "
 
 async def order(session: Session, request: CancelRequest | OrderRequest) -> None:
     """Asking for what already holds, such as cancelling twice, changes nothing and is no error."""
-    run, done = (
-        request.run,
-        "cancelled" if isinstance(request, CancelRequest) else _DONE[type(request.order)],
-    )
+    run = request.run
+    done = "cancelled" if isinstance(request, CancelRequest) else _DONE[type(request.order)]
     [receipt] = await session.write(request)
     if receipt.refusal == "wrong_status":
         row = await session.row(run)
@@ -45,9 +43,7 @@ async def retry(session: Session, run: str, by: str | None, reason: str | None) 
 
 async def _can_settle(session: Session, run: str, step: StepRow) -> bool:
     row = await session.row(run)
-    node = (await session.connection.store.shapes.current(row.graph, row.version))["nodes"].get(
-        step.node
-    )
+    node = (await session.store.shapes.current(row.graph, row.version))["nodes"].get(step.node)
     if step.mark == "diverged":  # only finding that it happened would settle it
         return node is not None and "reconcile" in node and step.result != "not_done"
     return node is not None and (
@@ -79,7 +75,7 @@ async def resolve(
         raise Conflict(f"Run {run!r} {which}. {remedy}")
     owner, step = doubts[doubt_id]
     row = await session.row(owner)
-    shape = await session.connection.store.shapes.read(row.shape)
+    shape = await session.store.shapes.read(row.shape)
     patch = checked_patch(shape, {} if update is None else update, session.settings.max_value)
     await check_with_code(session, row, patch, step.id)
     payload = attributed(by, reason, **({"patch": patch} if patch else {}))
@@ -93,7 +89,7 @@ async def resolve(
 async def _doubts(session: Session, run: str) -> dict[str, tuple[str, StepRow]]:
     return {
         step_ref(owner, step.doubt_id).removeprefix(run + SEPARATOR): (owner, step)
-        for owner, step in await session.connection.store.open_steps(run)
+        for owner, step in await session.store.open_steps(run)
         if step.phase == "doubt"
     }
 
@@ -103,7 +99,7 @@ async def edit(
 ) -> None:
     while True:
         row = await session.row(run)
-        shape = await session.connection.store.shapes.read(row.shape)
+        shape = await session.store.shapes.read(row.shape)
         patch = checked_patch(shape, update, session.settings.max_value, replace=True)
         await check_with_code(session, row, patch)
         [receipt] = await session.write(

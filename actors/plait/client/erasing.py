@@ -3,32 +3,31 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from plait.client.session import Session, attributed
+from plait.client.session import Session, attributed, check_ref
 from plait.protocol.errors import Conflict, InvalidValue, PlaitError, Unavailable
-from plait.protocol.names import check_name, root_of
+from plait.protocol.names import root_of
 from plait.protocol.values import pack
 from plait.store import erasure
 from plait.store.erasure import Reach
 
 
 async def top(session: Session, run: str) -> str:
-    if (await session.row(run)).id != root_of(run):
+    if (await session.row(check_ref(run))).id != root_of(run):
         raise InvalidValue(f"Run {run!r} is a child, and goes with its parent: {root_of(run)!r}.")
     return run
 
 
-async def labelled(session: Session, labels: Mapping[str, str]) -> list[str]:
-    """The top runs of the families in which a run has all these labels."""
-    found = []
-    for name, value in labels.items():
-        pair = check_name(name, "A label's name"), check_name(value, "A label's value")
-        records = await session.connection.store.database.fetch("find_labelled", *pair)
-        found.append({run for (run,) in records})
-    return sorted({root_of(run) for run in set.intersection(*found)})
+async def select(session: Session, runs: Sequence[str], labels: Mapping[str, str]) -> list[str]:
+    """The top runs to erase: those named, or those of the families that have the labels."""
+    if runs and labels:
+        raise InvalidValue("Say what to erase: either runs or labels.")
+    if labels:
+        return await erasure.labelled(session.store, labels)
+    return [await top(session, run) for run in runs]
 
 
 async def survey(session: Session, roots: Sequence[str]) -> Reach:
-    return _together([await erasure.survey(session.connection.store, root) for root in roots])
+    return _together([await erasure.survey(session.store, root) for root in roots])
 
 
 async def erase(

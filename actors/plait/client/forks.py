@@ -15,7 +15,7 @@ from plait.protocol.requests import ForkRequest
 from plait.protocol.shape import Shape
 
 
-class Plan(NamedTuple):
+class ForkPlan(NamedTuple):
     request: ForkRequest
     acted: dict[str, int]  # tools and children that the old run began after that point
     ahead: list[str]  # others that the new run can reach
@@ -29,8 +29,8 @@ async def plan(
     id: str | None,
     by: str | None,
     reason: str | None,
-) -> Plan:
-    log, history = session.connection.store, await session.events_until(run, at)
+) -> ForkPlan:
+    log, history = session.store, await session.events_until(run, at)
     then = fold(run, history)
     if then.incomplete:
         raise Conflict(f"Run {run!r} has been erased, so there is no state to fork from.")
@@ -53,10 +53,10 @@ async def plan(
             began[event.step] = event.node
     acting = _acting(shape)
     acted = Counter(node for node in began.values() if node in acting)
-    return Plan(request, acted, sorted((_reachable(then, shape) & acting) - acted.keys()))
+    return ForkPlan(request, acted, sorted((_reachable(then, shape) & acting) - acted.keys()))
 
 
-async def carry_out(session: Session, plan: Plan) -> str:
+async def carry_out(session: Session, plan: ForkPlan) -> str:
     [receipt] = await session.write(plan.request)
     if receipt.refusal:
         raise Conflict(f"A run {plan.request.run!r} exists. Choose another id for the fork.")

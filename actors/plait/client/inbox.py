@@ -11,6 +11,7 @@ from plait.machine.rows import StepRow, read_row
 from plait.machine.snapshot import Doubt, Wait, doubt_of, moment, wait_of
 from plait.protocol.names import split_ref
 from plait.protocol.shape import Shape
+from plait.store import reports
 from plait.store.fold_cache import LATEST
 
 Cursor = tuple[float, str]
@@ -30,9 +31,7 @@ async def page(
 ) -> tuple[list[Item], Cursor | None]:
     """The items, and where the next page begins if there may be one."""
     connection = session.connection
-    rows = await connection.store.database.fetch(
-        "list_attention", kind, *(after or (0.0, "")), limit
-    )
+    rows = await reports.attention(session.store, kind, after or (0.0, ""), limit)
     folds = await connection.cache.folds({split_ref(ref)[0]: LATEST for ref, *_ in rows})
     items = []
     for ref, data, since in rows:

@@ -25,7 +25,7 @@ State = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Migration:
+class VersionChange:
     program: Program
     rename: Mapping[str, str]
     state: Callable[[State], Mapping[str, Any]] | None
@@ -51,13 +51,13 @@ class Migration:
 
 
 async def migrate(
-    session: Session, run: str, move: Migration, *, dry_run: bool
+    session: Session, run: str, move: VersionChange, *, dry_run: bool
 ) -> MigrationRequest:
     """Returns what was logged, or that would be."""
     while True:
         await session.row(run)
         fold = Fold(run)  # its own, whole: the migration is tried out on it
-        async for event in session.connection.store.events(run):
+        async for event in session.store.events(run):
             fold.apply(event)
         try:
             request = _plan(fold, move)
@@ -70,7 +70,7 @@ async def migrate(
             return request
 
 
-def _plan(fold: Fold, move: Migration) -> MigrationRequest:
+def _plan(fold: Fold, move: VersionChange) -> MigrationRequest:
     run, program = fold.run, move.program
     if run.graph != program.name:
         raise Misfit(f"it is a run of {run.graph!r}, not of {program.name!r}")
@@ -89,7 +89,7 @@ def _plan(fold: Fold, move: Migration) -> MigrationRequest:
     return MigrationRequest(run.id, payload, record, run.seq)
 
 
-def _state_changes(fold: Fold, move: Migration) -> dict[str, Any]:
+def _state_changes(fold: Fold, move: VersionChange) -> dict[str, Any]:
     """Besides the state, a run holds its strands' changes, unread signals and what undos see."""
     reducers, root = move.program.schema.reducers, move.convert(fold.state)
     defaults = move.program.defaults(root)

@@ -61,7 +61,8 @@ class Run(Generic[S]):
 
     async def result(self, timeout: Duration | None = None) -> S:
         """Wait for the end, and return the state: typed if the graph's code is at hand."""
-        fold, seq = await self._ended(timeout)
+        async with self._within(timeout, "ended"):
+            fold, seq = await self._session.ended(self.id)
         if (end := fold.run.end) != "completed":
             error = (await self._snapshot(seq)).error if fold.run.undo_failed else fold.error
             if end == "failed":
@@ -76,7 +77,7 @@ class Run(Generic[S]):
     async def events(self, after: int = 0) -> list[Event]:
         _check_after(after)
         await self._session.row(self.id)
-        return [event async for event in self._session.connection.store.events(self.id, after)]
+        return [event async for event in self._session.store.events(self.id, after)]
 
     async def follow(self, after: int = 0) -> AsyncIterator[Event | Chunk]:
         """Each event after the one numbered `after`, as it is logged, until the run has ended.
@@ -106,7 +107,7 @@ class Run(Generic[S]):
         roles: Collection[str] = (),
     ) -> None:
         """Answer a wait, or add to a mailbox. A signal repeated with the same `id` counts once."""
-        signal = signals.Signal(name, value, step, id, by, reason, roles)
+        signal = signals.OutgoingSignal(name, value, step, id, by, reason, roles)
         await signals.send(self._session, self.id, signal)
 
     async def resolve(
@@ -125,9 +126,8 @@ class Run(Generic[S]):
         self, *, undo: bool = False, by: str | None = None, reason: str | None = None
     ) -> None:
         """Start no further step. With `undo`, finished tools are then undone, last first."""
-        await control.order(
-            self._session, CancelRequest(self.id, attributed(by, reason), bool(undo))
-        )
+        request = CancelRequest(self.id, attributed(by, reason), bool(undo))
+        await control.order(self._session, request)
 
     async def pause(self, *, by: str | None = None, reason: str | None = None) -> None:
         await control.order(self._session, OrderRequest(self.id, attributed(by, reason), Pause()))
@@ -178,12 +178,12 @@ class Run(Generic[S]):
         by: str | None = None,
         reason: str | None = None,
     ) -> "Run[T]":
-        """Migration a parked run to another version of its graph, or raise `Conflict` with why not.
+        """Move a parked run to another version of its graph, or raise `Conflict` with why not.
 
         `rename` maps old node names to new ones; `state` turns old plain data into new.
         """
         program = await self._session.learn(graph, save=not dry_run)
-        move = migrations.Migration(program, rename or {}, state, by, reason)
+        move = migrations.VersionChange(program, rename or {}, state, by, reason)
         await migrations.migrate(self._session, self.id, move, dry_run=dry_run)
         return Run(self._session, self.id)
 
@@ -194,19 +194,6 @@ class Run(Generic[S]):
         if traceback and failure.__cause__ is None:  # it was raised in another process
             failure.add_note(traceback.rstrip())
         return failure
-
-    async def _ended(self, timeout: Duration | None) -> tuple[Fold, int]:
-        connection = self._session.connection
-
-        def ended(row: RunRow) -> bool:
-            return row.status in ENDS and self._session.at_rest(row)
-
-        async with self._within(timeout, "ended"):
-            while True:
-                row = await connection.watcher.until(self.id, ended)
-                fold = await connection.cache.fold(self.id, row.seq)
-                if fold.run.status in ENDS:
-                    return fold, row.seq
 
     async def _snapshot(self, seq: int) -> Snapshot:
         connection = self._session.connection
@@ -223,11 +210,8 @@ class Run(Generic[S]):
                 break
         found = snapshot(fold, children, connection.store.now())
         program = self._session.program(fold.run)
-        if (
-            program
-            and program.fingerprint != fold.run.shape
-            and not (fold.run.end or found.stalled)
-        ):
+        other_code = program and program.fingerprint != fold.run.shape
+        if program and other_code and not (fold.run.end or found.stalled):
             try:
                 check_fit(fold, program)
             except Misfit as misfit:

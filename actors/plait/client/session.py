@@ -2,21 +2,24 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 from plait.dispatch.connection import Connection
 from plait.graph.graph import Graph, programs_of
 from plait.graph.program import Program
 from plait.hooks import Hooks
 from plait.machine.batch import Receipt
-from plait.machine.rows import RunRow
+from plait.machine.fold import Fold
+from plait.machine.rows import ENDS, RunRow
 from plait.protocol.errors import Conflict, InvalidValue, Unavailable
 from plait.protocol.events import Event
-from plait.protocol.names import check_name, check_run_id, new_run_id
+from plait.protocol.names import SEPARATOR, check_name, check_run_id, new_run_id
 from plait.protocol.requests import ForkRequest, LogRequest
+from plait.protocol.shape import Shape
 from plait.protocol.values import check_value
 from plait.settings import Settings
 from plait.store.fold_cache import unknown_run
+from plait.store.store import Store
 
 PATIENCE: Final = 30.0
 
@@ -36,21 +39,28 @@ class Session:
             raise Unavailable("The client or runtime is not open. Use it inside `async with`.")
         return self.opened
 
+    @property
+    def store(self) -> Store:
+        return self.connection.store
+
     def program(self, run: RunRow) -> Program | None:
         return self.programs.get((run.graph, run.version))
 
     async def row(self, run: str) -> RunRow:
-        found = await self.connection.store.runs([run])
+        found = await self.store.runs([run])
         if run not in found:
             raise unknown_run(run)
         return found[run]
+
+    async def shape(self, run: str) -> Shape:
+        return await self.store.shapes.read((await self.row(run)).shape)
 
     async def events_until(self, run: str, seq: int) -> list[Event]:
         last = (await self.row(run)).seq
         if type(seq) is not int or not 1 <= seq <= last:
             raise InvalidValue(f"Run {run!r} has events 1 to {last}; there is no {seq!r:.40}.")
         events = []
-        async for event in self.connection.store.events(run):
+        async for event in self.store.events(run):
             if event.seq > seq:
                 break
             events.append(event)
@@ -70,7 +80,7 @@ class Session:
         """`know` it, and have the log hold its shape."""
         if not isinstance(graph, Graph) or graph not in self._by_graph:
             self.know([graph])
-        program, shapes = self._by_graph[graph], self.connection.store.shapes
+        program, shapes = self._by_graph[graph], self.store.shapes
         if save and program not in self._saved:
             await shapes.save(program.shape)
             self._saved.add(program)
@@ -86,13 +96,23 @@ class Session:
             return False
         return run.status != "running"
 
+    async def ended(self, run: str) -> tuple[Fold, int]:
+        """Wait for its end. The fold is shared, so the number of its last event comes with it."""
+        while True:
+            row = await self.connection.watcher.until(
+                run, lambda r: r.status in ENDS and self.at_rest(r)
+            )
+            fold = await self.connection.cache.fold(run, row.seq)
+            if fold.run.status in ENDS:
+                return fold, row.seq
+
     def new_id(self, id: str | None) -> str:
         if id is None:
-            return new_run_id(self.connection.store.now(), self.connection.store.random(9))
+            return new_run_id(self.store.now(), self.store.random(9))
         return check_run_id(id)
 
     async def write(self, *requests: LogRequest) -> list[Receipt]:
-        log = self.connection.store
+        log = self.store
         try:
             async with asyncio.timeout(PATIENCE):
                 receipts = await log.commit(log.propose(*requests))
@@ -113,6 +133,22 @@ class Session:
                 run = request.fork.run if isinstance(request, ForkRequest) else request.run
                 raise Conflict(f"Run {run!r} has been erased. Start a new run.")
         return receipts
+
+
+class _HasSession(Protocol):
+    _session: Session
+
+
+def session_of(handle: _HasSession) -> Session:
+    """The one way by which the rest of Plait gets behind a client, a runtime or a run."""
+    return handle._session  # noqa: SLF001
+
+
+def check_ref(run: str) -> str:
+    """The id of a run or of a child."""
+    for part in run.split(SEPARATOR) if isinstance(run, str) else [run]:
+        check_name(part, "A run's id")
+    return run
 
 
 class Authenticated(str):

@@ -18,7 +18,7 @@ from plait.protocol.shape import NodeShape, Shape
 
 
 @dataclass
-class Signal:
+class OutgoingSignal:
     name: str
     value: Any
     step: str | None = None
@@ -71,7 +71,7 @@ class Signal:
             )
 
 
-async def send(session: Session, run_id: str, signal: Signal) -> None:
+async def send(session: Session, run_id: str, signal: OutgoingSignal) -> None:
     run, shape, step = await _target(session, await session.row(run_id), signal)
     request = signal.request(run_id, run.id, shape, step, session.settings.max_value)
     checked = await check_with_code(session, run, (request.payload or {}).get("patch"), step)
@@ -92,7 +92,7 @@ async def send(session: Session, run_id: str, signal: Signal) -> None:
 
 
 async def _target(
-    session: Session, run: RunRow, signal: Signal
+    session: Session, run: RunRow, signal: OutgoingSignal
 ) -> tuple[RunRow, Shape, str | None]:
     """A question that is not open, or is ambiguous, gets no step, and so is refused by the log.
 
@@ -100,9 +100,7 @@ async def _target(
     """
     if signal.step is not None:
         owner, step = split_ref(step_ref(run.id, signal.step))
-        found = (
-            (await session.connection.store.runs([owner])).get(owner) if owner != run.id else run
-        )
+        found = (await session.store.runs([owner])).get(owner) if owner != run.id else run
         if found and (shape := await shape_with(session, found, signal.name)):
             return found, shape, step
     own = await shape_with(session, run, signal.name)
@@ -111,9 +109,7 @@ async def _target(
     family = await _family(session, run)
     owners = [(each, s) for each in family if (s := await shape_with(session, each, signal.name))]
     if not owners:
-        raise no_such_wait(
-            run.id, signal.name, await session.connection.store.shapes.read(run.shape)
-        )
+        raise no_such_wait(run.id, signal.name, await session.store.shapes.read(run.shape))
     mailboxes = [o for o in owners if "mailbox" in o[1]["nodes"][signal.name] and not o[0].end]
     if len(mailboxes) > 1:
         children = ", ".join(each.id for each, _ in mailboxes[:5])
@@ -131,26 +127,26 @@ async def _target(
 
 async def _first_question(session: Session, run: RunRow, name: str) -> str | None:
     """The open question of this name, if it was already open when `run` was read."""
-    for owner, step in await session.connection.store.open_steps(run.id):
+    for owner, step in await session.store.open_steps(run.id):
         if (owner, step.node, step.phase) == (run.id, name, "waiting") and step.asked <= run.seq:
             return step.id
     return None
 
 
 async def _family(session: Session, run: RunRow) -> list[RunRow]:
-    shape = await session.connection.store.shapes.read(run.shape)
+    shape = await session.store.shapes.read(run.shape)
     has_children = any(node["kind"] == "child" for node in shape["nodes"].values())
-    return [run, *(await session.connection.store.descendants(run.id) if has_children else ())]
+    return [run, *(await session.store.descendants(run.id) if has_children else ())]
 
 
-async def _asked(session: Session, run_id: str, signal: Signal) -> int:
+async def _asked(session: Session, run_id: str, signal: OutgoingSignal) -> int:
     family = await _family(session, await session.row(run_id))
     return sum(each.opened.get(signal.name, 0) for each in family if not family[0].end)
 
 
 async def shape_with(session: Session, run: RunRow, name: str) -> Shape | None:
     """The run's shape if it has this wait; else the newest, to which it may have been added."""
-    shapes = session.connection.store.shapes
+    shapes = session.store.shapes
     shape = await shapes.read(run.shape)
     if name not in shape["nodes"] and SEPARATOR not in run.id:
         shape = await shapes.current(run.graph, run.version)

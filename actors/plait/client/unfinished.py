@@ -59,6 +59,6 @@ async def _is_unfinished(connection: Connection, run: RunRow) -> bool:
 
 
 async def _has_had_an_undo(connection: Connection, graph: str) -> bool:
-    found = await connection.store.database.fetch("list_shapes")
+    found = await connection.store.shapes.all()
     shapes = [await connection.store.shapes.read(key) for key, name, *_ in found if name == graph]
     return any(node.get("duty") == "undo" for shape in shapes for node in shape["nodes"].values())

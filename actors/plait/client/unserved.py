@@ -7,8 +7,8 @@ from plait.dispatch.connection import Connection
 from plait.machine.fold import Fold
 from plait.machine.rows import RunRow
 from plait.protocol.names import queue_name
-from plait.protocol.values import unpack
 from plait.store.fold_cache import LATEST
+from plait.store.shapes import ShapeRow, live_workers
 
 _FRESH: Final = 10.0  # for which a new run's workers may be on their way
 
@@ -30,12 +30,10 @@ async def find_unserved(connection: Connection, family: Collection[Fold]) -> Uns
     needs = [need for fold in family for need in _needs(fold, connection.store.now())]
     if not (needs := [need for need in needs if need.queue not in connection.publisher.consumed]):
         return None
-    fetch = connection.store.database.fetch
-    served = {queue for _, data in await fetch("live_workers") for queue in unpack(data)["queues"]}
+    served = set[str]().union(*(await live_workers(connection.store.database)).values())
     if not (needs := [need for need in needs if need.queue not in served]):
         return None
-    loads = [(graph, version, first) for _, graph, version, first in await fetch("list_shapes")]
-    now, found = connection.store.now(), []
+    loads, now, found = await connection.store.shapes.all(), connection.store.now(), []
     for run, queue, what, _ in needs:
         successor = _successor(run, loads, served)
         fresh = not run.decisions and now - run.created < _FRESH
@@ -61,10 +59,10 @@ def _needs(fold: Fold, now: float) -> list[_Need]:
     return [_Need(run, run.queue, "the router", min(times)), *steps]
 
 
-def _successor(run: RunRow, loads: list[tuple[str, str, float]], served: set[str]) -> str | None:
+def _successor(run: RunRow, loads: list[ShapeRow], served: set[str]) -> str | None:
     """A newer version, or an older one that was rolled back to. `loads` has the last one first."""
     born: dict[str, float] = {}
-    for graph, version, first in loads:
+    for _, graph, version, first in loads:
         if graph == run.graph:
             born[version] = min(first, born.get(version, first))
     last = next(iter(born), run.version)

@@ -1,11 +1,12 @@
 """Removing the payloads of a run, of its descendants and of its forks, in one transaction."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
 from plait.machine.control import has_ended
 from plait.protocol.events import Data
-from plait.protocol.names import root_of
+from plait.protocol.names import check_name, root_of
 from plait.protocol.records import Erasure
 from plait.store import families
 from plait.store.commit import Commit
@@ -71,3 +72,13 @@ def _erasable(store: Store, family: Family) -> Transaction[bool]:
         return False
     entries = families.one_each(store, family, Erasure(), {})
     return not (yield from families.refusal(store, entries))
+
+
+async def labelled(store: Store, labels: Mapping[str, str]) -> list[str]:
+    """The top runs of the families in which a run has all these labels."""
+    found = []
+    for name, value in labels.items():
+        pair = check_name(name, "A label's name"), check_name(value, "A label's value")
+        records = await store.database.fetch("find_labelled", *pair)
+        found.append({run for (run,) in records})
+    return sorted({root_of(run) for run in set.intersection(*found)})

@@ -1,8 +1,9 @@
 """What is done to a run and all its descendants at once, inside a transaction."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 
-from plait.machine.rows import RunRow, read_row
+from plait.machine.control import has_ended
+from plait.machine.rows import ENDS, RunRow, read_row
 from plait.machine.transitions import guard
 from plait.protocol.events import Data
 from plait.protocol.names import root_of
@@ -61,3 +62,27 @@ def delete(families: Mapping[str, Family]) -> Transaction[None]:
     yield Each("delete_restored", [(run.id,) for f in families.values() for run in f if run.marked])
     for name in ("delete_events", "delete_forks", "delete_runs"):
         yield Query(name, [runs])
+
+
+async def ended_before(store: Store, time: float, size: int = 100) -> AsyncIterator[Family]:
+    """The families that have ended, and whose last event is older than this."""
+    for status in ENDS:
+        after = (float("-inf"), "")
+        while page := await store.database.fetch("find_ended", status, time, *after, size):
+            after = (page[-1][0], page[-1][1])
+            for root in (await store.runs([id for _, id in page if id == root_of(id)])).values():
+                family = [root, *await store.descendants(root.id)]
+                if has_ended(family) and max(run.updated for run in family) < time:
+                    yield family
+
+
+async def delete_unchanged(store: Store, batch: Mapping[str, Family]) -> int:
+    """One that was retried since it was read is live, and its archive is out of date."""
+
+    def transaction() -> Transaction[int]:
+        found = yield from lock(batch)
+        same = {root: family for root, family in found.items() if family == batch[root]}
+        yield from delete(same)
+        return len(same)
+
+    return await store.database.transact(transaction)

@@ -2,12 +2,25 @@
 
 import json
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from plait.protocol.errors import UnknownGraph
 from plait.protocol.names import queue_name
 from plait.protocol.shape import Shape, fingerprint, shape_bytes
 from plait.protocol.values import unpack
 from plait.store.database import Database, execute
+
+
+class ShapeRow(NamedTuple):
+    key: str
+    graph: str
+    version: str
+    first_loaded: float
+
+
+async def live_workers(database: Database) -> dict[str, list[str]]:
+    """Each process that has a lease, with the queues that it consumes."""
+    return {id: unpack(data)["queues"] for id, data in await database.fetch("live_workers")}
 
 
 class Shapes:
@@ -26,24 +39,30 @@ class Shapes:
             self._known[key] = json.loads(data)
         return self._known[key]
 
+    async def all(self) -> list[ShapeRow]:
+        """The last loaded first."""
+        return [ShapeRow(*row) for row in await self._database.fetch("list_shapes")]
+
     async def history(self, graph: str, version: str) -> list[Shape]:
         """Every shape of one version, the last loaded first."""
-        found = await self._database.fetch("list_shapes")
-        return [await self.read(key) for key, *name, _ in found if name == [graph, version]]
+        return [
+            await self.read(key) for key, *name, _ in await self.all() if name == [graph, version]
+        ]
 
     async def current(self, graph: str, version: str | None = None) -> Shape:
         """Of the newest version that a router is serving, or else the one loaded last."""
-        everything = await self._database.fetch("list_shapes")
-        found = [each for each in everything if each[1] == graph and version in (None, each[2])]
+        rows = await self.all()
+        found = [row for row in rows if row.graph == graph and version in (None, row.version)]
         if not found:
-            raise UnknownGraph(_unknown(graph, version, sorted({each[1] for each in everything})))
-        if len({each[2] for each in found}) > 1:
-            workers = await self._database.fetch("live_workers")
-            queues = {queue for _, data in workers for queue in unpack(data)["queues"]}
-            by_age = dict.fromkeys(each[2] for each in sorted(found, key=lambda each: each[3]))
+            raise UnknownGraph(_unknown(graph, version, sorted({row.graph for row in rows})))
+        if len({row.version for row in found}) > 1:
+            queues = set[str]().union(*(await live_workers(self._database)).values())
+            by_age = dict.fromkeys(
+                row.version for row in sorted(found, key=lambda r: r.first_loaded)
+            )
             if served := [v for v in by_age if queue_name(graph, v, "router") in queues]:
-                found = [each for each in found if each[2] == served[-1]]
-        return await self.read(found[0][0])
+                found = [row for row in found if row.version == served[-1]]
+        return await self.read(found[0].key)
 
 
 def _unknown(graph: str, version: str | None, known: list[str]) -> str:

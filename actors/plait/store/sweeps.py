@@ -7,11 +7,11 @@ from plait.machine.rows import LaneRow, StepRow, read_row
 from plait.protocol.names import step_ref
 from plait.protocol.values import unpack
 from plait.store import chunks
-from plait.store.database import execute
+from plait.store.database import Records, execute
 from plait.store.store import Store, step_rows
 
 
-class Line(NamedTuple):
+class LineSurvey(NamedTuple):
     name: str
     due: bool  # it has a row whose time has come, and which has not been sent
     overdue: bool  # it has a row that was sent a while ago, and has not been taken
@@ -27,11 +27,11 @@ class Holder(NamedTuple):
     server_started: float
 
 
-async def survey(store: Store, lines: Collection[str], overdue_after: float) -> list[Line]:
+async def survey(store: Store, lines: Collection[str], overdue_after: float) -> list[LineSurvey]:
     found = await store.database.fetch("survey_lines", list(lines), overdue_after)
     if found:
         store.note_time(found[0][1])
-    return [Line(name, bool(due), bool(overdue)) for name, _, due, overdue in found]
+    return [LineSurvey(name, bool(due), bool(overdue)) for name, _, due, overdue in found]
 
 
 async def send_steps(
@@ -76,3 +76,8 @@ async def tidy(store: Store) -> None:
     await execute(store.database, "forget_idle_lanes")
     await execute(store.database, "forget_old_workers")
     await execute(store.database, "forget_old_trials")
+
+
+async def agenda(store: Store) -> Records:
+    """All that is under way or will be due, for a clock that skips. It reads every open step."""
+    return await store.database.fetch("agenda")

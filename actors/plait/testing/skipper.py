@@ -93,7 +93,7 @@ class Skipper:
         for program in self._programs:  # first, since a tick's run starts before its cursor moves
             for schedule in program.declared.schedules:
                 await self._look_at_schedule(agenda, program, schedule)
-        rows = await self._log.database.fetch("agenda")
+        rows = await sweeps.agenda(self._log)
         lanes, now = await sweeps.crowded_lanes(self._log), self._clock()
         for data, line, sent, wake, holder in rows:
             step = read_row(StepRow, data) if data else None

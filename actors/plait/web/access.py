@@ -7,11 +7,11 @@ from fastapi import Depends, HTTPException, Request, Security
 from fastapi.security import HTTPBearer
 
 from plait.client import Client, Run
-from plait.client.session import Authenticated
+from plait.client.session import Authenticated, session_of
 from plait.protocol.names import root_of
 from plait.protocol.records import Question
+from plait.store.tokens import Scope, Token, Tokens
 from plait.web.links import require_role
-from plait.web.tokens import Scope, Token, Tokens
 
 COOKIE: Final = "plait_token"
 _SCHEME: Final = HTTPBearer(scheme_name="token", auto_error=False)
@@ -23,7 +23,7 @@ def client_of(request: Request) -> Client:
 
 
 def tokens_of(request: Request) -> Tokens:
-    return Tokens(client_of(request)._session.connection.store.database)
+    return Tokens(session_of(client_of(request)).store.database)
 
 
 def bearer(scope: Scope) -> Any:
@@ -45,8 +45,8 @@ def require(token: Token, scope: Scope) -> Token:
 
 async def require_approver(token: Token, run: Run[Any]) -> None:
     """To change or copy what was put up for approval takes a role that could approve it."""
-    log = run._session.connection.store
-    root = root_of((await run._session.row(run.id)).id)
+    log = session_of(run).store
+    root = root_of((await session_of(run).row(run.id)).id)
     for member in [root, *(row.id for row in await log.descendants(root))]:
         async for event in log.events(member):
             if isinstance(event.record, Question):

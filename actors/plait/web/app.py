@@ -9,6 +9,7 @@ from fastapi.routing import APIRoute
 
 from plait.admin.metrics import CONTENT_TYPE, render_metrics
 from plait.client import Client
+from plait.client.session import session_of
 from plait.protocol.errors import Unavailable
 from plait.web import console
 from plait.web.access import Connected, Reader
@@ -27,7 +28,7 @@ probes = APIRouter()
 @probes.get("/healthz")
 async def healthz(client: Connected) -> dict[str, str]:
     """The process is alive."""
-    if connection := client._session.opened:
+    if connection := session_of(client).opened:
         connection.health.require_alive()
     return {"status": "ok"}
 
@@ -36,7 +37,7 @@ async def healthz(client: Connected) -> dict[str, str]:
 async def readyz(client: Connected) -> dict[str, str]:
     """The log answers."""
     try:
-        connection = client._session.connection
+        connection = session_of(client).connection
         await asyncio.wait_for(connection.store.read_time(), 3)
     except (Unavailable, TimeoutError):  # the cause names servers, and this route is open
         raise Unavailable("The log does not answer.") from None
@@ -48,7 +49,7 @@ async def readyz(client: Connected) -> dict[str, str]:
 @probes.get("/metrics", response_class=PlainTextResponse)
 async def metrics(_: Reader, client: Connected) -> Response:
     """Backlogs, doubts and dead letters, for Prometheus."""
-    return Response(await render_metrics(client._session.connection), media_type=CONTENT_TYPE)
+    return Response(await render_metrics(session_of(client).connection), media_type=CONTENT_TYPE)
 
 
 def create_app(client: Client, *, rate: float = RATE) -> FastAPI:

@@ -8,11 +8,12 @@ from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from plait.client.session import session_of
 from plait.protocol.errors import Unavailable
+from plait.store.tokens import Token
 from plait.web.access import client_of, tokens_of
 from plait.web.limits import Rate, check_json, read_body
 from plait.web.problems import EXPECTED, problem
-from plait.web.tokens import Token
 
 RATE: Final = 100.0
 _FORM: Final = 1 << 20  # anyone can send one, so it is kept small
@@ -59,7 +60,7 @@ class Gate:
             elif request.method == "POST":
                 self._forms.check(address)
                 self._forms.spend(address)
-            most = 2 * client_of(request)._session.settings.max_value + _FORM if api else _FORM
+            most = 2 * session_of(client_of(request)).settings.max_value + _FORM if api else _FORM
             body = await read_body(request, most)
             if api and body:
                 check_json(body)

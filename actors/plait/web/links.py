@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Final
 
 from plait.client import Run
+from plait.client.session import session_of
 from plait.protocol.errors import AmbiguousWait, InvalidValue, NotAllowed, NotWaiting
 from plait.protocol.names import check_name
-from plait.web.tokens import Token, Tokens
+from plait.store.tokens import Token, Tokens
 
 LONGEST: Final = 90 * 86_400
 
 
 @dataclass(frozen=True)
-class Link:
+class AnswerLink:
     token: Token
     run: str
     name: str
@@ -28,7 +29,7 @@ def make_link(token: Token, run: str, name: str, step: str, expires: float) -> s
     return f"/answer/{claim}.{_signature(token, claim)}"
 
 
-async def read_link(tokens: Tokens, text: str, now: float) -> Link:
+async def read_link(tokens: Tokens, text: str, now: float) -> AnswerLink:
     """`text` is the path or its last part. Raises `NotAllowed` unless the link holds."""
     claim, _, signature = text.removeprefix("/answer/").partition(".")
     invalid = NotAllowed("This link is incomplete or has been withdrawn. Ask for a new one.")
@@ -44,7 +45,7 @@ async def read_link(tokens: Tokens, text: str, now: float) -> Link:
         raise invalid
     if now >= expires:
         raise NotAllowed("This link has expired. Ask for a new one.")
-    return Link(token, run, name, step)
+    return AnswerLink(token, run, name, step)
 
 
 async def offer(
@@ -64,7 +65,7 @@ async def offer(
         raise AmbiguousWait(f"{name!r} is open more than once. Give one step of: {steps}.")
     [wait] = waits
     require_role(token, wait.name, wait.allow)
-    expires = await run._session.connection.store.read_time() + lasts
+    expires = await session_of(run).store.read_time() + lasts
     return make_link(token, run.id, name, wait.step, expires), expires
 
 

@@ -6,6 +6,7 @@ import math
 from typing import Final
 
 from plait.client.inbox import Cursor
+from plait.machine.rows import RunRow
 from plait.protocol.errors import InvalidValue
 
 SIZE: Final = 50
@@ -25,3 +26,9 @@ def read_cursor(text: str | None) -> Cursor | None:
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         pass
     raise InvalidValue("There is no such page. Give the `next` of the one before, or start anew.")
+
+
+def split_page(rows: list[RunRow], size: int) -> tuple[list[RunRow], str | None]:
+    """Of rows that were read with one to spare: the page, and the cursor of the next."""
+    page = rows[:size]
+    return page, write_cursor((page[-1].created, page[-1].id)) if rows[size:] else None

@@ -22,7 +22,7 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-class Server(uvicorn.Server):
+class WebServer(uvicorn.Server):
     def __init__(self, app: FastAPI) -> None:
         # No access log: a link's path is a secret. No WebSockets: their handshakes are logged.
         config = uvicorn.Config(

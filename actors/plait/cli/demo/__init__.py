@@ -3,27 +3,20 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from plait.cli.options import Json
+from plait.cli.options import Json, option
 from plait.cli.terminal import say_json
 from plait.machine.snapshot import as_json
 
 
 def demo(
-    folder: Annotated[
-        Path | None,
-        typer.Option("--dir", help="A new or empty folder in which to keep the log and ledger."),
-    ] = None,
-    model: Annotated[
-        str | None,
-        typer.Option(
-            metavar="SPEC",
-            help="A real model for the assessment: anthropic:NAME, openai:NAME or openai:NAME@URL.",
-        ),
-    ] = None,
+    folder: Path | None = option(
+        "A new or empty folder in which to keep the log and ledger.", "--dir"
+    ),
+    model: str | None = option(
+        "A real model for the assessment: anthropic:NAME, openai:NAME or openai:NAME@URL.",
+        metavar="SPEC",
+    ),
     json: Json = False,
 ) -> None:
     """Watch a refund survive a SIGKILL. By default it needs no server and no API key."""

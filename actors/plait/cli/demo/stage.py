@@ -46,7 +46,7 @@ def _require_empty(folder: Path) -> None:
         raise InvalidSetting(f"The demo cannot use {str(folder)!r}: {flaw}. Name a new folder.")
 
 
-class Worker:
+class DemoWorker:
     """A real `plait worker`, for as long as its `with` block lasts."""
 
     def __init__(self, number: int, app: str, env: dict[str, str] | None = None) -> None:
@@ -61,7 +61,7 @@ class Worker:
             )
         self.pid = self._process.pid
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> "DemoWorker":
         return self
 
     def __exit__(self, *_: object) -> None:

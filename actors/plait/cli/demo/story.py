@@ -10,7 +10,7 @@ import typer
 
 from plait import Client, PlaitError, Snapshot
 from plait.cli.demo import desk, ledger
-from plait.cli.demo.stage import PLAIT, Worker, stage
+from plait.cli.demo.stage import PLAIT, DemoWorker, stage
 from plait.cli.terminal import say
 from plait.protocol.values import clean_text
 
@@ -29,7 +29,7 @@ def tell(folder: Path | None, spec: str | None = None) -> Snapshot:
         _heading("A refund desk, whose worker will be killed at the worst moment")
         asyncio.run(_start())
         _say(f'Ticket {RUN}: "{TICKET["complaint"]}" It cost {TICKET["price"]}.')
-        with Worker(1, desk.__name__, env) as worker:
+        with DemoWorker(1, desk.__name__, env) as worker:
             _say(f"Worker 1 starts (pid {worker.pid}).")
             assessed = worker.until(RUN, _settled, longer=3 * desk.ASSESSING if spec else 0)
             approved = _assessment(assessed, name) and _approval(assessed)
@@ -85,7 +85,7 @@ def _approval(parked: Snapshot) -> bool:
     return approved
 
 
-def _crash(worker: Worker) -> None:
+def _crash(worker: DemoWorker) -> None:
     _heading("The crash")
     worker.until(RUN, lambda _: _PAID.exists())
     _say("Worker 1 has paid, and the payment is on disk. The demo holds back the bank's reply.")
@@ -98,7 +98,7 @@ def _crash(worker: Worker) -> None:
 
 def _recover() -> Snapshot:
     _heading("The recovery")
-    with Worker(2, desk.__name__) as worker:
+    with DemoWorker(2, desk.__name__) as worker:
         _say(f"Worker 2 starts (pid {worker.pid}). Nobody tells it to resume anything.")
         end = worker.until(RUN, _settled)
     if receipt := end.state["receipt"]:

@@ -35,15 +35,15 @@ async def _run(
 TheRun = Annotated[Run[Any], Depends(_run)]
 
 
-class Body(BaseModel):
+class RequestBody(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class Order(Body):
+class Order(RequestBody):
     reason: str | None = None
 
 
-class FirstSignal(Body):
+class FirstSignal(RequestBody):
     name: Name
     value: Any = None
     id: Name | None = None
@@ -86,7 +86,7 @@ class Fork(Order):
     id: Name | None = None
 
 
-class NewLink(Body):
+class NewLink(RequestBody):
     name: Name
     step: Name | None = None
     expires_in: Span = "3d"

@@ -1,5 +1,6 @@
 """Routes that read."""
 
+import asyncio
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
@@ -7,17 +8,19 @@ from fastapi import APIRouter, Header, Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime
 
+from plait.admin import Admin
 from plait.admin import status as services
 from plait.client import Client, inbox
+from plait.client.session import session_of
 from plait.machine.rows import Status
 from plait.machine.snapshot import RunInfo, Snapshot
-from plait.protocol.errors import InvalidValue, StillRunning
+from plait.protocol.errors import InvalidValue
 from plait.protocol.events import read_event
 from plait.protocol.names import check_name
 from plait.web.access import Connected, Reader
 from plait.web.api import models, streams
 from plait.web.api.models import TheRun
-from plait.web.paging import read_cursor, write_cursor
+from plait.web.paging import read_cursor, split_page, write_cursor
 
 router = APIRouter()
 Limit = Annotated[int, Query(ge=1, le=500)]
@@ -41,7 +44,7 @@ async def runs(
 ) -> models.RunPage:
     """The runs that match, newest first, created from `since` up to `before`."""
     ends = [read_cursor(cursor), (before.timestamp(), "") if before else None]
-    rows = await client._session.connection.store.find_runs(
+    rows = await session_of(client).store.find_runs(
         limit + 1,
         status=status,
         graph=_name(graph, "graph"),
@@ -50,9 +53,8 @@ async def runs(
         before=min(filter(None, ends), default=None),
         since=since.timestamp() if since else None,
     )
-    page = rows[:limit]
-    more = (page[-1].created, page[-1].id) if rows[limit:] else None
-    return models.RunPage(runs=[RunInfo.of(row) for row in page], next=write_cursor(more))
+    page, more = split_page(rows, limit)
+    return models.RunPage(runs=[RunInfo.of(row) for row in page], next=more)
 
 
 @router.get("/runs/{run}")
@@ -74,8 +76,9 @@ async def wait(
     """The run once it has settled or ended, or as it is after `timeout` seconds."""
 
     async def arrive() -> None:
-        with suppress(StillRunning):
-            await (run.settled if until == "settled" else run._ended)(timeout)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await (run.settled() if until == "settled" else session_of(run).ended(run.id))
 
     await streams.attend(request, arrive())
     return await run.snapshot()
@@ -84,8 +87,8 @@ async def wait(
 @router.get("/runs/{run}/events")
 async def events(_: Reader, run: TheRun, after: After = 0, limit: Limit = 200) -> models.EventPage:
     """A page of the run's log. `next` is the `after` of the next page."""
-    last = (await run._session.row(run.id)).seq
-    records = await run._session.connection.store.tails({run.id: after}, limit)
+    last = (await session_of(run).row(run.id)).seq
+    records = await session_of(run).store.tails({run.id: after}, limit)
     page = [models.Logged.of(read_event(*record)) for record in records]
     return models.EventPage(
         events=page, next=page[-1].seq if page and page[-1].seq < last else None
@@ -105,8 +108,8 @@ async def stream(
     last_event_id: Annotated[str | None, Header(pattern=streams.ID, max_length=2000)] = None,
 ) -> StreamingResponse:
     """Server-sent events and chunks, until the run ends."""
-    await run._session.row(run.id)
-    lines = streams.lines(request, run, streams.Place(last_event_id or str(after)))
+    await session_of(run).row(run.id)
+    lines = streams.lines(request, run, streams.StreamCursor(last_event_id or str(after)))
     headers = {"X-Accel-Buffering": "no"}
     return StreamingResponse(lines, headers=headers, media_type="text/event-stream")
 
@@ -130,8 +133,9 @@ async def doubts(
 @router.get("/graphs")
 async def graphs(_: Reader, client: Connected) -> list[models.GraphVersion]:
     """Every version of every graph that this log has seen."""
-    found = await client._session.connection.store.database.fetch("list_shapes")
-    pairs = sorted({(name, version) for _, name, version, _ in found})
+    pairs = sorted(
+        {(row.graph, row.version) for row in await session_of(client).store.shapes.all()}
+    )
     return [models.GraphVersion(name=name, version=version) for name, version in pairs]
 
 
@@ -141,21 +145,19 @@ async def shape(
 ) -> dict[str, Any]:
     """A graph's nodes, edges and state, as shape.schema.json describes them."""
     name = check_name(models.decoded(graph), "A graph's name")
-    return dict(
-        await client._session.connection.store.shapes.current(name, _name(version, "version"))
-    )
+    return dict(await session_of(client).store.shapes.current(name, _name(version, "version")))
 
 
 @router.get("/status")
 async def status(_: Reader, client: Connected) -> services.Status:
     """Workers, queues, versions and dead letters."""
-    return await services.read_status(client._session.connection)
+    return await Admin(client).status()
 
 
 async def _inbox(
     client: Client, kind: Literal["answer", "doubt"], cursor: str | None, limit: int
 ) -> models.InboxPage:
-    items, more = await inbox.page(client._session, kind, read_cursor(cursor), limit)
+    items, more = await inbox.page(session_of(client), kind, read_cursor(cursor), limit)
     return models.InboxPage(items=items, next=write_cursor(more))
 
 

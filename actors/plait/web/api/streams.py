@@ -22,7 +22,7 @@ _HEARTBEAT: Final = 15
 _MARKS: Final = 50
 
 
-class Place:
+class StreamCursor:
     """An event's id: the last event's number, then the last chunk of each attempt under way."""
 
     def __init__(self, id: str) -> None:
@@ -48,7 +48,7 @@ class Place:
         return True
 
 
-async def lines(request: Request, run: Run[Any], place: Place) -> AsyncIterator[str]:
+async def lines(request: Request, run: Run[Any], place: StreamCursor) -> AsyncIterator[str]:
     ready: asyncio.Queue[str] = asyncio.Queue(1)  # so a slow reader holds up only its follower
 
     async def follow() -> None:

@@ -18,7 +18,7 @@ _TYPES: Final = {bool: "boolean", int: "number", float: "number", str: "string"}
 
 
 @dataclass(frozen=True)
-class Field:
+class FormField:
     name: str  # in the form
     key: str  # in the answer
     label: str
@@ -42,7 +42,7 @@ class Field:
 @dataclass(frozen=True)
 class Form:
     kind: Literal["boolean", "verdict", "object", "value"]
-    fields: list[Field] = field(default_factory=list)
+    fields: list[FormField] = field(default_factory=list)
     arguments: dict[str, Any] = field(default_factory=dict)  # those that a verdict is about
 
     def read(self, sent: Mapping[str, str]) -> Any:
@@ -124,7 +124,7 @@ def _options(schema: Any, definitions: Schema, depth: int = 0) -> list[Schema]:
     return [each for part in parts for each in _options(part, definitions, depth + 1)]
 
 
-def _field(number: int, key: str, schema: Schema, definitions: Schema, required: bool) -> Field:
+def _field(number: int, key: str, schema: Schema, definitions: Schema, required: bool) -> FormField:
     every = _options(schema, definitions)
     options = [each for each in every if each.get("type") != "null"]
     only = options[0] if len(options) == 1 else {}
@@ -146,6 +146,6 @@ def _field(number: int, key: str, schema: Schema, definitions: Schema, required:
         for each in values or ()
     }
     nullable, label = len(options) < len(every), schema.get("title", key)
-    return Field(
+    return FormField(
         f"f{number}", key, label, kind, required, nullable, initial, only | schema, choices
     )

@@ -3,26 +3,29 @@
 from fastapi import APIRouter, Request, Response
 
 from plait.client import Client, inbox
+from plait.client.session import session_of
 from plait.machine.fold import Fold
 from plait.machine.snapshot import Wait
+from plait.store.tokens import Token
 from plait.web import paging
 from plait.web.access import Connected, by, require_approver, tokens_of
 from plait.web.console import questions
 from plait.web.console.forms import form_for, read_json
-from plait.web.console.questions import Question
+from plait.web.console.questions import OpenQuestion
 from plait.web.console.rendering import Page, done, render, url
 from plait.web.console.signin import Visitor, own_form, posted
 from plait.web.links import read_link
-from plait.web.tokens import Token
 
 router = APIRouter(route_class=Page)
 
 
 @router.get("/approvals")
 async def approvals(request: Request, client: Connected, _: Visitor, page: str = "") -> Response:
-    items, more = await inbox.page(client._session, "answer", paging.read_cursor(page), paging.SIZE)
+    items, more = await inbox.page(
+        session_of(client), "answer", paging.read_cursor(page), paging.SIZE
+    )
     asked = [
-        Question(
+        OpenQuestion(
             i.run, i.graph, i.about, form_for(i.answer_schema or {}, i.about.question), i.since
         )
         for i in items
@@ -40,10 +43,8 @@ async def answer(
     return done(request, await questions.answer(client, question, token, sent), "/approvals")
 
 
-async def _linked(request: Request, client: Client, text: str) -> tuple[Question, Token]:
-    link = await read_link(
-        tokens_of(request), text, await client._session.connection.store.read_time()
-    )
+async def _linked(request: Request, client: Client, text: str) -> tuple[OpenQuestion, Token]:
+    link = await read_link(tokens_of(request), text, await session_of(client).store.read_time())
     return await questions.still_open(client, link.run, link.step), link.token
 
 
@@ -64,8 +65,10 @@ async def answer_link(request: Request, client: Connected, text: str) -> Respons
 
 @router.get("/problems")
 async def problems(request: Request, client: Connected, _: Visitor, page: str = "") -> Response:
-    connection = client._session.connection
-    doubts, more = await inbox.page(client._session, "doubt", paging.read_cursor(page), paging.SIZE)
+    connection = session_of(client).connection
+    doubts, more = await inbox.page(
+        session_of(client), "doubt", paging.read_cursor(page), paging.SIZE
+    )
     failed = await connection.store.find_runs(paging.SIZE, status="failed")
     folds = await connection.cache.folds({run.id: run.seq for run in failed})
     errors = {

@@ -6,19 +6,20 @@ from datetime import datetime
 
 from plait.client import Client
 from plait.client.inbox import answer_schema
+from plait.client.session import session_of
 from plait.client.signals import takes_signals
 from plait.machine.snapshot import Wait, wait_of
 from plait.protocol.errors import NotAllowed, NotWaiting
 from plait.protocol.names import check_name, root_of, split_ref, step_ref
 from plait.protocol.shape import has_sensitive
 from plait.store.fold_cache import LATEST
+from plait.store.tokens import Token
 from plait.web.access import by
 from plait.web.console.forms import Form, form_for
-from plait.web.tokens import Token
 
 
 @dataclass(frozen=True)
-class Question:
+class OpenQuestion:
     run: str
     graph: str
     wait: Wait
@@ -34,9 +35,9 @@ class Question:
         return None
 
 
-async def find(client: Client, run: str, step: str) -> Question | None:
+async def find(client: Client, run: str, step: str) -> OpenQuestion | None:
     """The step may be a descendant's."""
-    connection = client._session.connection
+    connection = session_of(client).connection
     owner, step = split_ref(step_ref(client.run(run).id, check_name(step, "A step")))
     fold = await connection.cache.fold(owner, LATEST)
     row = fold.steps.get(step)
@@ -48,25 +49,29 @@ async def find(client: Client, run: str, step: str) -> Question | None:
         shape = await connection.store.shapes.current(graph, fold.run.version)
     if wait.name not in shape["nodes"] or not takes_signals(shape["nodes"][wait.name]):
         return None
-    return Question(owner, graph, wait, form_for(answer_schema(shape, wait.name), wait.question))
+    return OpenQuestion(
+        owner, graph, wait, form_for(answer_schema(shape, wait.name), wait.question)
+    )
 
 
-async def still_open(client: Client, run: str, step: str) -> Question:
+async def still_open(client: Client, run: str, step: str) -> OpenQuestion:
     if question := await find(client, run, step):
         return question
     raise NotWaiting("This question is closed: it was answered, timed out, or was withdrawn.")
 
 
-async def for_outsider(client: Client, question: Question) -> Question:
+async def for_outsider(client: Client, question: OpenQuestion) -> OpenQuestion:
     """A validator's message may quote any field, and a link's holder may not read the run."""
-    if question.wait.problem:
-        top = await client._session.row(root_of(question.run))
-        if has_sensitive(await client._session.connection.store.shapes.read(top.shape)):
-            return replace(question, wait=replace(question.wait, problem="it did not fit."))
+    if question.wait.problem and has_sensitive(
+        await session_of(client).shape(root_of(question.run))
+    ):
+        return replace(question, wait=replace(question.wait, problem="it did not fit."))
     return question
 
 
-async def answer(client: Client, question: Question, token: Token, sent: Mapping[str, str]) -> str:
+async def answer(
+    client: Client, question: OpenQuestion, token: Token, sent: Mapping[str, str]
+) -> str:
     """Returns what to tell the person."""
     if why := question.barred(token):
         raise NotAllowed(why)

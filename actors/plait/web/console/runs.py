@@ -5,6 +5,7 @@ from typing import Annotated, Final, Literal, get_args
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
+from plait.client.session import session_of
 from plait.machine.rows import Status
 from plait.machine.snapshot import Snapshot
 from plait.protocol.errors import InvalidValue
@@ -36,7 +37,7 @@ async def run_list(
     filters = {"status": status, "graph": graph.strip(), "label": label.strip()}
     rows, error = [], ""
     try:
-        rows = await client._session.connection.store.find_runs(
+        rows = await session_of(client).store.find_runs(
             paging.SIZE + 1,
             status=status or None,
             graph=check_name(graph.strip(), "A graph's name") if graph.strip() else None,
@@ -45,7 +46,7 @@ async def run_list(
         )
     except InvalidValue as refusal:
         error = str(refusal)
-    runs = rows[: paging.SIZE]
+    runs, more = paging.split_page(rows, paging.SIZE)
     return render(
         request,
         "runs",
@@ -55,9 +56,7 @@ async def run_list(
         filters=filters,
         statuses=get_args(Status),
         page=page,
-        more=paging.write_cursor((runs[-1].created, runs[-1].id))
-        if len(rows) > len(runs)
-        else None,
+        more=more,
     )
 
 
@@ -74,8 +73,8 @@ def _label(text: str) -> dict[str, str]:
 async def run_page(
     request: Request, client: Connected, _: Visitor, id: str, at: Seq = None, until: Seq = None
 ) -> Response:
-    run, connection = client.run(id), client._session.connection
-    row, now = await client._session.row(id), await run.snapshot()
+    run, connection = client.run(id), session_of(client).connection
+    row, now = await session_of(client).row(id), await run.snapshot()
     then = now if at is None else await run.snapshot(at=at)
     shape = await connection.store.shapes.read(row.shape)
     asked = [await questions.find(client, id, wait.step) for wait in now.waits[: paging.SIZE]]
@@ -105,11 +104,11 @@ def _stamp(run: Snapshot) -> str:
 
 
 @router.get("/run/pulse")
-async def keeper(client: Connected, _: Visitor, id: str) -> Response:
+async def pulse(client: Connected, _: Visitor, id: str) -> Response:
     """What an open page asks for often. It holds no connection, so it outlives any restart."""
     run = await client.run(id).snapshot()
     busy = run.status == "running"
-    drafts = await story.drafts(client._session.connection, id, run.seq) if busy else []
+    drafts = await story.drafts(session_of(client).connection, id, run.seq) if busy else []
     return JSONResponse({"stamp": _stamp(run), "busy": busy, "drafts": drafts})
 
 

@@ -7,9 +7,9 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
+from plait.store.tokens import Scope, Token
 from plait.web.access import COOKIE, form_key, require, tokens_of
 from plait.web.console.rendering import Page, render
-from plait.web.tokens import Scope, Token
 
 router = APIRouter(route_class=Page)
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from plait.admin.status import read_status
+from plait.admin import Admin
 from plait.audit.wording import span_text
 from plait.web.access import Connected
 from plait.web.console.rendering import Page, render
@@ -13,5 +13,4 @@ router = APIRouter(route_class=Page)
 
 @router.get("/workers")
 async def workers(request: Request, client: Connected, _: Visitor) -> Response:
-    status = await read_status(client._session.connection)
-    return render(request, "workers", status=status, span=span_text)
+    return render(request, "workers", status=await Admin(client).status(), span=span_text)

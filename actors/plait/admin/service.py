@@ -1,0 +1,103 @@
+"""`Admin`: the procedures of the command line that a program may need too."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from plait.admin import deploys, importing, retention
+from plait.admin.status import Status, read_status
+from plait.audit.records.file_source import FileSource
+from plait.audit.records.files import replacing
+from plait.client import Client, erasing
+from plait.client.session import attributed, session_of
+from plait.graph.graph import Graph, programs_of
+from plait.protocol.durations import Duration, seconds
+from plait.protocol.errors import InvalidValue
+from plait.protocol.names import check_labels
+from plait.store import transfer
+
+File = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Erased:
+    erased: list[str]  # with their children and forks
+    live: list[str]  # these keep their data
+
+
+class Admin:
+    """Looks after the log of an open client or runtime. It never asks for confirmation."""
+
+    def __init__(self, client: Client) -> None:
+        if not isinstance(client, Client):
+            raise InvalidValue(f"Admin takes a Client or a Runtime; got a {type(client).__name__}.")
+        self._session = session_of(client)
+
+    async def status(self) -> Status:
+        """What the workers, queues and versions are doing."""
+        return await read_status(self._session.connection)
+
+    async def check(self, *graphs: Graph[Any], keep: Collection[str] = ()) -> deploys.DeployCheck:
+        """Find the runs that this code would strand, passing over the versions in `keep`."""
+        if not graphs:
+            raise InvalidValue("Give check() the graphs that you are about to deploy.")
+        kept = [keep] if isinstance(keep, str) else keep
+        return await deploys.check(self._session, programs_of(graphs), kept)
+
+    async def erase(
+        self,
+        *runs: str,
+        labels: Mapping[str, str] | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Erased:
+        """Remove for good the payloads of these runs, or of those with all these labels."""
+        roots = await erasing.select(self._session, runs, check_labels(labels))
+        return Erased(*await erasing.erase(self._session, roots, by, reason, partly=True))
+
+    async def prune(self, older_than: Duration, *, archive: File | None = None) -> int:
+        """Delete the runs that ended so long ago, and count them. `archive` is a folder."""
+        before = await self._session.store.read_time() - seconds(older_than, "older_than")
+        folder = None if archive is None else Path(archive)
+        return await retention.prune(self._session.store, before, folder)
+
+    async def hand_over(
+        self,
+        run: str,
+        *,
+        to: str,
+        file: File,
+        namespace: str | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Freeze a run here, and export it to `file` for the log whose URL is `to`."""
+        store, here, payload = self._session.store, self._session.settings, attributed(by, reason)
+        if not to or not isinstance(to, str):
+            raise InvalidValue(
+                "to must be the URL of the other log, such as postgresql://db/plait."
+            )
+        await erasing.top(self._session, run)
+        retention.check_replaceable(os.fspath(file), run)
+        namespace, key = namespace or here.namespace, here.encryption_key or ""
+        with replacing(Path(file)) as export:  # first, so that a bad path freezes nothing
+            async with Client(log=to, broker="", namespace=namespace, encryption_key=key) as there:
+                id = await transfer.log_id(session_of(there).store)
+            await transfer.hand_over(store, run, id, payload)
+            await retention.write_export(store, run, export)
+
+    async def take_back(
+        self, run: str, *, by: str | None = None, reason: str | None = None
+    ) -> None:
+        """Undo a handover. Its file must never have been imported, nor ever be."""
+        root = await erasing.top(self._session, run)
+        await transfer.take_back(self._session.store, root, attributed(by, reason))
+
+    async def import_run(
+        self, file: File, *, force: bool = False, by: str | None = None, reason: str | None = None
+    ) -> importing.Imported:
+        """Add an export, all or nothing. `force` takes a live run from a log that is lost."""
+        bundle = await importing.read_bundle(FileSource(Path(file)))
+        return await importing.take_in(self._session, bundle, attributed(by, reason), force=force)
