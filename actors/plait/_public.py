@@ -1,4 +1,4 @@
-"""The names of `plait`. Only these, `plait.admin`, `plait.agents` and `plait.testing` are public."""
+"""The names of `plait`. Of its packages, only `admin`, `agents` and `testing` are public."""
 
 from plait.client import Client, Run
 from plait.graph.context import Context

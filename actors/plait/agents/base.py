@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from plait.agents.messages import Message, ToolCall, as_messages
 from plait.agents.record import describe_request
 from plait.agents.replies import json_text, storable, valid_text
-from plait.graph.context import Context
+from plait.graph.context import Context, facts_of, state_of
 from plait.graph.outcomes import Fail, Retry, describe_error
 from plait.graph.plain import plain_data
 from plait.graph.relays import Callee
@@ -174,15 +174,15 @@ class Model(Callee, ABC):
         for model in (self, *self.fallbacks):
             try:
                 own = replace(request, model=model.name, settings=model.settings)
-                return await model._try(ctx, own, adapter)
+                return await model._try(ctx, own, adapter)  # noqa: SLF001
             except Exception as error:
                 errors.append(error)
         # While any of them may yet answer, the step is worth another attempt.
         raise next((error for error in errors if not isinstance(error, Fail)), errors[0])
 
     async def _try(self, ctx: Context, request: Request, adapter: Any) -> Reply[Any]:
-        call: dict[str, Any] = {"request": describe_request(vars(request), ctx._state)}
-        number = len(ctx._facts.get("calls", ())) + 1
+        call: dict[str, Any] = {"request": describe_request(vars(request), state_of(ctx))}
+        number = len(facts_of(ctx).get("calls", ())) + 1
         progress = Progress(lambda text: ctx.emit(valid_text(text)))
         if number > 1:
             ctx.emit({"call": number})  # so that a follower can tell where one reply ends
@@ -202,11 +202,11 @@ class Model(Callee, ABC):
             used: dict[str, Any] = {name: n for name, n in vars(progress.usage).items() if n}
             if self.price is not None:
                 used["cost"] = self.price.of(progress.usage)
-            total = ctx._facts.get("usage", {})
+            total = facts_of(ctx).get("usage", {})
             ctx.record(
                 model=self.name,
                 usage=total | {name: total.get(name, 0) + n for name, n in used.items()},
-                calls=[*ctx._facts.get("calls", ()), call | {"usage": used}],
+                calls=[*facts_of(ctx).get("calls", ()), call | {"usage": used}],
             )
 
 

@@ -189,7 +189,7 @@ def _add_approvals(graph: Graph[Conversation], handler: calls.Calls) -> None:
     graph.wait(
         "approval",
         allow=lambda s: handler.approval(s).allow or "*",
-        timeout=lambda s: handler.approval(s)._timeouts[0],
+        timeout=lambda s: handler.approval(s)._timeouts[0],  # noqa: SLF001
         on_timeout="unanswered",
         **asked,
     )
@@ -199,7 +199,7 @@ def _add_approvals(graph: Graph[Conversation], handler: calls.Calls) -> None:
     graph.wait(
         "escalation",
         allow=lambda s: handler.approval(s).escalate_to or "*",
-        timeout=lambda s: handler.approval(s)._timeouts[1],
+        timeout=lambda s: handler.approval(s)._timeouts[1],  # noqa: SLF001
         on_timeout="expired",
         **asked,
     )

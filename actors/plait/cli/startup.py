@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Final
 
+from plait.cli.stopping import unless_stopped
 from plait.diagnostics import logger
 from plait.dispatch.brokers.base import BrokerRefused
 from plait.health import Health
@@ -27,35 +28,25 @@ async def enter_when_up(
     Only `Unavailable` is waited out: a wrong setting is raised at once. A refusal is reported
     to `starting`, since the client has no health of its own until it is open.
     """
-    entering = asyncio.create_task(_enter(stack, client, wait, starting or Health()))
-    tasks = [entering, asyncio.create_task(stop.wait())]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-    return not entering.cancelled() and entering.result()
+    health, time = starting or Health(), asyncio.get_running_loop().time
 
+    async def enter() -> None:
+        pause, said, said_at = _FIRST_PAUSE, "", 0.0
+        while True:
+            try:
+                await stack.enter_async_context(client)
+                return
+            except Unavailable as error:
+                if not wait:
+                    raise
+                if isinstance(error, BrokerRefused):
+                    health.report("broker", error.reason)
+                else:
+                    health.clear("broker")
+                if str(error) != said or time() - said_at > _REMIND_EVERY:
+                    said, said_at = str(error), time()
+                    logger().warning("waiting for a server", reason=said)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
 
-async def _enter(
-    stack: AsyncExitStack, client: AbstractAsyncContextManager[object], wait: bool, starting: Health
-) -> bool:
-    time = asyncio.get_running_loop().time
-    pause, said, said_at = _FIRST_PAUSE, "", 0.0
-    while True:
-        try:
-            await stack.enter_async_context(client)
-            return True
-        except Unavailable as error:
-            if not wait:
-                raise
-            if isinstance(error, BrokerRefused):
-                starting.report("broker", error.reason)
-            else:
-                starting.clear("broker")
-            if str(error) != said or time() - said_at > _REMIND_EVERY:
-                said, said_at = str(error), time()
-                logger().warning("waiting for a server", reason=said)
-        await asyncio.sleep(pause)
-        pause = min(pause * 2, _LONGEST_PAUSE)
+    return await unless_stopped(enter(), stop)

@@ -34,13 +34,21 @@ def stop_signal() -> Iterator[asyncio.Event]:
             signal.signal(number, handler)
 
 
+async def unless_stopped(work: Coroutine[Any, Any, None], stop: asyncio.Event) -> bool:
+    """Do the work, or cancel it if `stop` comes first. Returns whether it was done."""
+    working = asyncio.create_task(work)
+    tasks: list[asyncio.Task[Any]] = [working, asyncio.create_task(stop.wait())]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    return not working.cancelled() and working.result() is None
+
+
 async def until_stopped(work: Coroutine[Any, Any, None], stop: asyncio.Event) -> None:
-    tasks: list[asyncio.Task[Any]] = [asyncio.create_task(work), asyncio.create_task(stop.wait())]
-    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    for task in reversed(tasks):
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
+    await unless_stopped(work, stop)
     if stop.is_set():
         say(("Stopping once the steps under way have finished. Nothing is lost.", "warn"), err=True)
 

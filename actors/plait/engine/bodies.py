@@ -13,7 +13,7 @@ from plait.engine.quarantine import Permit
 from plait.engine.steps import Grant, Report, outcome_of
 from plait.engine.streams import Stream
 from plait.engine.threads import Returned, Threads
-from plait.graph.context import Context
+from plait.graph.context import Context, facts_of
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
 from plait.graph.program import Program
@@ -75,7 +75,7 @@ class Turn:
             return self._caused(Report("invalid", error=describe_error(invalid)), invalid)
 
     def outcome(self, report: Report) -> OutcomeRequest:
-        return outcome_of(self.grant, report, self.ctx._facts, self.stream.text)
+        return outcome_of(self.grant, report, facts_of(self.ctx), self.stream.text)
 
     def _raised(self, error: BaseException) -> Report:
         node, said = self.node, describe_error(error)

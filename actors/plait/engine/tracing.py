@@ -12,6 +12,7 @@ from plait.engine.bodies import Turn
 from plait.engine.exporters import provider_from_environment
 from plait.engine.metrics import tokens_used
 from plait.extras import require
+from plait.graph.context import facts_of
 from plait.hooks import Changes
 from plait.machine.rows import End, RunRow
 from plait.protocol.names import root_of
@@ -87,7 +88,7 @@ class Tracing:
                 if turn.report and turn.report.error is not None:
                     span.set_attribute("error.type", result)
                     span.set_status(trace.StatusCode.ERROR)
-                _describe_model_calls(span, ctx._facts)
+                _describe_model_calls(span, facts_of(ctx))
 
     def on_commit(self, changes: Changes) -> None:
         for run, end in changes.ended:

@@ -8,6 +8,7 @@ from plait.engine.bodies import Turn, call
 from plait.engine.lease import Lease
 from plait.engine.steps import Report
 from plait.engine.threads import Threads
+from plait.graph.context import lend_db
 from plait.graph.outcomes import describe_error
 from plait.protocol.durations import describe
 from plait.protocol.requests import OutcomeRequest
@@ -75,7 +76,7 @@ class Transactions:
         timeout, why = turn.node.timeout, ""
         if limit is not None and (timeout is None or limit < timeout):
             timeout, why = limit, ": on SQLite, a transactional tool has half a lease"
-        handle = turn.ctx._db = Handle(session)
+        lend_db(turn.ctx, handle := Handle(session))
         running = self._bodies.spawn(
             call(turn.node.body, state, turn, self._threads, self._store.hooks)
         )

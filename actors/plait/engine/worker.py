@@ -163,8 +163,9 @@ class Worker:
             usage=dict(view.usage or {}),
             _nonce=grant.rows.run.nonce,
             _state=view.state,
+            _emit=stream.emit,
         )
-        ctx._emit, causes = stream.emit, self._connection.causes
+        causes = self._connection.causes
         turn = Turn(task.program, task.node, view, grant, ctx, stream, job, task.permit, causes)
         with self._tracing.attempt(turn) if self._tracing else nullcontext():
             await self._attempt(turn, task.body, task.state, asked)

@@ -69,3 +69,18 @@ class Context:
         """Show this to whoever follows the run now. It is live, and may be lost."""
         if self._emit is not None:
             self._emit(plain_data({"chunk": chunk}, "an emitted chunk")["chunk"])
+
+
+# How the rest of Plait gets at what a body is not shown.
+
+
+def facts_of(ctx: Context) -> dict[str, Any]:
+    return ctx._facts  # noqa: SLF001
+
+
+def state_of(ctx: Context) -> dict[str, Any]:
+    return ctx._state  # noqa: SLF001
+
+
+def lend_db(ctx: Context, db: Db) -> None:
+    ctx._db = db  # noqa: SLF001

@@ -1,5 +1,6 @@
 """`Graph`: where users declare nodes and edges."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -192,7 +193,7 @@ class Graph(Generic[S]):
             node_name(name),
             "child",
             exits(error=on_error),
-            graph=graph._declared,
+            graph=declared_of(graph),
             input=None if input is None else _routing(input, "input"),
             output=None if output is None else _routing(output, "output"),
         )
@@ -310,7 +311,7 @@ def programs_of(graphs: Iterable[Graph[Any]]) -> list[Program]:
     for graph in graphs:
         if not isinstance(graph, Graph):
             raise InvalidGraph(f"Expected a plait.Graph; got {graph!r:.60}.")
-        declared.append(graph._declared)
+        declared.append(declared_of(graph))
     programs: dict[tuple[str, str], Program] = {}
     for each in declared:
         known = programs.get((each.name, each.version))
@@ -339,3 +340,14 @@ def _nodes(to: Iterable[Ref]) -> list[Ref]:
     if isinstance(to, str) or not isinstance(to, Iterable):
         raise InvalidGraph("to= takes a list of nodes. For one node, write to=[node].")
     return list(to)
+
+
+def declared_of(graph: Graph[Any]) -> Declared:
+    return graph._declared  # noqa: SLF001
+
+
+def redeclared(graph: Graph[Any], declared: Declared) -> Graph[Any]:
+    """A copy of the graph that has these declarations."""
+    variant = copy.copy(graph)
+    variant._declared = declared  # noqa: SLF001
+    return variant

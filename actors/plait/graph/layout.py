@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from plait.graph.edges import Edge, Limit, Route
-from plait.graph.nodes import ChildSpec, Node, NodeSpec, Ref, WorkSpec
+from plait.graph.nodes import ChildSpec, Node, NodeSpec, Ref, WorkSpec, spec_of
 from plait.graph.schema import StateSchema
 from plait.protocol.names import END, START
 
@@ -63,7 +63,7 @@ class Layout:
     def name_of(self, ref: Ref) -> str:
         if isinstance(ref, str):
             return ref
-        if isinstance(ref, Node) and self.nodes.get(ref.name) is ref._spec:
+        if isinstance(ref, Node) and self.nodes.get(ref.name) is spec_of(ref):
             return ref.name
         function = ref.__wrapped__ if isinstance(ref, Node) else ref
         specs = (spec for spec in self.nodes.values() if isinstance(spec, WorkSpec))

@@ -226,3 +226,7 @@ def positive(number: object, what: str) -> int:
     if type(number) is not int or number < 1:
         raise InvalidGraph(f"{what} must be a whole number, 1 or more; got {number!r:.40}.")
     return number
+
+
+def spec_of(node: Node[..., Any]) -> NodeSpec:
+    return node._spec  # noqa: SLF001

@@ -42,7 +42,7 @@ class State:
         while earlier._base is not None:
             patches.append(earlier._patch)
             earlier = earlier._base
-        self._value = apply(earlier._value, reversed(patches))
+        self._value = apply(earlier._value, reversed(patches))  # noqa: SLF001
         self._base, self._patch, self._depth = None, [], 0
 
 

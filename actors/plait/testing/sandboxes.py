@@ -119,7 +119,7 @@ async def sandbox(
         clock = Clock(time.time() if now is None else now.timestamp())
         async with Sandbox(copies, path, clock, deps) as runtime:
             if auto_skip:
-                tasks.spawn(forever(runtime._skipper.skip_a_pause))
+                tasks.spawn(forever(runtime._skipper.skip_a_pause))  # noqa: SLF001
             try:
                 yield runtime
             finally:

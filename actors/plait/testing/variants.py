@@ -1,23 +1,21 @@
 """Copies of graphs with some nodes replaced. The user's own graphs are never changed."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from plait.graph.edges import Edge
-from plait.graph.graph import Graph, programs_of
+from plait.graph.graph import Graph, declared_of, programs_of, redeclared
 from plait.graph.layout import Declared, Layout
-from plait.graph.nodes import Body, ChildSpec, Node, NodeSpec, WorkSpec, work_spec
+from plait.graph.nodes import Body, ChildSpec, Node, NodeSpec, WorkSpec, spec_of, work_spec
 from plait.graph.retriever import Retriever, retrieve_body
 from plait.protocol.errors import InvalidGraph
 
 
 def variants(graphs: Sequence[Graph[Any]], stand_ins: Mapping[Any, Any]) -> list[Graph[Any]]:
     programs_of(graphs)  # a flaw is reported of the graph as it was written
-    copier, copies = _Copier(stand_ins), [copy.copy(graph) for graph in graphs]
-    for graph in copies:
-        graph._declared = copier.graph(graph._declared)
+    copier = _Copier(stand_ins)
+    copies = [redeclared(graph, copier.graph(declared_of(graph))) for graph in graphs]
     if unused := [key for key in stand_ins if key not in copier.used]:
         raise InvalidGraph(
             f"There is no node {unused[0]!r:.60} to replace. "
@@ -45,7 +43,7 @@ class _Copier:
 
     def _stand_in(self, layout: Layout, name: str, spec: NodeSpec | None = None) -> Any:
         self.names.add(name)
-        nodes = [key for key in self._stand_ins if isinstance(key, Node) and key._spec is spec]
+        nodes = [key for key in self._stand_ins if isinstance(key, Node) and spec_of(key) is spec]
         for key in (*nodes, f"{layout.declared.name}/{name}", name):
             if key in self._stand_ins:
                 self.used.add(key)
@@ -67,7 +65,7 @@ class _Copier:
         elif isinstance(new, ChildSpec):
             if stand_in is not None and not isinstance(stand_in, Graph):
                 return replace(work_spec("compute", stand_in, {"name": name}), exits=new.exits)
-            new.graph = self.graph(stand_in._declared if stand_in else new.graph)
+            new.graph = self.graph(declared_of(stand_in) if stand_in else new.graph)
         elif stand_in is not None:
             raise InvalidGraph(f"The wait {name!r} has no body to replace. Signal it, or skip it.")
         return new

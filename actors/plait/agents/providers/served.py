@@ -114,7 +114,7 @@ class ServedModel(Model):
             http_client=pool,
         )
         if self._chosen_in_code:  # the SDKs add *_CUSTOM_HEADERS, and have no option not to
-            client._custom_headers = headers
+            client._custom_headers = headers  # noqa: SLF001
         return client
 
     def _failure(self, error: Exception, key: str) -> Exception:

@@ -8,6 +8,7 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import Any, Final
 
+from plait.client.session import session_of
 from plait.dispatch.brokers import make_broker
 from plait.engine.lease import Lease
 from plait.hooks import BodyCall, Changes
@@ -58,7 +59,7 @@ class Rig:
         self._ahead = (died + _DOWNTIME if died else time.time()) - time.monotonic()
         self._seen = Counter[tuple[str, str, str, str]]()
         self._chains: list[_Chain] = []  # proposed, and not yet seen in a commit
-        self._session = self.runtime._session
+        self._session = session_of(self.runtime)
         hooks = self._session.hooks
         hooks.clock, hooks.shared_commits = self.now, self._sharing
         hooks.synced = hooks.schedules = False
