@@ -18,6 +18,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
+from plait.client.session import session_of
+
 COMMANDS = {
     "export": "export r -o r.jsonl",
     "verify": "verify r.jsonl --key key.pub --strict",
@@ -55,7 +57,7 @@ async def fill(folder: Path, events: int) -> None:
     key = SigningKey(str(write_keys(str(folder / "key"))[0]))
     async with Client(log=f"sqlite:///{folder}/plait.db", broker="memory://") as client:
         run = await client.start(graph, id="r")
-        log, program = client._session.connection.store, await client._session.learn(graph)
+        log, program = session_of(client).store, await session_of(client).learn(graph)
         state, appends = fold("r", await run.events()), []
 
         def plan(request: LogRequest, record: Record, step: str | None = None) -> None:

@@ -14,6 +14,7 @@ from plait.audit.records.export import export_lines
 from plait.audit.records.file_source import FileSource
 from plait.audit.records.source import LogSource
 from plait.client import forks
+from plait.client.session import session_of
 from plait.protocol.messages import Nudge, pack_batches
 from plait.store import chunks, transfer
 from tests.support.backends import Backend
@@ -40,7 +41,7 @@ def family() -> Graph:
 
 
 def log_of(client):
-    return client._session.connection.store
+    return session_of(client).store
 
 
 async def parked(runtime, graph, id, text="plain", **options):
@@ -90,7 +91,7 @@ def on_disk(folder: Path) -> bool:
 async def test_erasure_leaves_no_copy(backend, tmp_path):
     graph = family()
     async with serve(backend, graph) as runtime:
-        connection = runtime._session.connection
+        connection = session_of(runtime).connection
         run = await parked(runtime, graph, "a", SECRET * 900, labels={"customer": SECRET})
         other = await parked(runtime, graph, "b")
         with pytest.raises(Conflict, match="It is live"):
@@ -99,7 +100,7 @@ async def test_erasure_leaves_no_copy(backend, tmp_path):
         path = (await run.snapshot()).path
         fork = await run.fork(at=2, id="copy")
         await fork.settled(PATIENCE)
-        late = await forks.plan(runtime._session, "a", 2, None, "late", None, None)
+        late = await forks.plan(session_of(runtime), "a", 2, None, "late", None, None)
         with pytest.raises(Conflict, match="Live forks copy it: copy"):
             await run.erase()
         assert (await run.snapshot()).state["text"]
@@ -135,7 +136,7 @@ async def test_erasure_leaves_no_copy(backend, tmp_path):
                 snapshot = await client.run("a").snapshot()
                 assert (snapshot.path, snapshot.state, snapshot.erased) == (path, {}, True)
         with pytest.raises(Conflict, match="'a' has been erased"):
-            await forks.carry_out(runtime._session, late)
+            await forks.carry_out(session_of(runtime), late)
         assert (await finish(other)).text == "plain"
         assert await examine_all(connection.store) == []
 
@@ -271,7 +272,7 @@ async def test_an_encrypted_log_encrypts_imports_and_erases_its_letters(backend,
         serve(elsewhere(backend, tmp_path), graph) as home,
         serve(backend, graph, encryption_key=str(key)) as away,
     ):
-        connection = away._session.connection
+        connection = session_of(away).connection
         await parked(home, graph, "a", SECRET)
         await move("a", home, away, tmp_path / "run.jsonl")
         assert (await finish(away.run("a"))).text == SECRET

@@ -4,6 +4,7 @@ import re
 
 from plait import Client
 from plait.client import inbox
+from plait.client.session import session_of
 from plait.store.database import execute
 
 NUMBERS = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)"
@@ -21,7 +22,7 @@ FILL = [
 async def test_listings_and_inboxes_use_indexes(backend, monkeypatch):
     sqlite = backend.name == "embedded"
     async with Client(log=backend.log, namespace=backend.namespace) as client:
-        log = client._session.connection.store
+        log = session_of(client).store
         database, fetch, plans = log.database, log.database.fetch, []
         analyze = [] if sqlite else ["ANALYZE plait.runs, plait.labels, plait.steps"]
         for number, sql in enumerate(FILL + analyze):
@@ -47,6 +48,6 @@ async def test_listings_and_inboxes_use_indexes(backend, monkeypatch):
             assert index in plans[-1], plans[-1]
         for kind in "answer", "doubt":
             plans.clear()
-            await inbox.page(client._session, kind, (50_000.0, "r"), 50)
+            await inbox.page(session_of(client), kind, (50_000.0, "r"), 50)
             assert "steps_attention" in plans[0], plans[0]
             assert not re.search("Seq Scan|TEMP B-TREE", plans[0])

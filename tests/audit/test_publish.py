@@ -26,6 +26,7 @@ from plait.audit.records.source import LogSource
 from plait.audit.site.posts import Identity, identity
 from plait.audit.site.record import folder_name
 from plait.audit.site.site import publishing
+from plait.client.session import session_of
 from plait.graph.graph import programs_of
 from plait.testing.crash.report import Boundary, CrashTrial, Report
 from tests.support.graphs import PATIENCE, State
@@ -83,7 +84,7 @@ async def parked(runtime, graph, text, id="r", **options):
 async def publish(folder, runtime, *runs, reports=(), **options):
     with publishing(folder, **options) as site:
         for run in runs:
-            await site.add(LogSource(runtime._session.connection.store, run))
+            await site.add(LogSource(session_of(runtime).store, run))
         for report in reports:
             site.add_crashtest(report)
 

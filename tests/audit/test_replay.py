@@ -16,6 +16,7 @@ from plait.audit.records.file_source import FileSource
 from plait.audit.records.source import LogSource
 from plait.audit.replay import Replay
 from plait.audit.wording import by_text
+from plait.client.session import session_of
 from plait.graph.graph import programs_of
 from plait.protocol.events import pack_payload
 from tests.support.chains import forge
@@ -36,7 +37,7 @@ def serve(tmp_path):
 
 
 def source(run):
-    return LogSource(run._session.connection.store, run.id)
+    return LogSource(session_of(run).store, run.id)
 
 
 async def exported(run, path, **options):

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import NamedTuple
 
 from plait import Client, Unavailable
+from plait.client.session import session_of
 from tests.campaign.bank import Bank
 from tests.campaign.fleet import Fleet, Member
 from tests.support.backends import Backend
@@ -61,7 +62,7 @@ class Trial:
             self.fleet.add(role)
         await self.fleet.ready()
         self.client = await self._opened.enter_async_context(Client(**self.backend.settings))
-        self.log = self.client._session.connection.store
+        self.log = session_of(self.client).store
         self._completed: set[str] = set()
         self.loading = True
         self.loader = asyncio.create_task(self._load())

@@ -2,6 +2,7 @@ import pytest
 
 from plait import END, START, Client, Graph
 from plait.admin.doctor import examine_all
+from plait.client.session import session_of
 from plait.store.database import Script
 from tests.support.graphs import State, note, serve, settle
 from tests.support.shell import Shell
@@ -20,7 +21,7 @@ async def damage(backend, sql):
         yield Script(sql)
 
     async with Client(**backend.settings) as client:
-        log = client._session.connection.store
+        log = session_of(client).store
         assert await examine_all(log) == []
         await log.database.transact(change)
         return " ".join(finding.problem for finding in await examine_all(log))

@@ -3,6 +3,7 @@
 import asyncpg
 
 from plait import END, START, Graph
+from plait.client.session import session_of
 from tests.support.backends import Backend
 from tests.support.connections import sql
 from tests.support.graphs import PATIENCE, State, serve
@@ -56,7 +57,7 @@ async def writes_follow_reloads(direct, log):
     await connection.close()
     await reload(direct, synchronous_commit="off", jit="on")
     async with serve(Backend("", log, None, "spied"), graph) as runtime:
-        await runtime._session.connection.store.database.grant("app")
+        await session_of(runtime).store.database.grant("app")
         assert await seen("what, sync") == {("CREATE TABLE", "on"), ("GRANT", "on")}
     for table in ("events", "workers"):
         await sql(direct, AT_COMMIT.format(table))
@@ -70,9 +71,9 @@ async def writes_follow_reloads(direct, log):
             ("off", "read committed", "on"),
         ]:
             await reload(direct, synchronous_commit=level, default_transaction_isolation=isolation)
-            await runtime._engine.lease.renew(runtime._session.connection.store.database)
+            await runtime._engine.lease.renew(session_of(runtime).store.database)
             await sql(direct, "TRUNCATE seen")
-            await runtime._engine.lease.renew(runtime._session.connection.store.database)
+            await runtime._engine.lease.renew(session_of(runtime).store.database)
             for _ in range(3):
                 await (await runtime.start(graph)).result(PATIENCE)
             assert await seen("sync, isolation") == {(expected, "read committed")}

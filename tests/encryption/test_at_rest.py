@@ -9,6 +9,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from plait import END, START, Client, Context, Graph, Runtime
+from plait.client.session import session_of
 from plait.dispatch.brokers import make_broker
 from plait.protocol.errors import InvalidSetting, UnreadableLog
 from plait.protocol.messages import Nudge
@@ -65,7 +66,7 @@ def keyed(backend, tmp_path):
 
 
 def log_of(client):
-    return client._session.connection.store
+    return session_of(client).store
 
 
 async def parked(runtime, id):
@@ -174,7 +175,7 @@ async def test_a_process_that_was_there_first_writes_no_plaintext(backend, keyed
     async with Runtime(graph, **backend.settings) as keyless:
         async with Runtime(graph, **keyed(OLD)) as runtime:
             if backend.broker:
-                connection = runtime._session.connection
+                connection = session_of(runtime).connection
                 [queue] = [
                     each for each in connection.publisher.consumed if each.endswith("router")
                 ]
@@ -186,7 +187,7 @@ async def test_a_process_that_was_there_first_writes_no_plaintext(backend, keyed
 
                     await until(stands_aside)
             await finish(await parked(runtime, "r"))
-            assert await dead_bodies(runtime._session.connection.broker) == []
+            assert await dead_bodies(session_of(runtime).connection.broker) == []
         with pytest.raises(InvalidSetting, match="lacks its key"):
             await keyless.run("r").snapshot()
         with pytest.raises(InvalidSetting, match="lacks its key"):
@@ -249,7 +250,7 @@ async def test_damage_spoils_one_run_and_keeps_the_old_key(keyed, byte):
         damaged[byte] ^= 1
         await execute(database, "rewrite_events", bytes(damaged), stored, "bad", 1)
     async with Client(**keyed(NEW, OLD)) as client:
-        folds = await client._session.connection.cache.folds({"bad": 0, "good": 0})
+        folds = await session_of(client).connection.cache.folds({"bad": 0, "good": 0})
         assert isinstance(folds["bad"], UnreadableLog)
         assert folds["good"].state["secret"] == SECRET
         with pytest.raises(UnreadableLog, match="run 'bad' does not decrypt"):

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from plait import END, START, Graph
+from plait.client.session import session_of
 from plait.engine.worker import Worker
 from plait.store import writer
 from tests.support.graphs import State, results, serve, settle, single
@@ -37,11 +38,11 @@ async def test_an_outcome_that_is_refused_for_a_while_is_logged(backend, monkeyp
     async with serve(backend, graph) as runtime:
         run = await runtime.start(graph)
         await until(lambda: len(seen) > 3)
-        assert runtime._session.connection.health.problem == "the log takes no writes (Refusal)"
+        assert session_of(runtime).connection.health.problem == "the log takes no writes (Refusal)"
         refusing.clear()
         assert (await run.result(30)).text == "paid"
         assert (paid, await results(run)) == ([1], ["success"])
-        assert runtime._session.connection.health.problem is None
+        assert session_of(runtime).connection.health.problem is None
 
 
 async def test_an_outcome_that_is_refused_for_good_leaves_a_doubt(backend, monkeypatch):
@@ -87,7 +88,7 @@ async def test_bodies_wait_unclaimed_for_a_thread(backend, monkeypatch):
     async with serve(backend, graph) as runtime:
         runs = [await runtime.start(graph) for _ in range(6)]
         await until(
-            lambda: runtime._session.connection.health.problem == "no thread can be started"
+            lambda: session_of(runtime).connection.health.problem == "no thread can be started"
         )
         allowed[0] = 2
         for run in runs:
@@ -132,5 +133,5 @@ async def test_code_that_ends_oddly_settles_its_own_run(backend, place):
 async def test_a_listener_that_raises_stops_nothing(backend):
     graph, _ = single(lambda: None)
     async with serve(backend, graph) as runtime:
-        runtime._session.connection.store.hooks.after_commit.insert(0, lambda news: {}["key"])
+        session_of(runtime).store.hooks.after_commit.insert(0, lambda news: {}["key"])
         assert (await settle(runtime, graph))[1].status == "completed"

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from plait.client.session import session_of
 from tests.engine import app
 from tests.engine.ledger import assert_paid_once, lines, results, start
 from tests.support.waiting import until
@@ -53,7 +54,7 @@ async def test_a_frozen_worker_reports_late_and_its_tool_is_not_repeated(client,
     workers.spawn("tool", graph="single", flags=["--no-fence"])
     await until(lambda: lines(tmp_path, "at-gate"), timeout=60)
     frozen = workers.started[1].process
-    database = client._session.connection.store.database
+    database = session_of(client).store.database
 
     def freeze():  # inside a transaction, so that on SQLite it is not frozen holding the lock
         frozen.send_signal(signal.SIGSTOP)

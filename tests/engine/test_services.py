@@ -2,6 +2,7 @@
 
 import pytest
 
+from plait.client.session import session_of
 from plait.protocol.names import queue_name
 from tests.engine import app
 from tests.engine.ledger import assert_paid_once, lines, results, start
@@ -43,7 +44,7 @@ async def test_parked_runs_go_on_after_no_process_was_alive(client, workers, tmp
     assert question.type == "question"
 
     async def overdue():
-        return await client._session.connection.store.read_time() > question.data["deadline"]
+        return await session_of(client).store.read_time() > question.data["deadline"]
 
     await answered.signal("approval", True)
     await until(overdue)
@@ -86,7 +87,7 @@ async def test_a_backlog_is_no_loss_and_a_long_tool_keeps_its_claim(client, work
         await worker.ready()
     runs = await start(client, app.single, 30, gated="1")
     await until(lambda: len(lines(tmp_path, "at-gate")) == 2)
-    log = client._session.connection.store
+    log = session_of(client).store
     began = await log.read_time()
 
     async def two_leases_have_passed():
@@ -102,7 +103,7 @@ async def test_a_backlog_is_no_loss_and_a_long_tool_keeps_its_claim(client, work
 @distributed
 async def test_an_undecodable_message_is_dead_lettered_and_stops_nobody(client, workers, tmp_path):
     worker = await workers.start(graph="single")
-    broker, junk = client._session.connection.broker, [b"\xc1", b"", b"\x92\x01\x91\x91\xa3odd"]
+    broker, junk = session_of(client).connection.broker, [b"\xc1", b"", b"\x92\x01\x91\x91\xa3odd"]
     for role in ("router", "tool"):
         for body in junk:
             await broker.publish(queue_name("single", "1", role), body)

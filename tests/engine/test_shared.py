@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from plait.client.session import session_of
 from plait.store import sweeps
 from tests.engine.ledger import lines, results, start
 from tests.support.processes import Workers
@@ -21,7 +22,7 @@ def workers(backend, tmp_path):
 async def test_a_dead_workers_place_is_reclaimed(workers, client, tmp_path):
     both = await asyncio.gather(*(workers.start(graph="limited") for _ in range(2)))
     runs = await start(client, "limited", 6)
-    await until(lambda: sweeps.crowded_lanes(client._session.connection.store))
+    await until(lambda: sweeps.crowded_lanes(session_of(client).store))
     [pid] = await until(lambda: lines(tmp_path))
     next(each for each in both if each.process.pid == int(pid)).kill()
     (tmp_path / "open").touch()

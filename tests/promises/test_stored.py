@@ -13,6 +13,7 @@ import asyncpg
 import pytest
 
 from plait import Client, Conflict, Runtime, UnreadableLog
+from plait.client.session import session_of
 from plait.dispatch.sweeper import Sweeper
 from plait.machine.snapshot import as_json
 from plait.protocol.values import pack, unpack
@@ -116,7 +117,7 @@ async def test_its_messages_move_their_runs(stored, monkeypatch):
     # It would find the work without them.
     monkeypatch.setattr(Sweeper, "_turn", lambda _: asyncio.Event().wait())
     async with Runtime(app.graph, **stored.settings, deps=(bank := app.Bank())) as runtime:
-        broker = runtime._session.connection.broker
+        broker = session_of(runtime).connection.broker
         for queue, body in json.loads((STORED / "messages.json").read_text()):
             await broker.publish(queue, base64.b64decode(body))
         for id in ("queued", "unrouted"):

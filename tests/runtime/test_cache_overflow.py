@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from plait import END, START, Graph
+from plait.client.session import session_of
 from plait.store import fold_cache as history
 from tests.support.graphs import PATIENCE, State, serve
 from tests.support.reads import count_reads
@@ -45,7 +46,7 @@ async def test_small_states_stay_cached_however_much_was_written(backend, monkey
 
         async def latecomer():  # it has to be read, which is when room is made
             run = await runtime.start(graph)
-            await runtime._session.connection.watcher.until(run.id, lambda row: row.seq > 45)
+            await session_of(runtime).connection.watcher.until(run.id, lambda row: row.seq > 45)
             await (await runtime.start(graph, {"count": 30})).result(PATIENCE)
 
         await asyncio.gather(finish(runtime, graph, 30), latecomer())
@@ -81,7 +82,10 @@ async def test_growing_states_are_pushed_out_although_nothing_is_read(backend, m
         runs = [await runtime.start(graph) for _ in range(RUNS)]
         for run in runs:
             await run.settled(PATIENCE)
-        cache, watcher = runtime._session.connection.cache, runtime._session.connection.watcher
+        cache, watcher = (
+            session_of(runtime).connection.cache,
+            session_of(runtime).connection.watcher,
+        )
         for run in runs:
             await run.signal("first", "go")
             await watcher.until(run.id, lambda row: "second" in row.opened)

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from plait import END, START, Graph, Retry
+from plait.client.session import session_of
 from plait.protocol.messages import Command, Marker
 from plait.store import sweeps
 from tests.support.graphs import PATIENCE, State, logged, reaches, serve, settle, single
@@ -38,7 +39,7 @@ async def finish(runs):
 
 
 async def crowded(runtime):
-    await until(lambda: sweeps.crowded_lanes(runtime._session.connection.store))
+    await until(lambda: sweeps.crowded_lanes(session_of(runtime).store))
 
 
 @pytest.mark.parametrize("scope", ["graph", "nodes", "pool"])
@@ -184,7 +185,7 @@ async def test_a_stuck_backlog_gathers_no_markers(backend, monkeypatch):
 
     monkeypatch.setattr(sweeps, "survey", counted)
     async with serve(backend, graph, concurrency=1) as runtime:
-        post = runtime._session.connection.publisher
+        post = session_of(runtime).connection.publisher
         send = post.send
 
         def noted(queue, message):
@@ -211,7 +212,7 @@ async def test_a_place_is_not_held_by_a_command_that_was_lost(backend, monkeypat
         await until(lambda: gauge.began)
         second = await runtime.start(graph)
         await crowded(runtime)
-        post = runtime._session.connection.publisher
+        post = session_of(runtime).connection.publisher
         send = post.send
 
         def lose_one(queue, message):

@@ -9,13 +9,14 @@ from datetime import UTC, datetime
 import pytest
 
 from plait import END, NOT_DONE, START, Client, Conflict, Fail, Graph, UnknownRun
+from plait.admin import Admin
 from plait.admin.doctor import examine_all
 from plait.admin.importing import read_bundle
 from plait.admin.restore import clear_marks, mark_restored
 from plait.admin.retention import prune
-from plait.admin.status import read_status
 from plait.audit.records.export import event_line
 from plait.audit.records.source import LogSource
+from plait.client.session import session_of
 from plait.store import restores, transfer
 from plait.store.database import Script
 from tests.schemas.contract import EVENT, flaws
@@ -87,16 +88,16 @@ async def sql(client, text):
     def script():
         yield Script(text)
 
-    await client._session.connection.store.database.transact(script)
+    await session_of(client).store.database.transact(script)
 
 
 async def marked(client):
-    return (await read_status(client._session.connection)).marked
+    return (await Admin(client).status()).marked
 
 
 async def mark(backend):
     async with Client(**backend.settings) as client:
-        return await mark_restored(client._session.connection, {})
+        return await mark_restored(session_of(client).connection, {})
 
 
 async def start(backend, *graphs):
@@ -116,7 +117,7 @@ async def miss_a_tick(backend, graph):
 async def examined(backend, *graphs):
     async with serve(backend, *graphs) as runtime:
         yield runtime
-        assert await examine_all(runtime._session.connection.store) == []
+        assert await examine_all(session_of(runtime).store) == []
 
 
 async def becomes(run, status):
@@ -124,7 +125,7 @@ async def becomes(run, status):
 
 
 async def statuses(runtime, runs):
-    await until(lambda: runtime._session.connection.store.runs(list(runs)[-1:]))
+    await until(lambda: session_of(runtime).store.runs(list(runs)[-1:]))
     return {run: (await runtime.run(run).settled(30)).status for run in runs}
 
 
@@ -174,7 +175,7 @@ async def test_the_whole_procedure_pays_nobody_twice(backend, bank, tmp_path):
             await run.resolve(happened=True)
             await run.result(30)
             assert not flaws(EVENT, *map(event_line, await run.events()))
-        assert await clear_marks(runtime._session.connection.store, None, {}) == 9
+        assert await clear_marks(session_of(runtime).store, None, {}) == 9
         assert await marked(runtime) == 0
     assert bank.payments == before
 
@@ -266,8 +267,8 @@ async def test_clearing_frees_runs_and_ticks_and_two_logs_share_no_key(backend, 
         await mark(each)
         async with Client(**each.settings) as client:
             with pytest.raises(UnknownRun):
-                await clear_marks(client._session.connection.store, ["plain", "typo"], {})
-            assert await clear_marks(client._session.connection.store, None, {}) == 1
+                await clear_marks(session_of(client).store, ["plain", "typo"], {})
+            assert await clear_marks(session_of(client).store, None, {}) == 1
         async with examined(each, plain, payroll) as runtime:
             assert set((await statuses(runtime, ["plain", LAST_TICK])).values()) == {"completed"}
     assert bank.payments == {"plain": 2, LAST_TICK: 2}
@@ -286,8 +287,8 @@ async def test_marking_goes_by_pages_and_is_safe_to_repeat(backend, bank, monkey
     async with examined(backend, graph) as runtime:
         assert [event.type for event in await runtime.run("e").events()].count("restore") == 1
         await becomes(runtime.run("a"), "in_doubt")  # the repeat did not forget its answer
-        assert await clear_marks(runtime._session.connection.store, ["b"], {}) == 1
-        assert await clear_marks(runtime._session.connection.store, None, {}) == 4
+        assert await clear_marks(session_of(runtime).store, ["b"], {}) == 1
+        assert await clear_marks(session_of(runtime).store, None, {}) == 4
 
 
 async def test_the_mark_moves_with_a_run_and_goes_with_it(backend, bank, tmp_path):
@@ -298,7 +299,7 @@ async def test_the_mark_moves_with_a_run_and_goes_with_it(backend, bank, tmp_pat
     await mark(backend)
     other = replace(backend, log=f"sqlite:///{tmp_path}/other.db", broker=None)
     async with examined(backend, graph) as here, examined(other, graph) as there:
-        log, new = here._session.connection.store, there._session.connection.store
+        log, new = session_of(here).store, session_of(there).store
         fork = await here.run("forked").fork(at=len(await here.run("forked").events()), id="fork")
         await becomes(fork, "waiting")
         await fork.signal("approval", True)
@@ -323,7 +324,7 @@ async def test_the_mark_moves_with_a_run_and_goes_with_it(backend, bank, tmp_pat
 async def test_messages_from_the_lost_time_are_dropped(postgres_url, rabbitmq_url, namespace, bank):
     async with Client(log=postgres_url, broker=rabbitmq_url, namespace=namespace) as client:
         await client.start(bank.graph("plain"))
-        connection, queue = client._session.connection, "plain.1.tool"
+        connection, queue = session_of(client).connection, "plain.1.tool"
         await connection.broker.publish(queue, b"dead")
         consumer = connection.broker.subscribe(queue)
         await (await consumer.get()).dead_letter()
@@ -349,7 +350,7 @@ async def test_a_transactional_tool_is_in_doubt_since_its_tables_may_not_have_go
     graph.chain(START, graph.tool(lambda: ran.append(1), name="book", transactional=True), END)
     async with Client(**backend.settings) as client:
         await client.start(graph, id="r")
-        await mark_restored(client._session.connection, {})
+        await mark_restored(session_of(client).connection, {})
     async with serve(backend, graph) as runtime:
         assert ((await runtime.run("r").settled(30)).status, ran) == ("in_doubt", [])
         await runtime.run("r").resolve(happened=False)

@@ -7,6 +7,7 @@ import pytest
 
 import plait
 from plait import END, START, Client, Conflict, Graph, InvalidValue, RunCancelled, StillRunning
+from plait.client.session import session_of
 from plait.engine.garbage import THRESHOLD, patient_collector
 from plait.graph.graph import programs_of
 from plait.machine.decide import decide
@@ -145,7 +146,7 @@ async def test_a_cancel_beats_a_decision_that_had_not_read_it(backend):
         events = await run.events()
         decision = decide(fold(run.id, events), programs_of([graph])[0], events[-1].time)
         await run.cancel()
-        assert (await client._session.connection.store.append(decision)).refusal == "stale"
+        assert (await session_of(client).store.append(decision)).refusal == "stale"
         assert (await run.snapshot()).status == "cancelled"
 
 

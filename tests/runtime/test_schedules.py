@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from plait import END, START, Graph
+from plait.client.session import session_of
 from plait.store import schedules
 from plait.store.database import Script
 from tests.support.graphs import State, reaches, serve
@@ -30,13 +31,11 @@ async def set_back(backend, graph, years):
 
     async with serve(backend, graph) as runtime:
         await runtime._engine._scheduler.stop()
-        await runtime._session.connection.store.database.transact(script)
+        await session_of(runtime).store.database.transact(script)
 
 
 async def cursor(runtime, graph):
-    return (
-        await schedules.read_cursor(runtime._session.connection.store, graph._declared.schedules[0])
-    )[0]
+    return (await schedules.read_cursor(session_of(runtime).store, graph._declared.schedules[0]))[0]
 
 
 async def caught_up(runtime, graph):

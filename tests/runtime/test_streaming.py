@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from plait import END, START, Fail, Graph, Retry
+from plait.client.session import session_of
 from plait.engine import streams
 from plait.protocol.errors import Unavailable
 from plait.store import chunks, sweeps
@@ -64,7 +65,7 @@ async def test_an_outcome_whose_time_errs_early_still_follows_its_chunks(backend
 
     graph, _ = single(talk, "model")
     async with serve(backend, graph) as runtime:
-        monkeypatch.setattr(runtime._session.connection.store.writer, "_now", lambda: 0.0)
+        monkeypatch.setattr(session_of(runtime).store.writer, "_now", lambda: 0.0)
         run = await runtime.start(graph)
         await run.result()
         assert story(await take(run.follow())) == ["claim", "hello", "outcome"]
@@ -109,7 +110,7 @@ async def test_chunks_are_forgotten_but_not_while_their_attempt_runs(backend, mo
 
     graph, _ = single(body, "model")
     async with serve(backend, graph) as runtime:
-        log = runtime._session.connection.store
+        log = session_of(runtime).store
         run = await runtime.start(graph)
         await take(run.follow(), "a")
         with monkeypatch.context() as patch:

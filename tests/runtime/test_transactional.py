@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from plait import END, START, Context, Graph, InvalidGraph
+from plait.client.session import session_of
 from plait.engine.transactions import CONNECTIONS
 from plait.protocol.records import Outcome
 from plait.protocol.requests import OutcomeRequest
@@ -115,7 +116,7 @@ async def test_a_commit_of_unknown_result_is_settled(backend, table, monkeypatch
     )
     async with serve(backend, graph) as runtime:
         heard = []
-        runtime._session.connection.store.hooks.after_commit.append(heard.append)
+        session_of(runtime).store.hooks.after_commit.append(heard.append)
         run, snapshot = await settle(runtime, graph)
         assert await results(run) == (["success"] if lands else ["error", "success"])
         success = (await logged(run, "outcome"))[-1]
@@ -129,7 +130,7 @@ async def test_an_attempt_that_was_given_up_on_rolls_back(backend, table):
         await ctx.db.execute(table.insert, str(ctx.attempt))
         if ctx.attempt == 1:  # as the reaper would
             lost = OutcomeRequest(ctx.run_id, None, ctx.step, "", 1, Outcome(1, "lost"))
-            await runtime._session.connection.store.append(lost)
+            await session_of(runtime).store.append(lost)
 
     graph, _ = single(work, transactional=True)
     async with serve(backend, graph) as runtime:
@@ -169,7 +170,7 @@ async def test_a_body_that_waits_for_the_log_times_out_and_keeps_the_lease(backe
     async def work(state, ctx):
         await ctx.db.execute(table.insert, str(ctx.attempt))
         if ctx.attempt <= 3:  # together, longer than the lease
-            await runtime._session.connection.store.save_checkpoint("none", 1, b"")
+            await session_of(runtime).store.save_checkpoint("none", 1, b"")
 
     graph, _ = single(work, transactional=True, attempts=4)
     async with serve(backend, graph, lease=2) as runtime:

@@ -10,6 +10,7 @@ from plait import END, START, Client, Graph, InvalidValue, NotWaiting, append, l
 from plait.admin.doctor import examine_all
 from plait.audit.blame import blame
 from plait.audit.records.source import LogSource
+from plait.client.session import session_of
 from tests.support.graphs import reaches, serve, settle
 
 GOOD, BAD = ({"leave": "2030-05-10", "back": f"2030-05-{day}"} for day in (20, "01"))
@@ -56,7 +57,7 @@ async def test_the_question_opens_again_with_the_problem(backend):
 
         await client.run(run.id).signal("dates", GOOD, by="bo")
         assert (await run.result()).dates == Dates(**GOOD)
-        log = runtime._session.connection.store
+        log = session_of(runtime).store
         writes = (await blame(LogSource(log, run.id), "dates")).writes[1:]
         assert [(each.by, each.fate) for each in writes] == [
             ("ann", "not_applied"),

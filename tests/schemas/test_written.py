@@ -10,6 +10,7 @@ from plait.admin.importing import read_bundle
 from plait.admin.restore import clear_marks, mark_restored
 from plait.audit.records.export import event_line, export_lines
 from plait.audit.records.source import LogSource
+from plait.client.session import session_of
 from plait.protocol.values import unpack
 from plait.store import transfer
 from schemas import verify as independent
@@ -74,7 +75,7 @@ def _graph(version: str = "1", wait: str = "approve") -> Graph:
 
 
 async def _export(client: Client, run: str, payloads: bool = True) -> list[str]:
-    source = LogSource(client._session.connection.store, run)
+    source = LogSource(session_of(client).store, run)
     return [line async for line in export_lines(source, payloads=payloads)]
 
 
@@ -100,9 +101,9 @@ async def test_fresh_exports_with_the_rare_events_fit_and_verify_independently(t
         await until(stalled)
     async with Client(log=here) as source, Runtime(newer, log=there, signing_key=key) as runtime:
         await source.run("r").migrate(newer, rename={"approve": "sign"}, state=dict, **WHO)
-        await mark_restored(source._session.connection, WHO)
-        await clear_marks(source._session.connection.store, None, WHO)
-        old, new = source._session.connection.store, runtime._session.connection.store
+        await mark_restored(session_of(source).connection, WHO)
+        await clear_marks(session_of(source).store, None, WHO)
+        old, new = session_of(source).store, session_of(runtime).store
         await transfer.hand_over(old, "r", await transfer.log_id(new), WHO)
         await transfer.take_in(new, await read_bundle(LogSource(old, "r")), WHO, force=False)
         await transfer.take_back(old, "r", WHO)

@@ -10,6 +10,7 @@ from yarl import URL
 
 from plait.cli.probes import serve_probes
 from plait.cli.startup import enter_when_up
+from plait.client.session import session_of
 from plait.health import Health
 from plait.protocol.errors import Unavailable
 from scripts.servers import RABBITMQ, private
@@ -106,8 +107,8 @@ async def test_a_refused_consumer_fails_the_probe_until_that_ends(host):
     graph, _ = single(lambda: None)
     async with probed(runtime := serve(host.backend, graph)) as get:
         host.permit(read="^$")
-        await runtime._session.connection.broker._consuming._connection.close()
-        await until(lambda: "refuses" in (runtime._session.connection.health.problem or ""))
+        await session_of(runtime).connection.broker._consuming._connection.close()
+        await until(lambda: "refuses" in (session_of(runtime).connection.health.problem or ""))
         assert "refuses access to a queue" in await answers(get, "/readyz", 503)
         host.permit()
         await answers(get, "/readyz", 200)

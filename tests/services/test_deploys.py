@@ -6,6 +6,7 @@ import pytest
 
 from plait import Client
 from plait.client import unserved
+from plait.client.session import session_of
 from tests.support.graphs import PATIENCE, reaches, serve
 from tests.support.shell import Shell
 from tests.support.waiting import until
@@ -59,7 +60,7 @@ async def test_check_and_migrate_take_in_what_can_be_retried_or_undone(backend, 
             await runs[mode].settled(PATIENCE)
 
         async def routed():
-            return not (await runtime._session.row("erased")).unrouted
+            return not (await session_of(runtime).row("erased")).unrouted
 
         await until(routed)
         await runs["erased"].erase()

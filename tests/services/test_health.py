@@ -8,6 +8,7 @@ import pytest
 
 from plait import tasks
 from plait.cli.stopping import serve_until_stopped
+from plait.client.session import session_of
 from plait.health import Health
 from plait.protocol.errors import Unavailable
 from plait.store import sweeps
@@ -39,7 +40,7 @@ async def answers(get, path, status):
 @embedded
 async def test_readiness_follows_what_is_reported(backend):
     async with probed(runtime := serve(backend, single(lambda: None)[0])) as get:
-        health = runtime._session.connection.health
+        health = session_of(runtime).connection.health
         health.report("one", "no thread can start")
         health.report("two", "the log refuses writes")
         assert await get("/readyz") == (503, "no thread can start; the log refuses writes")
@@ -86,7 +87,7 @@ async def test_whoever_waits_on_a_runtime_hears_that_an_actor_has_died(backend, 
         return [event async for event in run.follow()]
 
     async with serve(backend, graph, roles=["router"]) as runtime:
-        run, health = await runtime.start(graph), runtime._session.connection.health
+        run, health = await runtime.start(graph), session_of(runtime).connection.health
         waits = [run.result(), run.settled(), follow(run)]
         waiting = [
             *map(asyncio.create_task, [*waits, serve_until_stopped(health, asyncio.Event())])

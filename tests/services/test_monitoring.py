@@ -10,9 +10,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from plait import END, START, Fail, Graph, Retry
-from plait.admin.status import read_status
+from plait.admin import Admin
 from plait.cli import probes
 from plait.cli.probes import read_address, serve_probes
+from plait.client.session import session_of
 from plait.protocol.errors import InvalidSetting, Unavailable
 from tests.support.graphs import PATIENCE, State, serve, settle, single
 from tests.support.waiting import until
@@ -44,7 +45,7 @@ def counted(key):
 
 
 async def queues(runtime):
-    return {queue.name: queue for queue in (await read_status(runtime._session.connection)).queues}
+    return {queue.name: queue for queue in (await Admin(runtime).status()).queues}
 
 
 async def test_a_jammed_pool_delays_no_other_pool_or_kind(backend):
@@ -67,7 +68,7 @@ async def test_a_jammed_pool_delays_no_other_pool_or_kind(backend):
             for run in [await runtime.start(graph) for _ in range(10)]:
                 await run.result(PATIENCE)
             assert await jammed()
-            status = await read_status(runtime._session.connection)
+            status = await Admin(runtime).status()
             assert [worker.claimed for worker in status.workers] == [2]
             assert not any(queue.unserved for queue in status.queues)
         finally:
@@ -144,7 +145,7 @@ async def test_readiness_needs_the_servers_and_the_lease_but_liveness_does_not(
 
     stop = asyncio.Event()
     async with probed(runtime := serve(backend, single(lambda: None)[0]), stop) as get:
-        connection = runtime._session.connection
+        connection = session_of(runtime).connection
         for part, name, fake, word in [
             (connection.store, "read_time", away, "the log"),
             (connection.broker, "count_dead_letters", away, "the broker"),

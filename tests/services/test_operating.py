@@ -14,6 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from plait import Client
 from plait.cli.startup import enter_when_up
+from plait.client.session import session_of
 from plait.protocol.errors import InvalidSetting, Unavailable
 from plait.protocol.messages import Nudge, pack_batches
 from tests.services.test_monitoring import fetch, queues
@@ -55,7 +56,7 @@ async def test_status_and_dead_letters(backend, tmp_path):
     shell, (graph, _) = Shell(tmp_path, backend.env), single(lambda: None)
     [nudge] = pack_batches([Nudge("some-run", 1)])
     async with serve(backend, graph, roles=["router"]) as runtime:
-        broker = runtime._session.connection.broker
+        broker = session_of(runtime).connection.broker
         await runtime.start(graph)
         await broker.publish("single.1.router", b"junk")
         await until(broker.count_dead_letters)
@@ -69,7 +70,7 @@ async def test_status_and_dead_letters(backend, tmp_path):
 
         await until(settled)
         shown = (await asyncio.to_thread(shell, "plait status")).stdout
-        assert runtime._session.connection.store.actor in shown
+        assert session_of(runtime).store.actor in shown
         assert "Nobody consumes single.1.tool" in shown
         assert "Dead letters: 2" in shown
 
@@ -115,8 +116,8 @@ async def test_only_an_absent_server_is_waited_for(tmp_path):
         with pytest.raises(InvalidSetting):
             await enter_when_up(stack, client, stop)
         assert await enter_when_up(stack, client, stop)
-        assert client._session.opened
-    assert not client._session.opened
+        assert session_of(client).opened
+    assert not session_of(client).opened
 
 
 async def test_one_trace_follows_a_run_and_its_child_across_processes(tmp_path):

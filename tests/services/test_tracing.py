@@ -18,6 +18,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 
 from plait import END, START, Client, Fail, Graph
+from plait.client.session import session_of
 from plait.engine import exporters
 from plait.engine.tracing import Tracing
 from plait.hooks import Changes
@@ -101,7 +102,7 @@ async def test_a_cancel_sends_one_root_whether_or_not_a_router_reads_it(backend,
         parked = await runtime.start(graph, id="parked")
 
         async def decided():
-            return await runtime._session.connection.store.tails({"parked": 1})
+            return await session_of(runtime).store.tails({"parked": 1})
 
         await until(decided)
         await parked.cancel()

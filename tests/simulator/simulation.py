@@ -12,6 +12,7 @@ import structlog
 
 from plait import Client, PlaitError, Runtime
 from plait.admin.restore import mark_restored
+from plait.client.session import session_of
 from plait.dispatch.brokers import MemoryBroker
 from plait.dispatch.connection import Connection
 from plait.machine.rows import RunRow
@@ -182,7 +183,7 @@ class _Simulation:
         people.client = await self._client(clients)
         while True:  # the operator repeats the command until it succeeds
             with suppress(PlaitError):
-                await mark_restored(people.client._session.connection, {})
+                await mark_restored(session_of(people.client).connection, {})
                 break
         self._replace_dead()
         if self.random.random() < 0.3:
@@ -280,7 +281,7 @@ class _Simulation:
                 Runtime(*self.graphs, roles=roles, lease=LEASE, **options), process
             )
             runtime._make_lease_keeper = lambda _, runtime=runtime: FakeHeartbeat(
-                runtime._session.connection, list(runtime._assignment.queues), self.servers
+                session_of(runtime).connection, list(runtime._assignment.queues), self.servers
             )
             with suppress(PlaitError, FakeError):
                 async with runtime:
@@ -295,5 +296,5 @@ class _Simulation:
         log = Store(FakeLink(self.servers, process), process.name, self.random.randbytes)
         log.hooks.after_commit.append(lambda news: self.committed.set())
         broker = FakeBroker(self.servers, process) if self.shared_broker else MemoryBroker()
-        client._make_connection = lambda: Connection(client._session.settings, log, broker)
+        client._make_connection = lambda: Connection(session_of(client).settings, log, broker)
         return client

@@ -11,6 +11,7 @@ import httpx
 from pydantic import BaseModel
 
 from plait import END, START, Client, Context, Graph, Runtime, append
+from plait.client.session import session_of
 from plait.store.tokens import SCOPES, Tokens
 from plait.web.app import create_app
 from plait.web.server import WebServer, listen
@@ -91,7 +92,7 @@ async def serving(settings: dict[str, Any], rate: float = 10_000) -> AsyncIterat
         Runtime(refund, chat, parent, shaky, talk, deps=words, **settings),
         Client(**settings) as client,
     ):
-        tokens = Tokens(client._session.connection.store.database)
+        tokens = Tokens(session_of(client).store.database)
         admin = {"Authorization": f"Bearer {await tokens.create('ada', SCOPES, ['finance'])}"}
         server = WebServer(create_app(client, rate=rate))
         with listen("127.0.0.1", 0) as socket:

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from plait import END, START, Fail, Graph, Run, Runtime
 from plait.agents import Approval, Price, ScriptedModel, agent, tool
+from plait.client.session import session_of
 from plait.store.tokens import SCOPES, Tokens
 from plait.web.app import create_app
 from tests.support.waiting import until
@@ -98,7 +99,7 @@ async def serving(folder: Path) -> AsyncIterator[Site]:
     graphs += [paying(), agent("support", model, tools=[refund])]
     graphs += [agent("chat", ScriptedModel(["Hello.", "Still here."]), chat=True)]
     async with Runtime(*graphs, log=f"sqlite:///{folder / 'plait.db'}") as runtime:
-        tokens = Tokens(runtime._session.connection.store.database)
+        tokens = Tokens(session_of(runtime).store.database)
         admin = await tokens.create("finance-desk", SCOPES, ["finance"])
         server = uvicorn.Server(uvicorn.Config(create_app(runtime), log_config=None, ws="none"))
         with socket.create_server(("127.0.0.1", 0)) as listener:

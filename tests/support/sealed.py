@@ -9,6 +9,7 @@ from plait.audit.records.export import event_line, export_lines, last_line
 from plait.audit.records.file_source import FileSource
 from plait.audit.records.source import LogSource
 from plait.audit.verify import Verification, verify
+from plait.client.session import session_of
 from plait.protocol.errors import UnreadableLog
 from plait.signing import SigningKey, write_keys
 from tests.support.chains import forge
@@ -35,7 +36,7 @@ def approval(*, child: bool = False) -> Graph:
 
 
 def source(client: Client, run: str) -> LogSource:
-    return LogSource(client._session.connection.store, run)
+    return LogSource(session_of(client).store, run)
 
 
 async def exported(client: Client, run: str, *, payloads: bool = True) -> list[str]:
