@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,11 @@ from plait.protocol.errors import InvalidSetting, InvalidValue
 from plait.protocol.values import brief
 
 T = TypeVar("T")
+
+# Any model may name its fallbacks by provider. `providers` builds on this file, and fills this in.
+PROVIDERS: dict[str, Callable[..., "Model"]] = {}
+_SPELLING = re.compile(r"(anthropic|openai|ollama):([^\s@]\S*?)(?:@(\w+://\S*))?")
+_OLLAMA = "http://localhost:11434/v1"
 
 
 class Offered(Protocol):
@@ -112,8 +118,6 @@ class Model(Callee, ABC):
         fallbacks: Sequence["Model | str"] = (),
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        from plait.agents.providers import model_for
-
         if not isinstance(name, str) or not name.strip():
             raise InvalidSetting(f"A model needs a name; got {brief(name)}.")
         if not isinstance(price, Price | None):
@@ -225,3 +229,25 @@ def _parse(adapter: TypeAdapter[T], text: str) -> T:
 def problems(error: ValidationError) -> str:
     found = error.errors(include_url=False, include_input=False)[:10]
     return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'it'}: {each['msg']}" for each in found)
+
+
+def model_for(model: Model | str, /, **options: Any) -> Model:
+    """The model that a string such as "anthropic:NAME" names. `options` go to its class."""
+    if isinstance(model, Model) and not options:
+        return model
+    if hasattr(model, "bind_tools"):
+        raise InvalidSetting("Wrap a LangChain chat model: LangChainModel(it).")
+    if not isinstance(model, str) or not (found := _SPELLING.fullmatch(model)):
+        # What was given is not echoed: it may be a key, or a URL with a password.
+        raise InvalidSetting(
+            'Name a model as "anthropic:NAME", "openai:NAME", "ollama:NAME" or, for a compatible '
+            'server, "openai:NAME@http://host/v1". Or give a Model, without options.'
+        )
+    provider, name, url = found.groups()
+    if url:
+        if (options.get("base_url") or url) != url:
+            raise InvalidSetting("The URL after the model's @ and base_url= differ. Give only one.")
+        options["base_url"] = url
+    elif provider == "ollama":
+        options.setdefault("base_url", _OLLAMA)
+    return PROVIDERS[provider](name, **options)
