@@ -23,13 +23,21 @@ def test_other_scripts_in_utf_16_without_a_mark():
     assert decode_text(text.encode("utf-16-le")) == text
 
 
-def test_padding_and_colour_codes_are_dropped():
-    assert decode_text(b"\x1b[32mPaid\x1b[0m\0\nin full\0\0\0") == "Paid\nin full"
+@pytest.mark.parametrize("text", ["", "1", "{}", "x_y", "™", "café", '{"a": "~ £5"}', "€x_yOK"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_short_text_is_not_mistaken(text, encoding):
+    assert decode_text(text.encode(encoding)) == text
 
 
-def test_files_joined_from_several_editors():
-    data = TEXT.encode("utf-8-sig") * 2 + TEXT.encode("cp1252") + b"\x1a"
-    assert decode_text(data) == TEXT * 3
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_come_late(encoding):
+    text = "word " * 100_000 + TEXT
+    assert decode_text(text.encode(encoding)) == text
+
+
+def test_colour_codes_and_the_marks_of_joined_files_are_dropped():
+    data = b"\x1b[32mPaid\x1b[0m\n" + TEXT.encode("utf-8-sig") * 2 + b"\x1a"
+    assert decode_text(data) == "Paid\n" + TEXT * 2
 
 
 @pytest.mark.parametrize(

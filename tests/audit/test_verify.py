@@ -170,6 +170,9 @@ def test_a_file_saved_again_reads_like_a_clean_one(sample):
         text.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         text.replace("\n", "\r\n").encode("utf-16"),
         text.encode("utf-16-be"),
+        f"\ufeff\r\n{text}".encode("utf-16-be"),
+        text.encode("utf-32"),
+        f"\ufeff{text}".encode("utf-32-be"),
         resaved(sample.lines, indent=2),
     ):
         assert sample.check(variant, strict=True) == clean
@@ -197,7 +200,7 @@ def test_foreign_and_cut_off_files_are_named(sample, monkeypatch):
     for content, message in [
         ("", "line 1: the file is empty"),
         ('{"a": 1}', "line 1: it is not the heading"),
-        (b"SQLite format 3\0\xff", "line 1: it is not whole JSON"),
+        (b"SQLite format 3\0\xff", "line 1: it is not text"),
         (sample.lines[0].replace('"format": 1', '"format": 2'), "Upgrade Plait"),
         (sample.lines[:5], "line 5: the file stops here"),
         ([*sample.lines[:5], sample.lines[5][:40]], "line 6: it is not whole JSON"),

@@ -1,18 +1,18 @@
 """JSON Lines from a file that editors and tools may have saved again, one value at a time."""
 
-import codecs
 import io
 import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from plait.protocol.errors import UnreadableLog
 from plait.protocol.values import brief
+from plait.text import encoding_of
 
 LONGEST_LINE: Final = 1 << 29  # characters: room for the largest payload, spelt twice
 _LONGEST_FIRST_LINE: Final = 1 << 16  # so that a foreign file is refused early
-_ENCODINGS: Final = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _BLANK: Final = " \t\r\n\ufeff\x1a"
 
 
@@ -48,7 +48,9 @@ def read_lines(path: Path, start: Position) -> Iterator[tuple[Position, dict[str
 
 def _texts(path: Path, start: Position) -> Iterator[tuple[Position, str]]:
     with path.open("rb") as raw:
-        encoding = _encoding(raw.read(4))
+        # Past any byte-order mark, so that the answer names the byte order and holds at any offset.
+        if not (encoding := encoding_of(raw.read(256)[4:])):
+            raise _bad(path, Position(), "it is not text")
         raw.seek(start.offset)
         number, offset = start
         room = limit = LONGEST_LINE if offset else _LONGEST_FIRST_LINE
@@ -57,7 +59,7 @@ def _texts(path: Path, start: Position) -> Iterator[tuple[Position, str]]:
             while line := file.readline(room + 1):
                 if not parts:
                     start = Position(number, offset)
-                number, offset = number + 1, offset + len(line.encode(encoding))
+                number, offset = number + 1, offset + len(line.encode(encoding, "replace"))
                 if (room := room - len(line)) < 0:
                     raise _bad(path, start, f"it is over {limit:,} characters long")
                 text = line.strip(_BLANK)
@@ -73,13 +75,6 @@ def _texts(path: Path, start: Position) -> Iterator[tuple[Position, str]]:
             yield start, "\n".join(parts)
 
 
-def _encoding(first: bytes) -> str:
-    for name in _ENCODINGS:
-        if any(first.startswith(codecs.encode(each, name)) for each in "\ufeff{ \r\n"):
-            return name
-    return "utf-8"
-
-
 def _bad(path: Path, place: Position, why: str) -> BadLine:
     cause = "damaged or cut off" if place.line > 1 else "damaged, or not made by `plait export`"
     return BadLine(path, place.line, f"{why}. The file is {cause}; get a new copy.")
@@ -92,11 +87,7 @@ class _DuplicateKey(Exception):
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise _DuplicateKey(brief(key))
-            seen.add(key)
+        raise _DuplicateKey(brief(Counter(key for key, _ in pairs).most_common(1)[0][0]))
     return found
 
 
