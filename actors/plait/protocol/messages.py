@@ -1,39 +1,40 @@
 """What travels through the broker. Messages only point at work: the log says whether it is due."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Final, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Final, Literal, NamedTuple
+
+from msgspec import Meta, ValidationError, convert
 
 from plait.protocol.events import FORMAT
 from plait.protocol.values import pack, unpack
 
 MAX_BATCH: Final = 64
-_LARGEST: Final = 1 << 63
 
 Task = Literal["run", "check", "expire", "collect"]
-_TASKS: Final = get_args(Task)
+_Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class View(NamedTuple):
     """What a step sees, as plain data, and the last event that went into it."""
 
-    seq: int
+    seq: _Count
     state: dict[str, Any]
     item: Any = None
     item_like: str | None = None  # the state's list field whose items have this one's type
     error: str | None = None
-    usage: dict[str, float] | None = None  # of the whole run so far
+    usage: dict[str, Any] | None = None  # of the whole run so far; `float` would convert counts
 
 
 class Command(NamedTuple):
     """To a worker: this turn of a step is due. Without a view, the worker folds the log."""
 
     run: str
-    seq: int  # the log is at least this long; 0 if that is not known
+    seq: _Count  # the log is at least this long; 0 if that is not known
     step: str
-    turn: int
+    turn: _Count
     node: str
     task: Task
-    deaths: int = 0  # of processes, in a row, while this task of the step was under way
+    deaths: _Count = 0  # of processes, in a row, while this task of the step was under way
     view: View | None = None
 
 
@@ -41,18 +42,19 @@ class Nudge(NamedTuple):
     """To a router: this run has input that no decision has read."""
 
     run: str
-    seq: int
+    seq: _Count
 
 
 class Marker(NamedTuple):
     """Whatever was sent to this queue before this time, and is still due, has been lost."""
 
-    before: float
+    before: Annotated[float, Meta(gt=-(2.0**63), lt=2.0**63)]
 
 
 Message = Command | Nudge | Marker
 
 _TAGS: Final = {Command: "command", Nudge: "nudge", Marker: "marker"}
+_KINDS: Final = {tag: kind for kind, tag in _TAGS.items()}
 
 
 def pack_batches(messages: Iterable[Message], size: int = MAX_BATCH) -> Iterator[bytes]:
@@ -70,27 +72,10 @@ def read_batch(body: bytes) -> list[Message]:
 
 
 def _read_message(item: Any) -> Message:
-    kinds = tuple(map(type, item[1:8])) if type(item) is list else ()
-    if kinds == (str, int, str, int, str, str, int) and len(item) == 9 and item[0] == "command":
-        _, run, seq, step, turn, node, task, deaths, view = item
-        if task in _TASKS and (run + step).isprintable() and _counts(seq, turn, deaths):
-            return Command(run, seq, step, turn, node, task, deaths, _read_view(view))
-    elif kinds == (str, int) and item[0] == "nudge":
-        if item[1].isprintable() and _counts(item[2]):
-            return Nudge(item[1], item[2])
-    elif kinds == (float,) and item[0] == "marker" and abs(item[1]) < _LARGEST:
-        return Marker(item[1])
-    raise ValueError("not a command, a nudge or a marker")
-
-
-def _counts(*numbers: int) -> bool:
-    return min(numbers) >= 0 and max(numbers) < _LARGEST
-
-
-def _read_view(view: Any) -> View | None:
-    match view:
-        case None:
-            return None
-        case [int(seq), dict(), _, str() | None, str() | None, dict() | None] if _counts(seq):
-            return View(*view)
-    raise ValueError("a command's view has the wrong fields")
+    try:
+        message: Message = convert(item[1:], _KINDS[item[0]])
+    except (ValidationError, LookupError, TypeError):
+        raise ValueError("not a command, a nudge or a marker") from None
+    if not (getattr(message, "run", "") + getattr(message, "step", "")).isprintable():
+        raise ValueError("a message names a run or a step that cannot exist")
+    return message
