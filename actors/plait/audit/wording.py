@@ -34,11 +34,8 @@ def value_text(value: Any, width: int | None = WIDTH) -> str:
 
 def patch_lines(patch: Patch, width: int | None = WIDTH) -> Iterator[str]:
     for op, field, value in patch:
-        yield (
-            f"{field} removed"
-            if op == "remove"
-            else (f"{field} {_OPERATORS[op]} {value_text(value, width)}")
-        )
+        change = "removed" if op == "remove" else f"{_OPERATORS[op]} {value_text(value, width)}"
+        yield f"{field} {change}"
 
 
 def by_text(said: Mapping[str, Any]) -> str:

@@ -87,9 +87,8 @@ class Consumer:
             resent = not command.seq
             if resent and not wanted.get(command.run, 1):
                 fold = folds[command.run]
-                command = (
-                    command if isinstance(fold, Exception) else command._replace(seq=fold.run.seq)
-                )
+                if not isinstance(fold, Exception):
+                    command = command._replace(seq=fold.run.seq)
             key = (command.run, command.step, command.turn, command.task)
             if key not in self._busy:
                 self._start(self._handle, command, key, resent)
@@ -117,6 +116,5 @@ class Consumer:
         """To the end of the queue, in pieces that one worker can start at once."""
         messages: list[Message] = list(commands)
         await self._connection.publisher.publish(self._inbox.queue, messages, self._concurrency)
-        await sweeps.mark_resent(
-            self._connection.store, [(each.run, each.step) for each in commands]
-        )
+        steps = [(each.run, each.step) for each in commands]
+        await sweeps.mark_resent(self._connection.store, steps)

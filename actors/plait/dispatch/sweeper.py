@@ -39,7 +39,9 @@ class Sweeper:
     def __init__(
         self, connection: Connection, queues: Collection[str], routers: Collection[str]
     ) -> None:
-        self._connection, self._queues, self._routers = connection, queues, routers
+        self._store, self._publisher = connection.store, connection.publisher
+        self._cache, self._shared = connection.cache, connection.broker.shared
+        self._queues, self._routers = queues, routers
         # How long a message may be on its way. Without a shared broker, the log is the only way
         # by which work comes from another process.
         self._slack = 1.0 if connection.broker.shared else QUICKEST
@@ -51,15 +53,15 @@ class Sweeper:
         self.tasks = Tasks()
 
     def start(self) -> None:
-        self._connection.store.hooks.after_commit.append(self._on_commit)
+        self._store.hooks.after_commit.append(self._on_commit)
         self.tasks.keep(forever(self._turn))
 
     async def stop(self) -> None:
-        self._connection.store.hooks.after_commit.remove(self._on_commit)
+        self._store.hooks.after_commit.remove(self._on_commit)
         await self.tasks.cancel()
 
     def on_marker(self, queue: str, marker: Marker) -> None:
-        if not self._connection.broker.shared:
+        if not self._shared:
             self._marked.pop(queue, None)
         elif last := self._marked.get(queue):
             self._marked[queue] = last._replace(gap=_FIRST_GAP / 2)
@@ -67,34 +69,33 @@ class Sweeper:
 
     async def release(self, lane: str, room: int) -> None:
         """Let the steps that have waited longest for a limit try again."""
-        store = self._connection.store
-        for run, step in await sweeps.send_steps(store, lane, sent=False, before=_EVER, limit=room):
-            self._connection.publisher.send(step.queue, step.command(run, step.changed))
+        steps = await sweeps.send_steps(self._store, lane, sent=False, before=_EVER, limit=room)
+        for run, step in steps:
+            self._publisher.send(step.queue, step.command(run, step.changed))
 
     def _on_commit(self, changes: Changes) -> None:
         for lane in dict.fromkeys(changes.freed_lanes):
             self.tasks.spawn(self.release(lane, changes.freed_lanes.count(lane)))
-        soon = self._connection.store.now() + 2 * SLOWEST
+        soon = self._store.now() + 2 * SLOWEST
         for timer in changes.timers:
             if timer < soon and len(self._timers) < _MAX_TIMERS:
                 heapq.heappush(self._timers, timer)
                 self._roused.set()
 
     async def _turn(self) -> None:
-        store = self._connection.store
         self._pause = min(self._pause * 1.25, SLOWEST)
-        for line in await sweeps.survey(store, self._queues, self._slack):
+        for line in await sweeps.survey(self._store, self._queues, self._slack):
             if line.due:
-                await self._send(line.name, sent=False, before=store.now())
+                await self._send(line.name, sent=False, before=self._store.now())
             if line.overdue:
                 self._mark(line.name)
             else:
                 self._marked.pop(line.name, None)
-        self._connection.cache.forget_idle()
+        self._cache.forget_idle()
         await self._rest()
 
     def _mark(self, queue: str) -> None:
-        now, inbox, gap = self._connection.store.now(), self.inboxes[queue], _FIRST_GAP
+        now, inbox, gap = self._store.now(), self.inboxes[queue], _FIRST_GAP
         if last := self._marked.get(queue):
             # A process that has no room for work has no use for lost work either.
             stuck = not inbox.waiting and inbox.deliveries == last.deliveries
@@ -102,37 +103,36 @@ class Sweeper:
                 return
             gap = min(last.gap * 2, _LONGEST_GAP)
         self._marked[queue] = _Marked(now, gap, inbox.deliveries)
-        self._connection.publisher.send(queue, Marker(now - self._slack))
+        self._publisher.send(queue, Marker(now - self._slack))
 
     async def _rest(self) -> None:
-        store = self._connection.store
-        until = store.now() + self._pause
-        while (now := store.now()) < until and not (self._timers and self._timers[0] <= now):
+        until = self._store.now() + self._pause
+        while (now := self._store.now()) < (first := min([until, *self._timers[:1]])):
             self._roused.clear()
-            if not await wait_for(self._roused, min([until, *self._timers[:1]]) - now + 0.001):
+            if not await wait_for(self._roused, first - now + 0.001):
                 break
-        while self._timers and self._timers[0] <= store.now():
+        while self._timers and self._timers[0] <= self._store.now():
             heapq.heappop(self._timers)
 
     async def _send_again(self, queue: str, marker: Marker) -> None:
         await asyncio.sleep(self._slack / 4)  # the claims of what came before it are on their way
-        await self._connection.store.writer.catch_up()  # and under load, this process's take longer
-        await self._send(queue, sent=True, before=min(marker.before, self._connection.store.now()))
+        await self._store.writer.catch_up()  # and under load, this process's take longer
+        await self._send(queue, sent=True, before=min(marker.before, self._store.now()))
 
     async def _send(self, queue: str, *, sent: bool, before: float) -> None:
-        store, post, count = self._connection.store, self._connection.publisher, PAGE
+        store, count = self._store, PAGE
         while count == PAGE:
             if queue in self._routers:
                 runs = await sweeps.send_runs(store, queue, sent=sent, before=before, limit=PAGE)
                 for run in runs:
-                    post.send(queue, Nudge(run, LATEST))
+                    self._publisher.send(queue, Nudge(run, LATEST))
                 count = len(runs)
             else:
                 steps = await sweeps.send_steps(store, queue, sent=sent, before=before, limit=PAGE)
                 for run, step in steps:
-                    post.send(queue, step.command(run, LATEST))
+                    self._publisher.send(queue, step.command(run, LATEST))
                 count = len(steps)
             if count:
                 self._pause = QUICKEST
-            if count and sent and self._connection.broker.shared:
+            if count and sent and self._shared:
                 logger().info("sent lost work again", queue=queue, count=count)

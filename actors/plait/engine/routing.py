@@ -21,7 +21,7 @@ from plait.machine.rules import Misfit
 from plait.machine.steps import ALONE_AFTER
 from plait.protocol.names import short_digest
 from plait.protocol.requests import StallRequest
-from plait.store.trials import Note, Trials
+from plait.store.trials import TrialNote, Trials
 from plait.tasks import Tasks
 
 T = TypeVar("T")
@@ -130,7 +130,7 @@ class RoutingCode:
         permit, ours = Permit(ALONE_AFTER if note else 0, acts=False), True
         try:
             await self._quarantine.enter(permit)
-            return await self._step_through(run, ref, work, note or Note())
+            return await self._step_through(run, ref, work, note or TrialNote())
         except _Overtaken:
             ours = False
             raise
@@ -139,7 +139,7 @@ class RoutingCode:
             if ours:
                 self._tasks.spawn(self._trials.close(ref))
 
-    async def _step_through(self, run: str, ref: str, work: Callable[[], T], note: Note) -> T:
+    async def _step_through(self, run: str, ref: str, work: Callable[[], T], note: TrialNote) -> T:
         if note.tries:
             logger().warning("a process ended in this routing code", run=run, code=note.code)
         for allowed in range(_NAMED):
@@ -148,7 +148,7 @@ class RoutingCode:
             except Withheld as withheld:
                 code = str(withheld) + " or a function after it" * (allowed == _NAMED - 1)
             if allowed:
-                await self._trials.write(ref, Note(note.tries + 1, code))
-            elif not await self._trials.take(ref, Note(note.tries + 1, code)):
+                await self._trials.write(ref, TrialNote(note.tries + 1, code))
+            elif not await self._trials.take(ref, TrialNote(note.tries + 1, code)):
                 raise _Overtaken
         return self.run(run, work)

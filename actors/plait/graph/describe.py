@@ -55,17 +55,10 @@ def _node(layout: Layout, spec: NodeSpec) -> NodeShape:
             shape["mailbox"] = spec.mailbox
     elif isinstance(spec, ChildSpec):
         shape["graph"] = spec.graph.name
-        if _leads_to_sensitive(spec):
+        # A parent holds what it will hand to its child, before that child has a log to say so.
+        if any(graph.schema.sensitive for graph in spec.graph.family):
             shape["sensitive"] = True
     return shape
-
-
-def _leads_to_sensitive(spec: ChildSpec) -> bool:
-    """A parent holds what it will hand to its child, before that child has a log to say so."""
-    family = [spec.graph]
-    for graph in family:
-        family += [child for child in graph.children if all(child is not each for each in family)]
-    return any(graph.schema.sensitive for graph in family)
 
 
 def _edges(layout: Layout) -> Iterator[EdgeShape]:

@@ -29,11 +29,15 @@ class Declared:
         return [spec.graph for spec in self.nodes.values() if isinstance(spec, ChildSpec)]
 
     @property
-    def can_undo(self) -> bool:
+    def family(self) -> list["Declared"]:
         family = [self]
         for each in family:
             family += [child for child in each.children if child not in family]
-        specs = (spec for each in family for spec in each.nodes.values())
+        return family
+
+    @property
+    def can_undo(self) -> bool:
+        specs = (spec for each in self.family for spec in each.nodes.values())
         return any(isinstance(spec, WorkSpec) and spec.undo for spec in specs)
 
 

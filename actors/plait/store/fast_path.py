@@ -38,11 +38,9 @@ def is_plain(request: LogRequest) -> bool:
             return request.due.step.isdigit()
         case DecisionRequest() if len(request.decision.moves) == 1:
             [move] = request.decision.moves
-            return (
-                move.step.isdigit()
-                if isinstance(move, StepMove)
-                else isinstance(move, CompleteMove)
-            )
+            if isinstance(move, StepMove):
+                return move.step.isdigit()
+            return isinstance(move, CompleteMove)
     return False
 
 

@@ -16,10 +16,9 @@ async def origin(store: Store, schedule: Schedule, tick: float) -> tuple[bytes, 
     """The nonce of a tick's run, and its mark if it may have run before a restore."""
     [[salt, marked_until, diverged_until]] = await store.database.fetch("read_ticks")
     nonce = bytes.fromhex(derived_nonce(salt, schedule.run_id(tick)))
-    return (
-        nonce,
-        "diverged" if tick <= diverged_until else "keyed" if tick <= marked_until else None,
-    )
+    if tick <= diverged_until:
+        return nonce, "diverged"
+    return nonce, "keyed" if tick <= marked_until else None
 
 
 async def save(store: Store, schedule: Schedule) -> None:

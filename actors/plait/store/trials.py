@@ -10,7 +10,7 @@ from plait.store.database import Each, Query, T, Transaction
 from plait.store.store import Store
 
 
-class Note(NamedTuple):
+class TrialNote(NamedTuple):
     tries: int = 0  # of the code alone in its process
     code: str = ""  # the function that was about to run at the last of them
 
@@ -19,13 +19,13 @@ class Note(NamedTuple):
 class _Round:
     opening: set[str] = field(default_factory=set)
     closing: set[str] = field(default_factory=set)
-    found: dict[str, Note] | None = None
+    found: dict[str, TrialNote] | None = None
 
-    def transaction(self) -> Transaction[dict[str, Note]]:
+    def transaction(self) -> Transaction[dict[str, TrialNote]]:
         yield Query("delete_trials", [sorted(self.closing)])
         found = yield Query("read_trials", [sorted(self.opening)])
         yield Each("open_trial", [(ref,) for ref in sorted(self.opening)])
-        return {ref: Note(tries, code) for ref, tries, code in found}
+        return {ref: TrialNote(tries, code) for ref, tries, code in found}
 
 
 class Trials:
@@ -34,7 +34,7 @@ class Trials:
     def __init__(self, store: Store) -> None:
         self._store, self._next, self._writing = store, _Round(), asyncio.Lock()
 
-    async def open(self, ref: str) -> Note | None:
+    async def open(self, ref: str) -> TrialNote | None:
         """Leave a note, unless there is one. That is then returned."""
         self._next.opening.add(ref)
         return (await self._join(self._next)).get(ref)
@@ -43,7 +43,7 @@ class Trials:
         self._next.closing.add(ref)
         await self._join(self._next)
 
-    async def take(self, ref: str, note: Note) -> bool:
+    async def take(self, ref: str, note: TrialNote) -> bool:
         """Write the first note of a try, unless another process has taken that try."""
         written = False
 
@@ -57,13 +57,13 @@ class Trials:
 
         return await self._until_definite(transaction)
 
-    async def write(self, ref: str, note: Note) -> None:
+    async def write(self, ref: str, note: TrialNote) -> None:
         def transaction() -> Transaction[None]:
             yield Query("write_trial", [ref, *note])
 
         await self._until_definite(transaction)
 
-    async def _join(self, round: _Round) -> dict[str, Note]:
+    async def _join(self, round: _Round) -> dict[str, TrialNote]:
         async with self._writing:
             if round is self._next:
                 await asyncio.sleep(0)  # tasks that are ready to run get to join
