@@ -6,24 +6,29 @@ from typing import Final
 
 from plait.protocol.errors import InvalidValue
 
-_ENCODINGS: Final = (
-    *("utf-8", "utf-8-sig", "cp1252"),
-    *(f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")),
-)
+_UNICODE: Final = [
+    f"utf-{form}" for form in ["8", "8-sig", "16", "16-le", "16-be", "32", "32-le", "32-be"]
+]
 _COLOUR: Final = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
-def encoding_of(data: bytes) -> str | None:
-    """None if it is not text. The data may stop in the middle of a character."""
+def encoding_of(data: bytes, *others: str) -> str | None:
+    """One of Unicode's or of `others`; None if it is not text. It may end within a character."""
     import chardet  # slow to import, and most commands read no file
 
-    return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    return chardet.detect(
+        data,
+        max_bytes=len(data) + 1,
+        include_encodings=[*_UNICODE, *others],
+        no_match_encoding="utf-8",
+    )["encoding"]
 
 
 def decode_text(data: bytes) -> str:
     """Read UTF-8, UTF-16, UTF-32 or Windows-1252, with every line ending as a line feed."""
+    encoding = encoding_of(data, "ascii", "cp1252")
     with suppress(UnicodeDecodeError):
-        if (encoding := encoding_of(data)) and "\0" not in (text := data.decode(encoding)):
+        if encoding and "\0" not in (text := data.decode(encoding)):
             text = _COLOUR.sub("", text)  # saved terminal output
             # Joined files have marks in the middle, and old Windows tools end a file with Ctrl-Z.
             text = text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")

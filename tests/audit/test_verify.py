@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from msgspec import to_builtins
 
 from plait import Event, InvalidValue, Runtime
 from plait.audit.records import json_lines
 from plait.audit.records.export import event_line, spell
 from plait.audit.records.file_source import FileSource
 from plait.protocol.events import pack_payload
-from plait.protocol.seals import seal_data
+from plait.protocol.seals import make_seal
 from tests.support.graphs import PATIENCE
 from tests.support.sealed import Key, approval, exported, rechain, relink, verify_file, write_events
 
@@ -238,7 +239,8 @@ def test_a_tail_fails_only_if_strict_and_a_strangers_seal_always(sample, tmp_pat
     assert report.ok
     assert (report.runs[0].status, report.runs[0].sealed_status) == ("completed", "waiting")
     assert not sample.check_events(tail, strict=True).ok
-    data = seal_data(Key(tmp_path / "stranger"), last.previous, last.time, "completed", last.actor)
+    seal = make_seal(Key(tmp_path / "stranger"), last.previous, last.time, "completed", last.actor)
+    data = to_builtins(seal)
     forged = [*before, relink(last, data=data), *sample.childs]
     assert "which was not given" in sample.check_events(forged).problems[0]
     assert "has no seal" in sample.check_events(sample.own[:1]).problems[0]

@@ -59,7 +59,7 @@ def _texts(path: Path, start: Position) -> Iterator[tuple[Position, str]]:
             while line := file.readline(room + 1):
                 if not parts:
                     start = Position(number, offset)
-                number, offset = number + 1, offset + len(line.encode(encoding, "replace"))
+                number, offset = number + 1, offset + len(line.encode(encoding))
                 if (room := room - len(line)) < 0:
                     raise _bad(path, start, f"it is over {limit:,} characters long")
                 text = line.strip(_BLANK)
