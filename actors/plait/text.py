@@ -6,27 +6,25 @@ from typing import Final
 
 from plait.protocol.errors import InvalidValue
 
-_UNICODE: Final = [
-    f"utf-{form}" for form in ["8", "8-sig", "16", "16-le", "16-be", "32", "32-le", "32-be"]
-]
+_WIDE: Final = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _COLOUR: Final = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
-def encoding_of(data: bytes, *others: str) -> str | None:
-    """One of Unicode's or of `others`; None if it is not text. It may end within a character."""
+def encoding_of(data: bytes, narrow: str = "utf-8") -> str | None:
+    """One of Unicode's, or else `narrow`; None if it is not text. It may end within a character."""
     import chardet  # slow to import, and most commands read no file
 
     return chardet.detect(
         data,
         max_bytes=len(data) + 1,
-        include_encodings=[*_UNICODE, *others],
-        no_match_encoding="utf-8",
+        include_encodings=["utf-8", "utf-8-sig", *_WIDE, narrow],
+        no_match_encoding=narrow,
     )["encoding"]
 
 
 def decode_text(data: bytes) -> str:
     """Read UTF-8, UTF-16, UTF-32 or Windows-1252, with every line ending as a line feed."""
-    encoding = encoding_of(data, "ascii", "cp1252")
+    encoding = encoding_of(data, "cp1252")
     with suppress(UnicodeDecodeError):
         if encoding and "\0" not in (text := data.decode(encoding)):
             text = _COLOUR.sub("", text)  # saved terminal output
