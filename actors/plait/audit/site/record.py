@@ -29,7 +29,7 @@ class SiteEntry(BaseModel):
     heads: dict[str, Head]
 
 
-class CrashTrial(BaseModel):
+class PublishedTrial(BaseModel):
     place: str
     verdict: str
     recovery: str
@@ -42,7 +42,7 @@ class Crashtest(BaseModel):
     published: float
     needs_person: list[str]
     warnings: list[str]
-    trials: list[CrashTrial]
+    trials: list[PublishedTrial]
     withheld: bool = False
     sensitive: bool | None = None  # whether its graph has such a field; an older report cannot say
 
