@@ -107,7 +107,7 @@ async def test_erasure_leaves_no_copy(backend, tmp_path):
         await finish(fork)
 
         await connection.store.save_checkpoint("a", 1, SECRET.encode())
-        flush = chunks.Flush(chunks.Source("a", 3, "1", 1), "first", 1, [(0, SECRET)])
+        flush = chunks.Flush(chunks.ChunkOrigin("a", 3, "1", 1), "first", 1, [(0, SECRET)])
         await chunks.write(connection.store, [flush])
         letters = [next(pack_batches([Nudge(id, 1)])) + b"damaged" for id in ("a", "b")]
         for letter in letters:

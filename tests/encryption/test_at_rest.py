@@ -84,7 +84,9 @@ async def fill(runtime):
     """Put the secret in events, a checkpoint and a chunk."""
     run, log = await parked(runtime, "r"), log_of(runtime)
     await log.save_checkpoint("r", 1, SECRET.encode())
-    await chunks.write(log, [chunks.Flush(chunks.Source("r", 99, "s", 1), "n", 1, [(0, SECRET)])])
+    await chunks.write(
+        log, [chunks.Flush(chunks.ChunkOrigin("r", 99, "s", 1), "n", 1, [(0, SECRET)])]
+    )
     return run
 
 
