@@ -46,7 +46,7 @@ def test_a_mistyped_command_gets_a_hint(tmp_path, typed, told):
 
 def test_help_and_version(tmp_path):
     shell = Shell(tmp_path)
-    assert re.findall(r"^  (\w+)", shell("plait --help").stdout, re.MULTILINE) == list(MODULES)
+    assert re.findall(r"^  (\w[\w-]*)", shell("plait --help").stdout, re.MULTILINE) == list(MODULES)
     assert re.fullmatch(r"plait \d+\.\d+\.\d+\n", shell("plait --version").stdout)
 
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import threading
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, BaseModel
 
 from plait import END, START, Graph
 from plait.client.session import session_of
 from plait.engine.worker import Worker
+from plait.protocol.requests import OutcomeRequest
 from plait.store import writer
 from tests.support.graphs import State, results, serve, settle, single
 from tests.support.waiting import until
@@ -18,14 +21,15 @@ class Refusal(Exception):
 
 
 def refuse(monkeypatch, refused):
-    """Make commits fail for as long as `refused` holds of one of their appends."""
+    """Make commits fail for as long as `refused` holds of one of their outcomes."""
     commit, seen = writer.Writer._try, []
 
-    async def refusing(self, appends, repeated):
-        if any(map(refused, appends)):
-            seen.append(appends)
+    async def refusing(self, proposals, repeated):
+        requests = [entry.request for proposal in proposals for entry in proposal.entries]
+        if any(isinstance(each, OutcomeRequest) and refused(each.outcome) for each in requests):
+            seen.append(requests)
             raise Refusal
-        return await commit(self, appends, repeated)
+        return await commit(self, proposals, repeated)
 
     monkeypatch.setattr(writer.Writer, "_try", refusing)
     return seen
@@ -34,7 +38,7 @@ def refuse(monkeypatch, refused):
 async def test_an_outcome_that_is_refused_for_a_while_is_logged(backend, monkeypatch):
     paid, refusing = [], [True]
     graph, _ = single(lambda: paid.append(1) or {"text": "paid"})
-    seen = refuse(monkeypatch, lambda append: refusing and append.type == "outcome")
+    seen = refuse(monkeypatch, lambda outcome: refusing)
     async with serve(backend, graph) as runtime:
         run = await runtime.start(graph)
         await until(lambda: len(seen) > 3)
@@ -47,7 +51,7 @@ async def test_an_outcome_that_is_refused_for_a_while_is_logged(backend, monkeyp
 
 async def test_an_outcome_that_is_refused_for_good_leaves_a_doubt(backend, monkeypatch):
     graph, _ = single(lambda: {"text": "paid"})
-    refuse(monkeypatch, lambda append: append.data.get("result") == "success")
+    refuse(monkeypatch, lambda outcome: outcome.result == "success")
     async with serve(backend, graph, lease=0.5) as runtime:
         _, snapshot = await settle(runtime, graph)
     assert snapshot.status == "in_doubt"
@@ -135,3 +139,32 @@ async def test_a_listener_that_raises_stops_nothing(backend):
     async with serve(backend, graph) as runtime:
         session_of(runtime).store.hooks.after_commit.insert(0, lambda news: {}["key"])
         assert (await settle(runtime, graph))[1].status == "completed"
+
+
+async def test_an_error_in_looking_ahead_costs_no_outcome(backend, monkeypatch):
+    monkeypatch.setattr("plait.engine.decider.look_ahead", lambda *_: {}["key"])
+    graph, _ = single(lambda: {"text": "paid"})
+    async with serve(backend, graph) as runtime:
+        _, snapshot = await settle(runtime, graph)
+    assert (snapshot.status, snapshot.state["text"]) == ("completed", "paid")
+
+
+@pytest.mark.parametrize("checked", [False, True])
+async def test_the_next_claim_shares_a_payment_s_commit_unless_a_validator_would_run(
+    backend, checked
+):
+    class State(BaseModel):
+        text: Annotated[str, AfterValidator(str.strip)] if checked else str = ""
+
+    graph, commits = Graph("g", State), []
+    pay, after = (
+        graph.tool(lambda: {"text": "paid"}, name="pay"),
+        graph.compute(lambda: {}, name="after"),
+    )
+    graph.chain(START, pay, after, END)
+    async with serve(backend, graph) as runtime:
+        session_of(runtime).connection.store.hooks.after_commit.append(commits.append)
+        await settle(runtime, graph)
+    kinds = [[event.type for event in changes.events] for changes in commits]
+    first = next(each for each in kinds if "outcome" in each)
+    assert first == ["outcome", "decision", "claim"][: 2 if checked else 3]

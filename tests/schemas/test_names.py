@@ -1,7 +1,5 @@
 """The names that the code knows are the names that the contract lists."""
 
-import ast
-import inspect
 import json
 import re
 from typing import get_args
@@ -11,11 +9,12 @@ import pytest
 from jsonschema import Draft7Validator
 
 from plait.dispatch.brokers.rabbitmq.topology import Topology
-from plait.machine import decide, transitions
-from plait.machine.rows import Effect, Kind, Status
+from plait.machine.rows import Status
 from plait.protocol import messages
 from plait.protocol.events import FORMAT, EventType
+from plait.protocol.moves import Kind, Move
 from plait.protocol.names import queue_name
+from plait.protocol.records import RECORDS, Effect, Result
 from plait.protocol.shape import EdgeShape, NodeShape, Shape
 from tests.schemas.contract import (
     EVENT,
@@ -41,24 +40,18 @@ def _dispatched(schema: dict, key: str) -> set[str]:
 def test_event_types():
     listed = set(EVENT["properties"]["type"]["enum"])
     assert set(get_args(EventType)) == listed == set(defined("event")) == _dispatched(EVENT, "type")
+    assert set(RECORDS) == listed
 
 
 def test_moves():
-    made = {
-        value.value
-        for node in ast.walk(ast.parse(inspect.getsource(decide)))
-        if isinstance(node, ast.Dict)
-        for key, value in zip(node.keys, node.values, strict=True)
-        if isinstance(key, ast.Constant) and key.value == "do"
-    }
+    made = {kind.__struct_config__.tag for kind in get_args(Move)}
     move = EVENT["definitions"]["move"]
     assert made == set(move["properties"]["do"]["enum"]) == set(defined("move"))
     assert made == _dispatched(move, "do")
 
 
 def test_enumerations():
-    results = (*transitions.UNKNOWN_RESULTS, *transitions.DEFINITE_RESULTS, *transitions.ANSWERS)
-    assert set(data_field("outcome", "result")["enum"]) == {"success", *results}
+    assert set(data_field("outcome", "result")["enum"]) == set(get_args(Result))
     assert set(data_field("child", "status")["enum"]) == {"undo_failed", *get_args(Status)}
     node = SHAPE["definitions"]["node"]["properties"]
     for effect in node["effect"], data_field("claim", "effect"):

@@ -14,9 +14,9 @@ if __name__ == "__main__":
         "cli",
         "cli.running",
         "runtime",
-        "log.sqlite",
-        "log.postgres",
-        "broker.rabbitmq",
+        "store.sqlite.database",
+        "store.postgres.database",
+        "dispatch.brokers.rabbitmq",
     ):
         import_module(f"plait.{module}")
     for line in sys.stdin:

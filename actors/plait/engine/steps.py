@@ -10,6 +10,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.engine.claims import Claims
 from plait.engine.decider import Decider, warn_of_failures
@@ -61,7 +62,8 @@ class Reservation(NamedTuple):
     start: Callable[[Receipts], None]  # given the commit whose last request is that claim
 
 
-Reserve = Callable[[Command], Reservation | None]
+Reserve = Callable[[Command, bool], Reservation | None]
+"""It is told whether an outcome is at stake, and then runs none of the user's code."""
 
 
 class StepService:
@@ -78,7 +80,8 @@ class StepService:
 
     def schedule(self, fold: Fold, decision: DecisionRequest) -> Receipts:
         """Commit a router's decision, with the claim of its step if that can start here."""
-        return self._chain([decision], fold, fold.run.seq + 1, fold.rows)[1]
+        reserved = self._reserve(fold, decision, at_stake=False)
+        return self._commit([decision], reserved, fold.run.seq + 1, fold.rows)[1]
 
     def claim(self, request: ClaimRequest) -> Receipts:
         """Ask only while the lease holds, and when nothing can keep the body from starting."""
@@ -97,28 +100,32 @@ class StepService:
         return Stream(self._streams, source, grant.node, grant.attempt, live=live)
 
     async def complete(self, grant: Grant, outcome: OutcomeRequest, *, at_stake: bool) -> None:
-        """Returns once it is logged. If it is `at_stake`, no routing code runs before that."""
+        """Returns once it is logged. If it is `at_stake`, no user code runs before that."""
+        decision = reserved = at = None
         decider = self._store.hooks.shared_commits and self.deciders.get(grant.rows.run.queue)
-        if decider and (ahead := decider.ahead(outcome, grant.seq, static_only=at_stake)):
-            fold, decision = ahead
-            proposal, receipts = self._chain([outcome, decision], fold, fold.run.seq, grant.rows)
-        else:
-            proposal = self._store.propose(outcome, basis=grant.rows)
-            receipts = self._store.commit(proposal)
+        try:
+            if decider and (ahead := decider.ahead(outcome, grant.seq, static_only=at_stake)):
+                fold, decision = ahead
+                at, reserved = fold.run.seq, self._reserve(fold, decision, at_stake)
+        except Exception:  # which must not cost the outcome
+            logger().exception("looking ahead failed", run=grant.run)
+        requests: list[LogRequest] = [outcome, decision] if decision else [outcome]
+        proposal, receipts = self._commit(requests, reserved, at, grant.rows)
         await self.claims.see_logged(outcome, proposal.entries[0], receipts)
 
-    def _chain(
-        self, requests: list[LogRequest], fold: Fold, at: int, basis: Rows
-    ) -> tuple[Proposal, Receipts]:
-        """`requests` end in a decision that was made from `fold`."""
-        decision, reserved = requests[-1], None
-        assert isinstance(decision, DecisionRequest)
+    def _reserve(self, fold: Fold, decision: DecisionRequest, at_stake: bool) -> Reservation | None:
         step = self._store.hooks.shared_commits and self.executors and next_command(fold, decision)
-        if step and step[0] in self.executors and (reserved := self.executors[step[0]](step[1])):
-            requests.append(reserved.claim)
-        proposal = self._store.propose(*requests, chained_at=at, basis=basis)
+        if step and step[0] in self.executors:
+            return self.executors[step[0]](step[1], at_stake)
+        return None
+
+    def _commit(
+        self, requests: list[LogRequest], reserved: Reservation | None, at: int | None, basis: Rows
+    ) -> tuple[Proposal, Receipts]:
+        chain = [*requests, reserved.claim] if reserved else requests
+        proposal = self._store.propose(*chain, chained_at=at, basis=basis)
         receipts = self._store.commit(proposal)
-        if decision.payload:
+        if isinstance(requests[-1], DecisionRequest) and requests[-1].payload:
             receipts.add_done_callback(_warn)
         if reserved:
             reserved.start(receipts)

@@ -12,7 +12,7 @@ from plait.engine.bodies import Turn, call
 from plait.engine.interrupts import Interrupts
 from plait.engine.lease import Lease
 from plait.engine.quarantine import Permit, Quarantine
-from plait.engine.routing import RoutingCode
+from plait.engine.routing import RoutingCode, Withheld
 from plait.engine.steps import Receipts, Report, Reservation, StepService, granted
 from plait.engine.threads import Returned, Threads
 from plait.engine.tracing import Tracing
@@ -114,15 +114,17 @@ class Worker:
         finally:
             self._release(task)
 
-    def reserve(self, program: Program, consumer: Consumer, command: Command) -> Reservation | None:
-        """The same, for a step that is about to be scheduled. If anything would make it wait,
-        it is left to its queue."""
+    def reserve(
+        self, program: Program, consumer: Consumer, command: Command, at_stake: bool
+    ) -> Reservation | None:
+        """For a step that is about to be scheduled. One that has to wait is left to its queue."""
         asked = self._lease.clock()
         if self.draining or not (consumer.has_room and command.view and self._lease.lasts(0)):
             return None
         try:
-            task = self._routing.run(command.run, partial(_Task.of, program, command, command.view))
-        except Misfit:
+            load = partial(_Task.of, program, command, command.view)
+            task = self._routing.run(command.run, load, 0 if at_stake else None)
+        except (Misfit, Withheld):
             return None
 
         async def handle(receipts: Receipts, job: Job) -> None:

@@ -52,7 +52,8 @@ class Program:
 
     def load(self, view: View) -> tuple[Any, Any]:
         """The state and the item, typed, as a user's function gets them."""
-        announce(self.validators)
+        if self.schema.runs_code:
+            announce(self.validators)
         try:
             item = None if view.item is None else self.schema.load_item(view.item, view.item_like)
             return self.schema.load(view.state), item

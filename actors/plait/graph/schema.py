@@ -68,6 +68,7 @@ class StateSchema(Generic[S]):
         self._whole = Codec(self._blueprint, self._blueprint.root)
         # Code that sees several fields at once needs them all built, at every step.
         self._entangled = self._blueprint.has_hooks or any(f.sees_others for f in fields)
+        self.runs_code = self._entangled or not all(f.is_native for f in fields)  # when it loads
         self._assemble = None if self._entangled else assembler(self._class, self._fields)
         self.reducers = {f.name: f.op for f in fields}
         self.local = [f.name for f in fields if f.local]

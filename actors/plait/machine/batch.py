@@ -33,12 +33,12 @@ class Batch:
         self.now = now
         self.runs: dict[str, Rows] = {}
         self.lanes = Lanes()
-        self.marks: set[str] = set()  # the signal ids that have been seen
+        self.signal_ids: set[str] = set()  # that have been seen before
         # What is to be written:
         self.events: list[tuple[Event, int]] = []
         self.changed_runs: dict[str, RunRow] = {}
         self.changed_steps: dict[tuple[str, str], StepRow] = {}
-        self.new_marks: list[str] = []
+        self.new_signal_ids: list[str] = []
         self.copies: list[tuple[str, str]] = []  # a fork, and the nonce of a run that it copies
         self.restored: dict[str, bool] = {}  # runs that gained, or lost, the mark of a restore
         self.put_off: set[tuple[str, str | None]] = set()  # stalled steps and runs
@@ -76,7 +76,7 @@ class Batch:
             require(entry.follows == self._last.get(run.id), "stale")
         node = attempt = once = mark = None
         if isinstance(request, requests.AnswerRequest | requests.SignalRequest):
-            require((once := request.once) not in self.marks, "duplicate")
+            require((once := request.once) not in self.signal_ids or run.away, "duplicate")
         record = transitions.guard(rows, entry, self.runs, self.now)
         match request:
             case requests.OutcomeRequest():
@@ -98,8 +98,8 @@ class Batch:
             case requests.ForkRequest():
                 self._copy(rows, request.history)
         if once:
-            self.marks.add(once)
-            self.new_marks.append(once)
+            self.signal_ids.add(once)
+            self.new_signal_ids.append(once)
         self.runs[run.id] = rows
         event = self._log(rows, entry, record, step, entry.payload, node, attempt)
         for restore in inherited(run, mark) if mark else ():

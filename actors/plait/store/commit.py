@@ -46,7 +46,7 @@ def commit(entries: Sequence[Entry], repeated: bool, cipher: Cipher) -> Transact
     if batch.changed_runs or batch.changed_steps:
         yield encrypted(writes, cipher)
     lanes = [(key, lane.idle_from, pack_row(lane)) for key, lane in batch.lanes.rows.items()]
-    marks = [(mark,) for mark in batch.new_marks]
+    marks = [(mark,) for mark in batch.new_signal_ids]
     for name, records in (
         ("update_lanes", lanes),
         ("insert_marks", marks),
@@ -115,7 +115,7 @@ def load(asked: Sequence[LogRequest], cipher: Cipher, reach: int = _REACH) -> Tr
         each for each in asked if isinstance(each, requests.AnswerRequest | requests.SignalRequest)
     )
     if marks := [each.once for each in sent if each.once]:
-        batch.marks = {mark for (mark,) in (yield Query("read_marks", [marks]))}
+        batch.signal_ids = {mark for (mark,) in (yield Query("read_marks", [marks]))}
     if keys := {lane[0] for step in steps.values() for lane in step.lanes}:
         for key, data in (yield Query("lock_lanes", [sorted(keys)])):
             batch.lanes.rows[key] = read_row(LaneRow, data) if data else LaneRow()
