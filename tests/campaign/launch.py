@@ -7,7 +7,13 @@ import sys
 import threading
 from importlib import import_module
 
-for module in ("cli.running", "runtime", "log.sqlite", "log.postgres", "broker.rabbitmq"):
+for module in (
+    "cli.running",
+    "runtime",
+    "store.sqlite.database",
+    "store.postgres.database",
+    "dispatch.brokers.rabbitmq",
+):
     import_module(f"plait.{module}")
 
 
