@@ -212,6 +212,7 @@ async def test_structured_content_reaches_the_model_once(echo):
 
     assert await shown({"ids": [1, 2]}, "Found 2.") == 'Found 2.\n{"ids": [1, 2]}'
     assert await shown({"a": 1, "b": 2}, '{"b":2,"a":1}') == '{"b":2,"a":1}'
+    assert await shown({"failed": 3}, "3") == '3\n{"failed": 3}'
     assert await shown({"result": "Paid."}, "Paid.") == "Paid."
     assert await shown({"result": ["a", 2]}, "a", "2") == "a\n2"
     link = {"type": "resource_link", "uri": "file:///a", "name": "a", "description": "Sales."}

@@ -160,7 +160,7 @@ def _repeats(data: Any, texts: list[str]) -> bool:
             return bool(text == value or json.loads(text) == value)
         return False
 
-    inner = next(iter(data.values())) if isinstance(data, dict) and len(data) == 1 else data
+    inner = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
     if isinstance(inner, list) and len(inner) == len(texts) > 0 and all(map(says, texts, inner)):
         return True
     return any(says(text, data) or says(text, inner) for text in texts)
