@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from plait.audit.records.json_lines import Position, read_lines
 from plait.protocol.errors import InvalidValue
 from plait.text import decode_text
 
@@ -54,3 +55,19 @@ def test_colour_codes_and_the_marks_of_joined_files_are_dropped():
 def test_binary_data_is_refused(data):
     with pytest.raises(InvalidValue, match="binary"):
         decode_text(data)
+
+
+@pytest.mark.parametrize("text", ["%PDF-1.4 is a header", "GIF89a is too", "ding\a", "\x1b[2Jé"])
+def test_utf_8_is_read_whatever_it_resembles(text):
+    assert decode_text(text.encode()) == text
+
+
+def test_a_short_log_full_of_colour_is_text():
+    assert decode_text(b"\x1b[31mred\x1b[0m\n" * 5) == "red\n" * 5
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32"])
+def test_json_lines_may_be_mostly_in_another_script(encoding, tmp_path):
+    run, path = "中" * 200, tmp_path / "a.jsonl"
+    path.write_text(f'{{"run": "{run}"}}\n', encoding)
+    assert [value for _, value in read_lines(path, Position())] == [{"run": run}]

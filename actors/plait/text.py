@@ -8,23 +8,28 @@ from plait.protocol.errors import InvalidValue
 
 _WIDE: Final = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _COLOUR: Final = re.compile(r"\x1b\[[0-9;]*[mK]")
+_CONTROL: Final = re.compile(rb"[\x01-\x08\x0e-\x19\x1c-\x1f\x7f]")
 
 
-def encoding_of(data: bytes, narrow: str = "utf-8") -> str | None:
-    """One of Unicode's, or else `narrow`; None if it is not text. It may end within a character."""
-    import chardet  # slow to import, and most commands read no file
+def _encoding_of(data: bytes) -> str | None:
+    """None if it is not text."""
+    # UTF-8 needs no guess, and chardet calls it binary for an escape or for how it begins.
+    with suppress(UnicodeDecodeError):
+        if b"\0" not in data and len(data.decode()) // 50 + 1 >= len(_CONTROL.findall(data)):
+            return "utf-8"
+    import chardet  # slow to import
 
     return chardet.detect(
         data,
         max_bytes=len(data) + 1,
-        include_encodings=["utf-8", "utf-8-sig", *_WIDE, narrow],
-        no_match_encoding=narrow,
+        include_encodings=["utf-8", "utf-8-sig", *_WIDE, "cp1252"],
+        no_match_encoding="cp1252",
     )["encoding"]
 
 
 def decode_text(data: bytes) -> str:
     """Read UTF-8, UTF-16, UTF-32 or Windows-1252, with every line ending as a line feed."""
-    encoding = encoding_of(data, "cp1252")
+    encoding = _encoding_of(data)
     with suppress(UnicodeDecodeError):
         if encoding and "\0" not in (text := data.decode(encoding)):
             text = _COLOUR.sub("", text)  # saved terminal output

@@ -9,7 +9,6 @@ from typing import Any, Final, NamedTuple
 
 from plait.protocol.errors import UnreadableLog
 from plait.protocol.values import brief
-from plait.text import encoding_of
 
 LONGEST_LINE: Final = 1 << 29  # characters: room for the largest payload, spelt twice
 _LONGEST_FIRST_LINE: Final = 1 << 16  # so that a foreign file is refused early
@@ -49,8 +48,7 @@ def read_lines(path: Path, start: Position) -> Iterator[tuple[Position, dict[str
 def _texts(path: Path, start: Position) -> Iterator[tuple[Position, str]]:
     with path.open("rb") as raw:
         # Past any byte-order mark, so that the answer names the byte order and holds at any offset.
-        if not (encoding := encoding_of(raw.read(256)[4:])):
-            raise _bad(path, Position(), "it is not text")
+        encoding = json.detect_encoding(raw.read(8)[4:])
         raw.seek(start.offset)
         number, offset = start
         room = limit = LONGEST_LINE if offset else _LONGEST_FIRST_LINE
