@@ -74,3 +74,20 @@ async def test_status_and_the_deploy_check(backend):
         assert (await admin.check(asking("review"), keep=[stranded.version])).checked == 0
         with pytest.raises(InvalidValue, match="the graphs"):
             await admin.check()
+
+
+async def test_arguments_of_the_wrong_kind_are_refused(tmp_path):
+    other, file = f"sqlite:///{tmp_path}/other.db", tmp_path / "a.jsonl"
+    async with Client(log=f"sqlite:///{tmp_path}/log.db") as client:
+        admin = Admin(client)
+        for name, call in [
+            ("force", lambda: admin.import_run(file, force="false")),
+            ("file", lambda: admin.import_run(None)),
+            ("file", lambda: admin.hand_over("a", to=other, file=3)),
+            ("namespace", lambda: admin.hand_over("a", to=other, file=file, namespace="")),
+            ("archive", lambda: admin.prune(0, archive="")),
+            ("keep", lambda: admin.check(asking(), keep=[1])),
+            ("keep", lambda: admin.check(asking(), keep=None)),
+        ]:
+            with pytest.raises(InvalidValue, match=f"{name} must be"):
+                await call()

@@ -1,7 +1,7 @@
 """`Admin`: the procedures of the command line that a program may need too."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from plait.client.session import attributed, session_of
 from plait.graph.graph import Graph, programs_of
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import InvalidValue
-from plait.protocol.names import check_labels
+from plait.protocol.names import check_labels, check_name
+from plait.protocol.values import brief
 from plait.store import transfer
 
 File = str | os.PathLike[str]
@@ -43,7 +44,8 @@ class Admin:
         """Find the runs that this code would strand, passing over the versions in `keep`."""
         if not graphs:
             raise InvalidValue("Give check() the graphs that you are about to deploy.")
-        kept = [keep] if isinstance(keep, str) else keep
+        versions = [keep] if isinstance(keep, str) or not isinstance(keep, Iterable) else keep
+        kept = [check_name(each, "A version in keep") for each in versions]
         return await deploys.check(self._session, programs_of(graphs), kept)
 
     async def erase(
@@ -60,7 +62,7 @@ class Admin:
     async def prune(self, older_than: Duration, *, archive: File | None = None) -> int:
         """Delete the runs that ended so long ago, and count them. `archive` is a folder."""
         before = await self._session.store.read_time() - seconds(older_than, "older_than")
-        folder = None if archive is None else Path(archive)
+        folder = None if archive is None else _path(archive, "archive")
         return await retention.prune(self._session.store, before, folder)
 
     async def hand_over(
@@ -79,10 +81,11 @@ class Admin:
             raise InvalidValue(
                 "to must be the URL of the other log, such as postgresql://db/plait."
             )
+        namespace = here.namespace if namespace is None else check_name(namespace, "namespace")
+        path, key = _path(file, "file"), here.encryption_key or ""
         await erasing.top(self._session, run)
-        retention.check_replaceable(os.fspath(file), run)
-        namespace, key = namespace or here.namespace, here.encryption_key or ""
-        with replacing(Path(file)) as export:  # first, so that a bad path freezes nothing
+        retention.check_replaceable(str(path), run)
+        with replacing(path) as export:  # first, so that a bad path freezes nothing
             async with Client(log=to, broker="", namespace=namespace, encryption_key=key) as there:
                 id = await transfer.log_id(session_of(there).store)
             await transfer.hand_over(store, run, id, payload)
@@ -99,5 +102,13 @@ class Admin:
         self, file: File, *, force: bool = False, by: str | None = None, reason: str | None = None
     ) -> importing.Imported:
         """Add an export, all or nothing. `force` takes a live run from a log that is lost."""
-        bundle = await importing.read_bundle(FileSource(Path(file)))
+        if not isinstance(force, bool):  # "false" would make a run live in two logs
+            raise InvalidValue(f"force must be True or False; got {brief(force)}.")
+        bundle = await importing.read_bundle(FileSource(_path(file, "file")))
         return await importing.take_in(self._session, bundle, attributed(by, reason), force=force)
+
+
+def _path(given: File, what: str) -> Path:
+    if not given or not isinstance(given, str | os.PathLike):
+        raise InvalidValue(f"{what} must be a path; got {brief(given)}.")
+    return Path(given)
