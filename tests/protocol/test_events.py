@@ -2,7 +2,8 @@ import pytest
 
 from plait import UnreadableLog
 from plait.protocol.events import chain_event, pack_payload, read_event
-from plait.protocol.records import Cancel
+from plait.protocol.moves import ForkMove
+from plait.protocol.records import Cancel, Decision
 from plait.protocol.values import pack, unpack
 from tests.support.chains import check_chain
 
@@ -48,3 +49,10 @@ def test_a_reader_stops_at_what_is_unknown_or_damaged(index, value, why):
 def test_a_cut_envelope_is_damage():
     with pytest.raises(UnreadableLog, match="does not decode"):
         read_event("r", 1, event().envelope_bytes[:-3], b"")
+
+
+@pytest.mark.parametrize("first", [1, "yes"])
+def test_a_race_that_was_logged_with_any_true_value_reads_back(first):
+    move = ForkMove(strand="", source="a", first=first, to=["b"], join="c", count=1)
+    written = chain_event("r", 1, Decision(1, 0, [move]), 1.0)
+    assert read_event("r", 1, written.envelope_bytes, b"").record.moves[0].first

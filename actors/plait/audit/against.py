@@ -168,7 +168,7 @@ def _taken(fold: Fold, strand: Strand, move: Move, payload: Data) -> Way:
         return _join(fold, strand, move.local)
     if isinstance(move, ForkMove):
         items = payload.get("items", {}).get(nested_id(strand.id, strand.numbered + 1))
-        return _split(move.to, move.join, move.first, items)
+        return _split(move.to, move.join, bool(move.first), items)
     return _go(move.node if isinstance(move, StepMove | ArriveMove) else END)
 
 
@@ -197,7 +197,7 @@ def _route(fold: Fold, strand: Strand, program: Program, via: str | None = None)
     else:
         way = program.route(strand.node, via or strand.via, strand.view(fold.run.seq))
         if not isinstance(way, Go):
-            return _split(way.to, way.join, way.first, way.items)
+            return _split(way.to, way.join, bool(way.first), way.items)
         to = way.to
     ends = to == (fold.fork_of(strand.id)[1].join if strand.id else END)
     if not ends and program.max_steps is not None and strand.steps >= program.max_steps:

@@ -231,7 +231,7 @@ class Fold:
                 strand.numbered += 1
                 fork_id = nested_id(strand.id, strand.numbered)
                 fork = strand.fork = OpenFork(fork_id, move.to, move.join, move.count)
-                fork.first, fork.limit = move.first, move.concurrency
+                fork.first, fork.limit = bool(move.first), move.concurrency
                 fork.items, fork.item_like = payload.get("items", {}).get(fork_id), move.like
                 self.moving[strand.id] = None
             case moves.ArriveMove():

@@ -31,7 +31,7 @@ class StepMove(_Move, frozen=True, tag="step", kw_only=True):
 class ForkMove(_Move, frozen=True, tag="fork", kw_only=True):
     strand: str
     source: str = field(name="from")
-    first: bool = False
+    first: Any = False  # older logs hold whatever true value the graph was given, such as 1
     concurrency: int | None = None
     like: str | None = None  # the list field whose items have the type of a map's
     to: list[str]
