@@ -201,7 +201,7 @@ def test_foreign_and_cut_off_files_are_named(sample, monkeypatch):
     for content, message in [
         ("", "line 1: the file is empty"),
         ('{"a": 1}', "line 1: it is not the heading"),
-        (b"SQLite format 3\0\xff", "line 1: it is not text"),
+        (b"SQLite format 3\0\xff", "line 1: it is not whole JSON"),
         (sample.lines[0].replace('"format": 1', '"format": 2'), "Upgrade Plait"),
         (sample.lines[:5], "line 5: the file stops here"),
         ([*sample.lines[:5], sample.lines[5][:40]], "line 6: it is not whole JSON"),
