@@ -1,6 +1,5 @@
 """A log whose clock can be put forward, and a lease that no skip outlasts."""
 
-import sqlite3
 import time
 from pathlib import Path
 from typing import Final
@@ -37,13 +36,8 @@ class Clock:
 
 class _Throwaway(SqliteDatabase):
     def __init__(self, path: Path, clock: Clock) -> None:
-        super().__init__(path, "default", clock)
+        super().__init__(path, "default", clock, sync=False)
         self._queries["agenda"] = self._adapt(_AGENDA)
-
-    def _connect(self) -> sqlite3.Connection:
-        connection = super()._connect()
-        connection.execute("PRAGMA synchronous = OFF")
-        return connection
 
 
 class SkippingLog(Store):
