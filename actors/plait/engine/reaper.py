@@ -35,6 +35,7 @@ class Reaper:
         self._machine = machine() if connection.store.database.local else None
         self._outage = 0.0  # the last time at which the log may have been out of reach
         self._server: float | None = None  # when the server that answered last was started
+        self._met = 0.0  # and when it first answered
         self._looked: float | None = None
         self._tidied = 0.0
         self.tasks = Tasks()
@@ -63,8 +64,7 @@ class Reaper:
         if not self._own.lasts(self._lease / 2):  # a log that can be read may still refuse renewals
             self._outage = now
         if holders and holders[0].server_started != self._server:
-            # Nothing is known of this server's past: it may have been a standby a moment ago.
-            self._server, self._outage = holders[0].server_started, holders[0].now
+            self._server, self._met = holders[0].server_started, holders[0].now
         for holder in holders:
             if self._is_gone(holder):
                 held = await sweeps.held_by(store, holder.id)
@@ -91,8 +91,12 @@ class Reaper:
     def _is_gone(self, holder: sweeps.Holder) -> bool:
         if holder.lease is None or self._is_dead(holder):
             return True
+        # A server may have been a standby just before it was met. Not so if another process has had
+        # a whole lease since this one's lapsed, which lets even short-lived routers get this far.
+        witnessed = holder.last_lapse > holder.lease + self._lease
+        outage = max(self._outage, holder.server_started if witnessed else self._met)
         # After an outage, every worker gets one whole lease in which to be heard from.
-        return holder.now > max(holder.lease, self._outage + self._lease)
+        return holder.now > max(holder.lease, outage + self._lease)
 
     async def _open_lanes(self) -> None:
         """A freed place is passed on at once. This is for rates, and for whatever that missed."""

@@ -25,6 +25,7 @@ class Holder(NamedTuple):
     about: dict[str, Any]
     now: float
     server_started: float
+    last_lapse: float  # of any process's lease
 
 
 async def survey(store: Store, lines: Collection[str], overdue_after: float) -> list[LineSurvey]:

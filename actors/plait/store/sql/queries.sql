@@ -221,7 +221,8 @@ WITH RECURSIVE holding(id) AS (
     SELECT (SELECT min(lingerer) FROM plait.steps WHERE lingerer > id)
     FROM lingering WHERE id IS NOT NULL
 )
-SELECT held.id, lease, data, clock(), server_started()
+SELECT held.id, lease, data, clock(), server_started(),
+    (SELECT coalesce(max(lease), 0) FROM plait.workers WHERE lease < clock())
 FROM (SELECT id FROM holding UNION SELECT id FROM lingering) AS held
 LEFT JOIN plait.workers AS workers ON workers.id = held.id
 WHERE held.id IS NOT NULL
