@@ -79,10 +79,11 @@ class Fleet:
         assert member.process.exitcode == 0, f"a worker did not stop cleanly:\n{member.said[-999:]}"
         self.kill(member)
 
-    def count(self, words: str) -> int:
-        """How often any worker, living or dead, has logged this."""
+    def count(self, words: str, but: str | None = None) -> int:
+        """How many lines of any worker, living or dead, have `words` and not `but`."""
         logs = self.folder.glob("*.log")
-        return sum(log.read_text(errors="replace").count(words) for log in logs)
+        lines = (line for log in logs for line in log.read_text(errors="replace").splitlines())
+        return sum(words in line and not (but and but in line) for line in lines)
 
     def close(self) -> None:
         while self.members:

@@ -46,7 +46,8 @@ async def judge(trial: Trial) -> Verdict:
     findings = [f"{each.run}: {each.problem}" for each in await examine_all(trial.log)]
     findings += trial.findings
     findings += [f"{run}: wrong state" for run in completed if snapshots[run].state["done"] != DONE]
-    if tracebacks := trial.fleet.count("Traceback"):
+    # A body whose connection was cut has raised, and its traceback is meant to be logged.
+    if tracebacks := trial.fleet.count("Traceback", but='"attempt ended"'):
         findings.append(f"the workers logged {tracebacks} tracebacks")
 
     logs = [[event async for event in trial.log.events(run)] for run in trial.accepted]

@@ -38,7 +38,9 @@ async def idle_claim(servers: Servers, world: World, processes: list[Process], m
         now, before, idle_since = servers.loop.time(), idle_since, {}
         if now < max(servers.down_until, servers.refusing_until):
             continue
-        for name in [each.name for each in processes if not each.dead and not each.frozen]:
+        for name in [
+            each.name for each in processes if not (each.dead or each.frozen or each.exited)
+        ]:
             for run, step in await sweeps.held_by(log, name):
                 if not world.running[name, run, step.id]:
                     claim = (name, run, step.id, step.turn)

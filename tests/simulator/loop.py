@@ -11,7 +11,7 @@ from typing import Any
 class Process:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.dead = self.frozen = self.draining = False
+        self.dead = self.frozen = self.draining = self.exited = False
         self.missed: list[asyncio.Handle] = []
         self.tasks: dict[asyncio.Task, None] = {}
 

@@ -287,6 +287,7 @@ class _Simulation:
                 async with runtime:
                     await stop.wait()
             await asyncio.sleep(0.1)
+        process.exited = True
 
     def _process(self, name: str) -> Process:
         self.processes.append(Process(f"{name}{len(self.processes)}"))
