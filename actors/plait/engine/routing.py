@@ -122,7 +122,12 @@ class RoutingCode:
 
     async def _try_alone(self, run: str, ref: str, work: Callable[[], T]) -> T:
         note = await self._trials.open(ref)
+        if note and 0 < note.tries <= _TRIES:  # whoever wrote it may only be slow
+            await asyncio.sleep(self._connection.settings.lease)
+            if await self._trials.open(ref) != note:
+                raise _Overtaken
         if note and note.tries >= _TRIES:
+            await self._trials.take(ref, TrialNote(_TRIES + 1, note.code))  # nobody need wait again
             raise Misfit(
                 f"{note.code} kills or blocks its process, so it is not run again. Mend it, and "
                 f"then retry the run {run!r}; or cancel it"
