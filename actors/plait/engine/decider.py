@@ -48,6 +48,8 @@ class Decider:
 
         With `static_only`, it gives them only if that takes none of the user's code.
         """
+        if static_only and not self.program.has_one_way_on(outcome.node):
+            return None
         fold = self._connection.cache.use(outcome.run, claimed)
         if not (fold and (ahead := look_ahead(fold, outcome))):
             return None

@@ -94,6 +94,11 @@ class Program:
             )
         return Go(name, last.number)
 
+    def has_one_way_on(self, node: str) -> bool:
+        """Whether a success there leads to one node, which no function of the user's picks."""
+        routes = self._layout.routes.get(node, ())
+        return len(routes) == 1 and not (routes[0].edge.choose or routes[0].join)
+
     def lanes(self, node: str, view: View, *, strict: bool) -> list[list[Any]]:
         lanes = []
         for scope, limit in self._limits.get(node, ()):

@@ -3,7 +3,6 @@
 They follow from envelopes alone (see `transitions.py`), so they hold nothing of a payload.
 """
 
-from copy import copy
 from typing import Any, Final, Literal, TypeVar
 
 import msgspec
@@ -236,10 +235,10 @@ class Rows:
 
     def copy(self, step_id: str | None) -> "Rows":
         """The run's row and one step's, to apply events to."""
-        rows = Rows(run := copy(self.run))
+        rows = Rows(run := self.run.__copy__())
         run.tally, run.opened, run.mail = run.tally.copy(), run.opened.copy(), run.mail.copy()
         if step_id in self.steps:
-            rows.steps[step_id] = copy(self.steps[step_id])
+            rows.steps[step_id] = self.steps[step_id].__copy__()
         return rows
 
     def step_of(self, event: Event) -> StepRow:
