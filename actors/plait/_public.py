@@ -9,6 +9,7 @@ from plait.graph.retriever import Passage, Retriever
 from plait.machine.snapshot import Doubt, RunInfo, Snapshot, Wait
 from plait.protocol.errors import (
     AmbiguousWait,
+    CallFailed,
     Conflict,
     InvalidGraph,
     InvalidSetting,
@@ -35,6 +36,7 @@ __all__ = [
     "NOT_DONE",
     "START",
     "AmbiguousWait",
+    "CallFailed",
     "Chunk",
     "Client",
     "Conflict",

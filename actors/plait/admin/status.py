@@ -8,6 +8,7 @@ from typing import Final
 from plait.dispatch.connection import Connection
 from plait.protocol.errors import Unavailable
 from plait.protocol.names import DEFAULT_POOL, queue_name
+from plait.protocol.shape import queues_of
 from plait.store import reports, restores, sweeps
 from plait.store.shapes import ShapeRow, live_workers
 from plait.store.store import Store
@@ -117,9 +118,7 @@ async def _queues(
         shape = await store.shapes.read(key)
         graph = shape["name"], shape["version"]
         own = {queue_name(*graph, "router"): (*graph, "router", DEFAULT_POOL)}
-        for node in shape["nodes"].values():
-            role = "wait" if node["kind"] == "child" else node["kind"]
-            own[node["queue"]] = (*graph, role, node["pool"])
+        own |= {queue: (*graph, *place) for queue, place in queues_of(shape).items()}
         known |= own
         latest.setdefault(shape["name"], list(own))
     return known, {name for names in latest.values() for name in names}

@@ -6,11 +6,11 @@ from typing import Any, Final
 
 from pydantic_core import to_json
 
-from plait.agents.callables import call_with, layers
 from plait.agents.messages import CONFIRMED, ToolCall, open_calls, result
 from plait.agents.results import as_text, drain, drain_async
 from plait.agents.state import Conversation, Verdict
 from plait.agents.tools import Approval, Tool, takes_state
+from plait.graph.callables import call_with, layers
 from plait.graph.context import Context
 from plait.graph.functions import is_async, is_async_generator, is_generator
 from plait.graph.outcomes import NOT_DONE, Fail, Retry

@@ -11,11 +11,11 @@ from typing import Any, NoReturn, Unpack, get_args, get_origin
 
 from pydantic import BaseModel
 
-from plait.agents.callables import parameters
 from plait.agents.langchain import langchain_core
 from plait.agents.results import as_text, drain_async
 from plait.agents.tools import Arguments, Tool, ToolPolicy
 from plait.diagnostics import logger
+from plait.graph.callables import parameters
 from plait.graph.context import Context
 from plait.graph.relays import fail_as_read_only
 from plait.protocol.errors import InvalidGraph, InvalidValue

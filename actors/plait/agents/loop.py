@@ -15,7 +15,7 @@ from plait.agents import calls
 from plait.agents.base import Model
 from plait.agents.providers import model_for
 from plait.agents.state import Conversation
-from plait.agents.tools import Tool, tool
+from plait.agents.tools import Tool, timeouts_of, tool
 from plait.agents.turns import Turns
 from plait.graph.graph import Graph
 from plait.graph.nodes import positive
@@ -189,7 +189,7 @@ def _add_approvals(graph: Graph[Conversation], handler: calls.Calls) -> None:
     graph.wait(
         "approval",
         allow=lambda s: handler.approval(s).allow or "*",
-        timeout=lambda s: handler.approval(s)._timeouts[0],  # noqa: SLF001
+        timeout=lambda s: timeouts_of(handler.approval(s))[0],
         on_timeout="unanswered",
         **asked,
     )
@@ -199,7 +199,7 @@ def _add_approvals(graph: Graph[Conversation], handler: calls.Calls) -> None:
     graph.wait(
         "escalation",
         allow=lambda s: handler.approval(s).escalate_to or "*",
-        timeout=lambda s: handler.approval(s)._timeouts[1],  # noqa: SLF001
+        timeout=lambda s: timeouts_of(handler.approval(s))[1],
         on_timeout="expired",
         **asked,
     )

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
-from plait.agents.callables import bound_names, is_context, layers, parameters
+from plait.graph.callables import bound_names, is_context, layers, parameters
 from plait.graph.state.stand_ins import for_pydantic
 from plait.protocol.errors import InvalidGraph, InvalidValue
 

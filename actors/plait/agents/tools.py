@@ -9,9 +9,9 @@ from typing import Any, Literal, Self, TypedDict, Unpack, overload
 from pydantic import ValidationError
 
 from plait.agents.base import problems
-from plait.agents.callables import VARIADIC, is_context, layers, parameters
 from plait.agents.schemas import check_arguments, storable
 from plait.agents.signatures import Signature, name_of
+from plait.graph.callables import VARIADIC, is_context, layers, parameters
 from plait.graph.functions import is_async, is_generator
 from plait.graph.nodes import duration
 from plait.graph.relays import call_as_callee
@@ -46,19 +46,19 @@ class Approval:
                 )
         if (self.escalate_after is None) != (self.escalate_to is None):
             raise InvalidGraph("An Approval needs escalate_after and escalate_to together.")
-        if (second := self._timeouts[1]) is not None and second <= 0:
+        if (second := timeouts_of(self)[1]) is not None and second <= 0:
             raise InvalidGraph("An Approval's expire_after must be later than its escalate_after.")
 
-    @property
-    def _timeouts(self) -> tuple[float | None, float | None]:
-        """Of the first question, and of the escalated one."""
-        escalate, expire = (
-            None if each is None else duration(each, "an Approval", "a time")
-            for each in (self.escalate_after, self.expire_after)
-        )
-        if escalate is None:
-            return expire, None
-        return escalate, None if expire is None else expire - escalate
+
+def timeouts_of(approval: Approval) -> tuple[float | None, float | None]:
+    """Of the first question, and of the escalated one."""
+    escalate, expire = (
+        None if each is None else duration(each, "an Approval", "a time")
+        for each in (approval.escalate_after, approval.expire_after)
+    )
+    if escalate is None:
+        return expire, None
+    return escalate, None if expire is None else expire - escalate
 
 
 class ToolPolicy(TypedDict, total=False):

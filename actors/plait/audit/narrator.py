@@ -73,6 +73,8 @@ class Narrator:
         payload = event.payload
         if isinstance(record := event.record, records.Decision):
             lines = [line for move in record.moves for line in self._move(move, event, payload)]
+        elif isinstance(record, records.Calls):
+            lines = list(self._calls(record, payload))
         else:
             lines = list(self._event(event, record, payload))
             for line in lines:
@@ -146,10 +148,21 @@ class Narrator:
                 yield Note(_ORDERS[event.type] + by, "wait")
             case records.Edit() | records.Erasure():
                 yield Note(_ORDERS[event.type] + by, "wait")
-            case records.Decision():
-                pass  # it is told move by move
+            case records.Decision() | records.Calls():
+                pass  # it is told part by part
             case _:
                 assert_never(record)
+
+    def _calls(self, calls: records.Calls, payload: Data) -> Iterator[Note]:
+        for step in calls.abandon:
+            yield Note("no longer awaited", "quiet", step)
+        for call in calls.calls:
+            yield Note(f"{call.node} ({call.kind})", "title", call.step, opens=True)
+            arguments = payload.get("calls", {}).get(call.step, {}).get("arguments")
+            if arguments and call.kind != "wait":  # a question is told when it opens
+                yield Note(f"with {value_text(arguments, self._width)}", step=call.step)
+        if calls.pause:
+            yield Note(f"paused at the breakpoint before {calls.pause}", "wait")
 
     def _outcome(self, event: Event, outcome: records.Outcome, payload: Data) -> Note:
         if cause := restore_cause(outcome):
@@ -245,6 +258,8 @@ class Narrator:
         yield from patch_lines(payload.get("patch", []), self._width)
         if "value" in payload:
             yield value_text(payload["value"], self._width)
+        if "result" in payload:
+            yield f"result: {value_text(payload['result'], self._width)}"
         if "streamed" in payload:
             yield f"streamed, incomplete: {value_text(payload['streamed'], self._width)}"
         for name, fact in payload.get("facts", {}).items():

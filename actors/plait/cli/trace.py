@@ -121,8 +121,9 @@ async def say_next(
 
 
 async def _example(client: Client, run: str, wait: Wait) -> Any:
-    shape = await session_of(client).shape(split_ref(step_ref(run, wait.step))[0])
-    schema = answer_schema(shape, wait.name)
+    session, (owner, step) = session_of(client), split_ref(step_ref(run, wait.step))
+    fold = await session.connection.cache.fold(owner)
+    schema = answer_schema(await session.shape(owner), fold.flows.call(step), wait.name)
     return _sample(schema, schema.get("$defs", {}), depth=0)
 
 

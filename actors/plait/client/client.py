@@ -22,7 +22,7 @@ from plait.protocol.errors import Conflict, InvalidValue
 from plait.protocol.names import check_labels, check_name
 from plait.protocol.records import Start
 from plait.protocol.requests import StartRequest
-from plait.protocol.shape import Shape
+from plait.protocol.shape import Shape, has_flow
 from plait.settings import Settings
 from plait.store.listing import list_runs
 
@@ -182,9 +182,12 @@ def _times(delay: Duration | datetime | None, deadline: Duration | None) -> dict
 
 
 def _breakpoints(nodes: Collection[Any], shape: Shape) -> list[str]:
-    names = [getattr(node, "name", node) for node in ([nodes] if isinstance(nodes, str) else nodes)]
+    given = [nodes] if isinstance(nodes, str) else nodes
+    names = [getattr(node, "name", getattr(node, "__name__", node)) for node in given]
     for name in names:
-        if name not in shape["nodes"]:
+        if has_flow(shape):  # whose calls have names that are known only as it runs
+            check_name(name, "A breakpoint")
+        elif name not in shape["nodes"]:
             known = ", ".join(shape["nodes"])
             raise InvalidValue(f"There is no node {name!r:.60} to break before. Nodes: {known}.")
     return names

@@ -10,7 +10,7 @@ from plait.machine.fold import Fold, fold
 from plait.protocol.errors import Conflict, InvalidValue
 from plait.protocol.names import START
 from plait.protocol.patches import apply
-from plait.protocol.records import RunFork
+from plait.protocol.records import Calls, RunFork
 from plait.protocol.requests import ForkRequest
 from plait.protocol.shape import Shape
 
@@ -48,10 +48,13 @@ async def plan(
     )
 
     began = {step.id: step.node for step in then.steps.values() if step.tried or step.child}
+    calls = [each.call for journal in then.flows.values() for each in journal.calls.values()]
     async for event in log.events(run, at):
         if event.type in ("claim", "child") and event.step and event.node:
             began[event.step] = event.node
-    acting = _acting(shape)
+        elif isinstance(record := event.record, Calls):
+            calls += record.calls
+    acting = _acting(shape) | {call.node for call in calls if call.effect != "none"}
     acted = Counter(node for node in began.values() if node in acting)
     return ForkPlan(request, acted, sorted((_reachable(then, shape) & acting) - acted.keys()))
 
@@ -65,7 +68,8 @@ async def carry_out(session: Session, plan: ForkPlan) -> str:
 
 def _acting(shape: Shape) -> set[str]:
     nodes = ((name, node) for name, node in shape["nodes"].items() if "duty" not in node)
-    return {name for name, node in nodes if node["effect"] != "none" or node["kind"] == "child"}
+    opaque = ("child", "flow")
+    return {name for name, node in nodes if node["effect"] != "none" or node["kind"] in opaque}
 
 
 def _reachable(then: Fold, shape: Shape) -> set[str]:

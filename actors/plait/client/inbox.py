@@ -7,10 +7,12 @@ from typing import Any, Literal
 from plait.client.session import Session
 from plait.graph.json_checks import field_schema
 from plait.machine.fold import Fold
+from plait.machine.journal import LoggedCall
 from plait.machine.rows import StepRow, read_row
 from plait.machine.snapshot import Doubt, Wait, doubt_of, moment, wait_of
 from plait.protocol.names import split_ref
 from plait.protocol.shape import Shape
+from plait.protocol.values import clone
 from plait.store import reports
 from plait.store.fold_cache import LATEST
 
@@ -40,12 +42,19 @@ async def page(
         if isinstance(fold, Fold) and step and step.phase == listed.phase:
             shape = await connection.store.shapes.read(fold.run.shape)
             about = wait_of(fold, step) if kind == "answer" else doubt_of(fold, step)
-            schema = answer_schema(shape, step.node) if kind == "answer" else None
+            schema = (
+                answer_schema(shape, fold.flows.call(step.id), step.node)
+                if kind == "answer"
+                else None
+            )
             items.append(Item(fold.run.id, fold.run.graph, moment(since), about, schema))
     return items, (rows[-1][2], rows[-1][0]) if len(rows) == limit else None
 
 
-def answer_schema(shape: Shape, wait: str) -> dict[str, Any]:
+def answer_schema(shape: Shape, call: LoggedCall | None, wait: str) -> dict[str, Any]:
+    """`call` is given if it is a flow that asks."""
+    if call:
+        return dict(clone(call.returns))
     node = shape["nodes"].get(wait)
     if node is None or "into" not in node:
         return {}

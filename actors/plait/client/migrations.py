@@ -9,16 +9,17 @@ from plait.client.unfinished import can_go_on
 from plait.graph.outcomes import describe_error
 from plait.graph.plain import plain_data
 from plait.graph.program import Program
-from plait.machine.decide import check_fit
+from plait.machine.decide import check_fit, policy_at
 from plait.machine.fold import Fold
 from plait.machine.rules import Misfit
 from plait.protocol import records
 from plait.protocol.diff import diff
 from plait.protocol.errors import Conflict, InvalidValue
 from plait.protocol.events import chain_event, pack_payload
-from plait.protocol.names import ROOT
+from plait.protocol.names import ROOT, flow_of, queue_name
 from plait.protocol.patches import Patch, apply
 from plait.protocol.requests import MigrationRequest
+from plait.protocol.shape import queues_of
 from plait.protocol.values import clone
 
 State = dict[str, Any]
@@ -79,11 +80,17 @@ def _plan(fold: Fold, move: VersionChange) -> MigrationRequest:
     if fold.rows.is_acting:
         raise Misfit("a step is under way; wait until it parks, or pause it")
     rename = {f"{old}.undo": f"{new}.undo" for old, new in move.rename.items()} | dict(move.rename)
-    nodes = [rename.get(step.node, step.node) for step in fold.steps.values()]
+    nodes = [rename.get(s.node, s.node) for s in fold.steps.values() if not flow_of(s.id)]
     for name in fold.run.mail:
         if "mailbox" not in program.shape["nodes"].get(rename.get(name, name), {}):
             raise Misfit(f"it has unread signals for {name!r}, which is not a mailbox there")
     queues = {node: program.policy(node).queue for node in nodes}
+    for step in fold.steps:
+        if logged := fold.flows.call(step):
+            call = logged.call
+            queues[step] = queue_name(program.name, program.version, call.kind, call.pool)
+            if queues[step] not in queues_of(program.shape):
+                raise Misfit(f"{call.node!r} is in the pool {call.pool!r}, which no flow has there")
     record = records.Migration(program.version, program.fingerprint, rename, queues)
     payload = attributed(move.by, move.reason, **_state_changes(fold, move))
     return MigrationRequest(run.id, payload, record, run.seq)
@@ -111,8 +118,10 @@ def _state_changes(fold: Fold, move: VersionChange) -> dict[str, Any]:
         changes.setdefault("mail", {})[str(seq)] = convert(patch)
     for step, offers in fold.offers.items():
         changes.setdefault("offers", {})[step] = [*map(convert, offers)]
-    for step, (state, _, _) in fold.kept.items():
-        changes.setdefault("kept", {})[step] = diff(state.value, move.convert(state.value))
+    kept = {step: state.value for step, (state, _, _) in fold.kept.items()}
+    kept |= {step: each.last_view.state for step, each in fold.flows.items() if each.last_view}
+    for step, state in kept.items():
+        changes.setdefault("kept", {})[step] = diff(state, move.convert(state))
     return changes
 
 
@@ -129,6 +138,6 @@ def _try_out(fold: Fold, request: MigrationRequest, program: Program) -> None:
             raise Misfit(f"the state of its strand {strand.id} does not fit the schema: {flaw.why}")
         if strand.fork and strand.fork.items:
             program.schema.load_item(strand.fork.items[0], strand.fork.item_like)
-    for _, node in fold.undoable:
-        if program.policy(node).undo is None:
+    for step, node in fold.undoable:
+        if policy_at(fold, program, step, node).undo is None:
             raise Misfit(f"{node!r} has acted, and has no undo there")

@@ -7,6 +7,7 @@ from plait.client.session import Session
 from plait.graph.json_checks import field_value
 from plait.graph.program import Program
 from plait.graph.reducers import Replace
+from plait.machine.journal import LoggedCall
 from plait.machine.rows import RunRow
 from plait.protocol.errors import InvalidValue
 from plait.protocol.patches import Patch, apply
@@ -23,6 +24,13 @@ def checked_patch(shape: Shape, update: object, limit: int, *, replace: bool = F
         plain = field_value(shape["state"], field, value.value if forced else value, limit)
         patch.append(["replace" if forced or replace else shape["reducers"][field], field, plain])
     return patch
+
+
+def checked_result(logged: LoggedCall, value: object, field: str, limit: int) -> Any:
+    """Likewise for the result of a flow's call, whose schema is in the log. `field` names it."""
+    own = {key: part for key, part in logged.returns.items() if key != "$defs"}
+    schema = {"properties": {field: own}, "$defs": logged.returns.get("$defs", {})}
+    return field_value(schema, field, value, limit)
 
 
 async def check_with_code(

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
 
-from plait.client import control, erasing, forks, migrations, signals
+from plait.client import control, doubts, erasing, forks, migrations, signals
 from plait.client.session import Session, attributed
 from plait.client.unserved import find_unserved
 from plait.graph.graph import Graph
@@ -116,11 +116,16 @@ class Run(Generic[S]):
         *,
         happened: bool,
         patch: Mapping[str, Any] | None = None,
+        result: Any = None,
         by: str | None = None,
         reason: str | None = None,
     ) -> None:
-        """Settle a doubt. If the call `happened`, `patch` is its result; if not, it runs again."""
-        await control.resolve(self._session, self.id, doubt_id, happened, patch, by, reason)
+        """Settle a doubt. A call that has not `happened` runs again.
+
+        For one that has, `patch` is what a node would have returned, and `result` is what an
+        agent's tool or a flow's call would have.
+        """
+        await doubts.resolve(self._session, self.id, doubt_id, happened, patch, result, by, reason)
 
     async def cancel(
         self, *, undo: bool = False, by: str | None = None, reason: str | None = None
@@ -137,7 +142,7 @@ class Run(Generic[S]):
 
     async def retry(self, *, by: str | None = None, reason: str | None = None) -> None:
         """Take up what failed, or ask `reconcile` again. A logged success never runs again."""
-        await control.retry(self._session, self.id, by, reason)
+        await doubts.retry(self._session, self.id, by, reason)
 
     async def edit(
         self, patch: Mapping[str, Any], *, by: str | None = None, reason: str | None = None

@@ -2,19 +2,23 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 from msgspec.structs import replace
 
-from plait.client.patches import check_with_code, checked_patch
+from plait.client.patches import check_with_code, checked_patch, checked_result
 from plait.client.session import Session, attributed
 from plait.graph.plain import plain_data
 from plait.machine.batch import Receipt
+from plait.machine.journal import LoggedCall
 from plait.machine.rows import RunRow
 from plait.protocol.errors import AmbiguousWait, NotAllowed, NotWaiting
-from plait.protocol.names import SEPARATOR, check_name, short_digest, split_ref, step_ref
+from plait.protocol.names import SEPARATOR, check_name, flow_of, short_digest, split_ref, step_ref
 from plait.protocol.requests import AnswerRequest, SignalRequest
-from plait.protocol.shape import NodeShape, Shape
+from plait.protocol.shape import NodeShape, Shape, has_flow
+
+_ASKED: Final = NodeShape(kind="wait", pool="", queue="", effect="none", wait="question")
+"""Stands for a question that a flow has asked, and that is no node of the graph."""
 
 
 @dataclass
@@ -37,11 +41,19 @@ class OutgoingSignal:
             check_name(role, "A role")
 
     def request(
-        self, sent_to: str, run: str, shape: Shape, step: str | None, limit: int
+        self,
+        sent_to: str,
+        run: str,
+        shape: Shape,
+        step: str | None,
+        limit: int,
+        call: LoggedCall | None = None,
     ) -> AnswerRequest | SignalRequest:
-        node = shape["nodes"][self.name]
+        node = _ASKED if call else shape["nodes"][self.name]
         content: dict[str, Any] = {"roles": self.roles} if self.roles else {}
-        if "into" in node:
+        if call:
+            content["value"] = checked_result(call, self.value, self.name, limit)
+        elif "into" in node:
             value = [self.value] if "item" in node else self.value
             content["patch"] = checked_patch(shape, {node["into"]: value}, limit)
         else:
@@ -73,9 +85,14 @@ class OutgoingSignal:
 
 async def send(session: Session, run_id: str, signal: OutgoingSignal) -> None:
     run, shape, step = await _target(session, await session.row(run_id), signal)
-    request = signal.request(run_id, run.id, shape, step, session.settings.max_value)
+    call = None
+    if step and flow_of(step):
+        call = (await session.connection.cache.fold(run.id, run.seq)).flows.call(step)
+        if not (call and (call.call.kind, call.call.node) == ("wait", signal.name)):
+            call = step = None  # so that the log refuses it, unless it is a repeat
+    request = signal.request(run_id, run.id, shape, step, session.settings.max_value, call)
     checked = await check_with_code(session, run, (request.payload or {}).get("patch"), step)
-    if not checked and isinstance(request, AnswerRequest):
+    if (call or not checked) and isinstance(request, AnswerRequest):
         request = replace(request, unchecked=True)
     [receipt] = await session.write(request)
     if (
@@ -148,6 +165,9 @@ async def shape_with(session: Session, run: RunRow, name: str) -> Shape | None:
     """The run's shape if it has this wait; else the newest, to which it may have been added."""
     shapes = session.store.shapes
     shape = await shapes.read(run.shape)
+    declared = name in shape["nodes"] and takes_signals(shape["nodes"][name])
+    if not declared and name in run.opened and has_flow(shape):
+        return {**shape, "nodes": {**shape["nodes"], name: _ASKED}}
     if name not in shape["nodes"] and SEPARATOR not in run.id:
         shape = await shapes.current(run.graph, run.version)
     return shape if name in shape["nodes"] and takes_signals(shape["nodes"][name]) else None
@@ -159,6 +179,10 @@ def takes_signals(node: NodeShape) -> bool:
 
 def no_such_wait(run: str, name: str, shape: Shape) -> NotWaiting:
     names = [repr(each) for each, node in shape["nodes"].items() if takes_signals(node)]
+    if has_flow(shape):
+        return NotWaiting(
+            f"Run {run!r} has not asked {name!r}. `plait show` tells what it waits for."
+        )
     return NotWaiting(
         f"Run {run!r} has no wait named {name!r}. Its waits: {', '.join(names) or 'none'}."
     )

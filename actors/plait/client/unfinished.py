@@ -7,6 +7,7 @@ from plait.dispatch.connection import Connection
 from plait.machine.fold import Fold
 from plait.machine.rows import ENDS, RunRow
 from plait.protocol.names import split_ref
+from plait.protocol.shape import may_undo
 
 _PAGE: Final = 500
 _STATUSES: Final = ("running", "waiting", "in_doubt", "paused", "failed", "cancelled")
@@ -61,4 +62,4 @@ async def _is_unfinished(connection: Connection, run: RunRow) -> bool:
 async def _has_had_an_undo(connection: Connection, graph: str) -> bool:
     found = await connection.store.shapes.all()
     shapes = [await connection.store.shapes.read(key) for key, name, *_ in found if name == graph]
-    return any(node.get("duty") == "undo" for shape in shapes for node in shape["nodes"].values())
+    return any(map(may_undo, shapes))

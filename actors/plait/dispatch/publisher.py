@@ -101,7 +101,8 @@ class Publisher:
         """A small state travels with its command, which saves the worker a read."""
         fold = self._history.peek(command.run, command.seq)
         step = fold and fold.steps.get(command.step)
-        view = fold.view(step) if fold and step else None
+        # Whoever takes a step of a flow has to read its journal anyway.
+        view = fold.view(step) if fold and step and not fold.flows.has(step.id) else None
         if view and is_small(view.state) and is_small(view.item):
             return command._replace(view=view)
         return command

@@ -14,6 +14,7 @@ from plait.engine.steps import Grant, Report, outcome_of
 from plait.engine.streams import Stream
 from plait.engine.threads import Returned, Threads
 from plait.graph.context import Context, facts_of
+from plait.graph.flows.returns import Returns
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
 from plait.graph.program import Program
@@ -22,6 +23,7 @@ from plait.graph.tracebacks import format_traceback, user_error
 from plait.graph.watch import announce
 from plait.hooks import BodyCall, Hooks
 from plait.protocol.messages import View
+from plait.protocol.names import flow_of
 from plait.protocol.requests import OutcomeRequest
 
 
@@ -38,6 +40,7 @@ class Turn:
     job: Job
     permit: Permit
     causes: Causes
+    returns: Returns | None = None  # the type of a call's result
     task: asyncio.Task[Returned] | None = None  # in which an async body runs
     report: Report | None = None  # once it is logged
     interrupted: bool = False
@@ -63,11 +66,15 @@ class Turn:
             return Report("unknown")
         if self.grant.check and value is NOT_DONE:
             return Report("not_done")
-        if self.node.duty == "hook":
+        if self.node.duty == "hook" or (flow_of(self.grant.step) and not self.returns):
             return Report("success")
         program = self.program
         announce(program.validators)
         try:
+            if returns := self.returns:
+                # `reconcile` has to return something in order to say that the call happened.
+                value = None if self.grant.check and returns.is_none else value
+                return Report("success", value=returns.write(value, program.max_value))
             return Report(
                 "success", program.schema.patch(value, self.view.state, program.max_value)
             )

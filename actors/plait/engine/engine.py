@@ -15,6 +15,7 @@ from plait.engine import ROLES
 from plait.engine.decider import Decider
 from plait.engine.exits import contained_exits
 from plait.engine.fence import fenced
+from plait.engine.flows import Flows
 from plait.engine.garbage import patient_collector
 from plait.engine.lease import Lease
 from plait.engine.quarantine import Quarantine
@@ -27,9 +28,9 @@ from plait.engine.threads import Threads
 from plait.engine.tracing import Tracing
 from plait.engine.waiter import Waiter
 from plait.engine.worker import Worker
-from plait.graph.describe import role_of
 from plait.graph.program import Program
 from plait.protocol.errors import InvalidSetting
+from plait.protocol.shape import queues_of
 from plait.tasks import all_of
 
 _WAITS_AT_ONCE: Final = 500
@@ -57,17 +58,17 @@ class Assignment:
     def of(
         cls, programs: list[Program], roles: Collection[str] | None, pools: Collection[str] | None
     ) -> "Assignment":
-        known = sorted({spec.pool for program in programs for spec in program.nodes.values()})
+        places = [(program, queues_of(program.shape)) for program in programs]
+        known = sorted({pool for _, each in places for _, pool in each.values()})
         roles = _chosen(roles, ROLES, "role")
         pools = _chosen(pools, known, "pool")
         queues = {}
-        for program in programs:
+        for program, own in places:
             if "router" in roles:
                 queues[program.queue] = (program, "router")
-            for name, spec in program.nodes.items():
-                role = role_of(spec)
-                if role in roles and (role == "wait" or spec.pool in pools):
-                    queues[program.policy(name).queue] = (program, role)
+            for queue, (role, pool) in own.items():
+                if role in roles and (role == "wait" or pool in pools):
+                    queues[queue] = (program, role)
         return cls(programs, queues)
 
 
@@ -100,13 +101,14 @@ class Engine:
         quarantine = Quarantine()
         code = self._code = RoutingCode(connection, quarantine)
         steps = self._steps = StepService(connection, keeper.lease)
+        flows = self._flows = Flows(connection, code, deps)
+        connection.store.hooks.after_commit.append(flows.on_commit)
         self._worker = Worker(
-            connection, steps, keeper.lease, threads, deps, quarantine, code, tracing
+            connection, steps, keeper.lease, threads, deps, quarantine, code, flows, tracing
         )
         self._routing: list[Router | Reaper | Scheduler] = []
-        waiter = Waiter(
-            connection, {(each.name, each.version): each for each in assignment.programs}, code
-        )
+        programs = {(each.name, each.version): each for each in assignment.programs}
+        waiter = Waiter(connection, programs, code, flows, steps)
         self._consumers: list[Consumer] = []
         for queue, (program, role) in assignment.queues.items():
             inbox = Inbox(connection, queue, self._sweeper.on_marker)
@@ -165,6 +167,7 @@ class Engine:
             steps = [*(consumer.steps for consumer in self._consumers), self._worker.timed]
             await asyncio.gather(*(tasks.cancel(timeout=1.0) for tasks in steps))
             await self._worker.stop()
+            await self._flows.stop()
             await self._steps.stop()
             await asyncio.gather(*(actor.stop() for actor in self._routing))
             await self._code.stop()

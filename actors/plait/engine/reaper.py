@@ -16,7 +16,9 @@ from plait.graph.program import Program
 from plait.machine.decide import stall
 from plait.machine.rows import StepRow
 from plait.machine.rules import Misfit
+from plait.protocol.names import flow_of, queue_name
 from plait.protocol.requests import Due, OutcomeRequest
+from plait.protocol.shape import queues_of
 from plait.store import chunks, sweeps
 from plait.store.fast_path import MAX_LAG
 from plait.store.fold_cache import LATEST
@@ -113,8 +115,7 @@ class Reaper:
         store = self._connection.store
         for program in self._programs:
             shapes = await store.shapes.history(program.name, program.version)
-            queues = {node["queue"] for shape in shapes for node in shape["nodes"].values()}
-            queues -= {node["queue"] for node in program.shape["nodes"].values()}
+            queues = set[str]().union(*map(queues_of, shapes)) - queues_of(program.shape).keys()
             for line in await sweeps.survey(store, sorted(queues), 1.0) if queues else ():
                 for sent in [False] * line.due + [True] * line.overdue:
                     before = store.now() - sent
@@ -128,10 +129,11 @@ class Reaper:
         await asyncio.sleep(min(self._lease, 2.0))
 
     async def _adopt(self, program: Program, run: str, step: StepRow) -> None:
-        if step.node in program.nodes:
-            self._connection.publisher.send(
-                program.policy(step.node).queue, step.command(run, LATEST)
-            )
+        send, command = self._connection.publisher.send, step.command(run, LATEST)
+        if flow_of(step.id) and program.declared.flows:  # its pool has gone
+            send(queue_name(program.name, program.version, step.kind), command)
+        elif step.node in program.nodes:
+            send(program.policy(step.node).queue, command)
         elif step.phase == "ready":
             why = Misfit(f"it is at the node {step.node!r}, which this code does not have")
             await self._connection.store.append(

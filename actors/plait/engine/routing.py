@@ -10,7 +10,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Final, NamedTuple, TypeVar
+from typing import Final, NamedTuple, TypeVar, cast
 
 from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
@@ -74,6 +74,11 @@ class RoutingCode:
         finally:
             self.under_way = None
 
+    async def _finish(self, run: str, work: Callable[[], T], allowed: int | None = None) -> T:
+        """A flow's code goes on after `work` has begun it, which is part of the same trial."""
+        value = self.run(run, work, allowed)
+        return cast(T, await value) if asyncio.iscoroutine(value) else value
+
     def entering(self, code: str) -> None:
         if self._allowed is not None and not (self.under_way and self.under_way.code == code):
             if not self._allowed:
@@ -87,7 +92,7 @@ class RoutingCode:
     async def for_step(self, job: Job, work: Callable[[], T]) -> T:
         run, seq, step, turn, *_ = job.command
         if not job.resent:
-            return self.run(run, work)
+            return await self._finish(run, work)
         control = (await self._connection.cache.fold(run, seq)).run.control
         return await self.carefully(run, trial_ref(run, step, turn, control), work)
 
@@ -105,12 +110,12 @@ class RoutingCode:
     async def under_a_note(self, run: str, ref: str, work: Callable[[], T]) -> T:
         """Raises `Withheld` if an earlier note is there, so that the work has to run `alone`."""
         try:
-            return self.run(run, work, allowed=0)
+            return await self._finish(run, work, allowed=0)
         except Withheld:
             if await self._trials.open(ref):
                 raise
         try:
-            return self.run(run, work)
+            return await self._finish(run, work)
         finally:
             self._tasks.spawn(self._trials.close(ref))
 
@@ -149,11 +154,11 @@ class RoutingCode:
             logger().warning("a process ended in this routing code", run=run, code=note.code)
         for allowed in range(_NAMED):
             try:
-                return self.run(run, work, allowed)
+                return await self._finish(run, work, allowed)
             except Withheld as withheld:
                 code = str(withheld) + " or a function after it" * (allowed == _NAMED - 1)
             if allowed:
                 await self._trials.write(ref, TrialNote(note.tries + 1, code))
             elif not await self._trials.take(ref, TrialNote(note.tries + 1, code)):
                 raise _Overtaken
-        return self.run(run, work)
+        return await self._finish(run, work)

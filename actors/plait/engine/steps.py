@@ -17,13 +17,20 @@ from plait.engine.decider import Decider, warn_of_failures
 from plait.engine.lease import Lease
 from plait.engine.streams import Stream, Streams, streamed
 from plait.machine.batch import Receipt
+from plait.machine.flows import queue_of
 from plait.machine.fold import Fold
 from plait.machine.lookahead import next_command
 from plait.machine.rows import Rows
-from plait.protocol.messages import Command
+from plait.protocol.messages import Command, View
 from plait.protocol.patches import Patch
-from plait.protocol.records import Claim, Outcome, Result
-from plait.protocol.requests import ClaimRequest, DecisionRequest, LogRequest, OutcomeRequest
+from plait.protocol.records import Call, Calls, Claim, Outcome, Result
+from plait.protocol.requests import (
+    CallsRequest,
+    ClaimRequest,
+    DecisionRequest,
+    LogRequest,
+    OutcomeRequest,
+)
 from plait.store.chunks import ChunkOrigin
 from plait.store.writer import Proposal
 
@@ -53,6 +60,7 @@ class Report(NamedTuple):
     after: float | None = None
     lingers: bool = False
     traceback: str | None = None
+    value: Any = None  # a call has this in place of a patch
 
 
 class Reservation(NamedTuple):
@@ -82,6 +90,17 @@ class StepService:
         """Commit a router's decision, with the claim of its step if that can start here."""
         reserved = self._reserve(fold, decision, at_stake=False)
         return self._commit([decision], reserved, fold.run.seq + 1, fold.rows)[1]
+
+    def schedule_calls(self, fold: Fold, request: CallsRequest, view: View) -> Receipts:
+        """Likewise for a flow's calls."""
+        reserved, run = None, fold.run
+        match request.calls:
+            case Calls(calls=[Call(lanes=[]) as call], pause=None):
+                reserve = self.executors.get(queue_of(run, call))
+                if reserve and self._store.hooks.shared_commits:
+                    first = Command(run.id, run.seq, call.step, call.turn, call.node, "run")
+                    reserved = reserve(first._replace(view=view), False)
+        return self._commit([request], reserved, fold.run.seq + 1, fold.rows)[1]
 
     def claim(self, request: ClaimRequest) -> Receipts:
         """Ask only while the lease holds, and when nothing can keep the body from starting."""
@@ -153,6 +172,8 @@ def outcome_of(grant: Grant, report: Report, facts: Mapping[str, Any], text: str
     payload = {
         name: part for name, part in (parts | {"traceback": report.traceback}).items() if part
     }
+    if report.value is not None:
+        payload["result"] = report.value
     if report.result != "success":
         payload |= streamed(text)
     outcome = Outcome(grant.turn, report.result, None, grant.check, report.lingers, report.after)

@@ -1,11 +1,11 @@
-"""The wait role: it opens waits, fires their timers, and starts and collects children.
+"""The wait role: it opens waits, fires their timers, starts and collects children, and runs flows.
 
 None of that has an effect outside the log, so it needs no claims.
 """
 
 from collections.abc import Mapping
 from datetime import datetime
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,8 +13,11 @@ from msgspec.structs import replace
 from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.dispatch.consumer import Job
+from plait.engine.flows import CaughtUp, Flows
 from plait.engine.routing import RoutingCode
-from plait.graph.nodes import ChildSpec, NodeSpec, WaitSpec
+from plait.engine.steps import StepService
+from plait.graph.flows.turns import next_request
+from plait.graph.nodes import ChildSpec, FlowSpec, NodeSpec, WaitSpec
 from plait.graph.outcomes import describe_error
 from plait.graph.plain import plain_data
 from plait.graph.program import Program
@@ -27,10 +30,11 @@ from plait.machine.rules import Misfit, RoutingFailed
 from plait.protocol.durations import seconds
 from plait.protocol.errors import InvalidValue
 from plait.protocol.messages import Command, View
-from plait.protocol.names import UNDO, check_name, step_ref
+from plait.protocol.names import UNDO, check_name, flow_of, step_ref
 from plait.protocol.patches import Patch, apply
 from plait.protocol.records import Question
 from plait.protocol.requests import (
+    CallsRequest,
     CancelRequest,
     CollectRequest,
     Due,
@@ -47,8 +51,11 @@ class Waiter:
         connection: Connection,
         programs: Mapping[tuple[str, str], Program],
         routing: RoutingCode,
+        flows: Flows,
+        steps: StepService,
     ) -> None:
         self._connection, self._programs, self._routing = connection, programs, routing
+        self._flows, self._steps = flows, steps
 
     async def handle(self, program: Program, job: Job) -> None:
         store, command = self._connection.store, job.command
@@ -57,6 +64,8 @@ class Waiter:
         elif view := command.view or await self._connection.cache.view(command):
             due = Due.of(command, view, program.version)
             try:
+                if flow_of(command.step) or isinstance(program.node(command.node), FlowSpec):
+                    return await self._handle_flow(program, job)
                 fold = await self._to_collect(command)
                 request = await self._routing.for_step(
                     job, lambda: self._next(program, command, view, fold)
@@ -70,6 +79,23 @@ class Waiter:
                     logger().warning("routing failed", run=command.run, **failure)
                 request = CollectRequest(command.run, failure, due, succeeded=False)
             await store.append(request)
+
+    async def _handle_flow(self, program: Program, job: Job) -> None:
+        """A turn of a flow, or a wait that it has asked for."""
+        command = job.command
+        async with self._flows.caught_up(program, job) as flow:
+            if flow is None:
+                return
+            work = partial(_next_in_flow, program, command, flow)
+            request = self._routing.run(command.run, work)
+            if isinstance(request, CallsRequest):
+                await self._steps.schedule_calls(flow.fold, request, flow.view)
+                return
+            if not flow_of(command.step):
+                self._flows.forget(command.run, command.step)
+                if "traceback" in (failure := request.payload or {}):
+                    logger().warning("a flow failed", run=command.run, **failure)
+        await self._connection.store.append(request)
 
     async def _to_collect(self, command: Command) -> Fold | None:
         """The run itself, if the step has an answer to check, or else its child."""
@@ -88,7 +114,7 @@ class Waiter:
         if fold and fold.run.id == command.run:
             return _check_answer(program, node, command, view, fold.offers.get(command.step, []))
         if isinstance(node, WaitSpec):
-            return _question(program, node, command, view)
+            return _question(program, node, command, view, _is_exact(program, node))
         if not isinstance(node, ChildSpec):
             raise Misfit(f"the node {node.name!r} is no longer a wait or a child")
         child = _child_id(command)
@@ -131,7 +157,28 @@ def _child_id(command: Command) -> str:
     return step_ref(command.run, command.step.removesuffix(UNDO))
 
 
-def _question(program: Program, node: WaitSpec, command: Command, view: View) -> QuestionRequest:
+def _next_in_flow(program: Program, command: Command, flow: CaughtUp) -> LogRequest:
+    due = Due.of(command, flow.view, program.version)
+    if not flow_of(command.step):
+        return next_request(flow.execution, flow.fold, flow.view, due)
+    node, returns = flow.call(command.step)
+    assert isinstance(node, WaitSpec) and returns
+    if command.task != "collect":
+        return _question(program, node, command, flow.view, returns.is_exact)
+    answer = flow.execution.journal.calls[command.step].result
+    announce(f"a validator of the answer to {node.name!r}")
+    try:
+        returns.read(answer)
+    except BaseException as error:  # the type's own validators may raise anything
+        why = str(error) if isinstance(error, InvalidValue) else describe_error(error)
+        problem = {"problem": clean_text(why.removeprefix("the stored state: "))}
+        return QuestionRequest(command.run, problem, due, Question(again=True))
+    return CollectRequest(command.run, {"result": answer}, due, succeeded=True)
+
+
+def _question(
+    program: Program, node: WaitSpec, command: Command, view: View, exact: bool
+) -> QuestionRequest:
     payload = allow = deadline = within = None
     if node.ask:
         asked = {"question": program.evaluate(node.ask, view, "ask=")}
@@ -154,7 +201,7 @@ def _question(program: Program, node: WaitSpec, command: Command, view: View) ->
         sleep=node.style == "sleep",
         drain=node.style == "drain",
         mailbox=node.mailbox,
-        exact=node.style != "sleep" and _is_exact(program, node),
+        exact=node.style != "sleep" and exact,
         allow=allow,
         deadline=deadline,
     )

@@ -9,6 +9,7 @@ from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.dispatch.consumer import Consumer, Job
 from plait.engine.bodies import Turn, call
+from plait.engine.flows import CaughtUp, Flows
 from plait.engine.interrupts import Interrupts
 from plait.engine.lease import Lease
 from plait.engine.quarantine import Permit, Quarantine
@@ -18,12 +19,14 @@ from plait.engine.threads import Returned, Threads
 from plait.engine.tracing import Tracing
 from plait.engine.transactions import Transactions
 from plait.graph.context import Context
+from plait.graph.flows.returns import Returns
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.program import Program
 from plait.machine.decide import stall
 from plait.machine.rules import Misfit
 from plait.protocol.durations import describe
 from plait.protocol.messages import Command, View
+from plait.protocol.names import flow_of
 from plait.protocol.requests import ClaimRequest, Due
 from plait.tasks import Tasks, forever
 
@@ -41,17 +44,21 @@ class _Task(NamedTuple):
     item: Any
     claim: ClaimRequest
     permit: Permit
+    returns: Returns | None  # the type of a call's result
 
     @classmethod
-    def of(cls, program: Program, command: Command, view: View) -> "_Task":
-        node = program.node(command.node)
+    def of(
+        cls, program: Program, command: Command, view: View, flow: CaughtUp | None = None
+    ) -> "_Task":
+        node, returns = flow.call(command.step) if flow else (program.node(command.node), None)
         if not isinstance(node, WorkSpec):
             raise Misfit(f"the node {node.name!r} no longer has a body")
         due, check = Due.of(command, view, program.version), command.task == "check"
         claim = ClaimRequest(command.run, None, due, node.effect, node.transactional)
         permit = Permit(command.deaths, (node.effect != "none" or node.transactional) and not check)
         body = node.reconcile if check else node.body
-        return cls(program, node, body, view, *program.load(view), claim, permit)
+        state, item = (None, flow.execution.ctx.item) if flow else program.load(view)
+        return cls(program, node, body, view, state, item, claim, permit, returns)
 
     @property
     def needs_thread(self) -> bool:
@@ -72,11 +79,12 @@ class Worker:
         deps: Any,
         quarantine: Quarantine,
         routing: RoutingCode,
+        flows: Flows,
         tracing: Tracing | None,
     ) -> None:
         self._steps, self._quarantine, self._routing = steps, quarantine, routing
         self._connection, self._lease, self._threads, self._deps = connection, lease, threads, deps
-        self._log = logger().bind()
+        self._flows, self._log = flows, logger().bind()
         self.tasks = Tasks()
         self.timed = Tasks()  # bodies that have a timeout, and those that have outlived it
         self._transactions = Transactions(connection.store, lease, threads, self.timed)
@@ -98,10 +106,17 @@ class Worker:
         if view is None:
             return
         try:
-            task = await self._routing.for_step(job, partial(_Task.of, program, command, view))
+            if not flow_of(command.step):
+                load = partial(_Task.of, program, command, view)
+                return await self._claim(await self._routing.for_step(job, load), job)
+            async with self._flows.caught_up(program, job) as flow:
+                if flow:
+                    await self._claim(_Task.of(program, command, flow.view, flow), job)
         except Misfit as misfit:
             due = Due.of(command, view, program.version)
-            return await self._routing.stall(stall(command.run, due, misfit))
+            await self._routing.stall(stall(command.run, due, misfit))
+
+    async def _claim(self, task: _Task, job: Job) -> None:
         self._steps.claims.hold(task.turn)
         try:
             await self._quarantine.enter(task.permit)
@@ -118,20 +133,23 @@ class Worker:
         self, program: Program, consumer: Consumer, command: Command, at_stake: bool
     ) -> Reservation | None:
         """For a step that is about to be scheduled. One that has to wait is left to its queue."""
-        asked = self._lease.clock()
+        asked, flow = self._lease.clock(), None
         if self.draining or not (consumer.has_room and command.view and self._lease.lasts(0)):
             return None
+        if flow_of(command.step) and (flow := self._flows.held(command)) is None:
+            return None
         try:
-            load = partial(_Task.of, program, command, command.view)
+            load = partial(_Task.of, program, command, command.view, flow)
             task = self._routing.run(command.run, load, 0 if at_stake else None)
         except (Misfit, Withheld):
             return None
 
         async def handle(receipts: Receipts, job: Job) -> None:
             try:
-                await asyncio.wait([receipts])  # whoever committed it hears of an error
-                if not (receipts.cancelled() or receipts.exception()):
-                    await self._run(task, job, receipts, asked)
+                with flow.suspended.in_use() if flow else nullcontext():
+                    await asyncio.wait([receipts])  # whoever committed it hears of an error
+                    if not (receipts.cancelled() or receipts.exception()):
+                        await self._run(task, job, receipts, asked)
             finally:
                 self._release(task)
 
@@ -167,8 +185,8 @@ class Worker:
             _state=view.state,
             _emit=stream.emit,
         )
-        causes = self._connection.causes
-        turn = Turn(task.program, task.node, view, grant, ctx, stream, job, task.permit, causes)
+        about = (job, task.permit, self._connection.causes, task.returns)
+        turn = Turn(task.program, task.node, view, grant, ctx, stream, *about)
         with self._tracing.attempt(turn) if self._tracing else nullcontext():
             await self._attempt(turn, task.body, task.state, asked)
 

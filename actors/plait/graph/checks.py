@@ -133,9 +133,10 @@ def _fields(layout: Layout) -> Iterator[str]:
 
 def _limits(layout: Layout) -> Iterator[str]:
     pools = {spec.pool for spec in layout.nodes.values() if isinstance(spec, WorkSpec)}
+    pools.update(*(flow.pools for flow in layout.declared.flows))
     for limit, nodes in layout.limited:
         if limit.pool is not None and limit.pool not in pools:
             yield f"a limit names the pool {limit.pool!r}, which no node is in: mend the name"
         for name in nodes:
             if name in layout.nodes and not isinstance(layout.nodes[name], WorkSpec):
-                yield f"a limit names {name!r}, which has no body to limit: name a node that has"
+                yield f"a limit names {name!r}, which has no body to limit: name a node or a call"

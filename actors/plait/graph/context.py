@@ -1,17 +1,21 @@
 """What a body is told about the step that it runs."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, overload
 
 from structlog.typing import FilteringBoundLogger
 
 from plait.diagnostics import logger
 from plait.graph.plain import plain_data
+from plait.protocol.durations import Duration
 from plait.protocol.errors import InvalidGraph
 from plait.protocol.names import UNDO, step_key
+
+T = TypeVar("T")
 
 
 class Db(Protocol):
@@ -22,6 +26,20 @@ class Db(Protocol):
 
     def fetch(self, sql: str, /, *args: Any) -> Any:
         """The same, but gives its rows, as a list of dicts."""
+
+
+class Caller(Protocol):
+    """The flow that a context belongs to."""
+
+    def call(
+        self, function: Any, arguments: Any, kind: Any, id: str | None, options: dict[str, Any]
+    ) -> Coroutine[Any, Any, Any]: ...
+
+    def ask(
+        self, name: str, question: Any, answer: Any, id: str | None, timeout: Any, allow: Any
+    ) -> Coroutine[Any, Any, Any]: ...
+
+    def sleep(self, duration: Any, id: str | None) -> Coroutine[Any, Any, Any]: ...
 
 
 @dataclass(kw_only=True)
@@ -38,6 +56,7 @@ class Context:
     _db: Db | None = field(default=None, repr=False)
     _state: dict[str, Any] = field(default_factory=dict, repr=False)  # plain, and never changed
     usage: dict[str, float] = field(default_factory=dict)  # of the run, before this attempt
+    _flow: Caller | None = field(default=None, repr=False)
 
     @property
     def db(self) -> Db:
@@ -69,6 +88,61 @@ class Context:
         """Show this to whoever follows the run now. It is live, and may be lost."""
         if self._emit is not None:
             self._emit(plain_data({"chunk": chunk}, "an emitted chunk")["chunk"])
+
+    @overload
+    def call(
+        self,
+        function: Callable[..., Awaitable[T]],
+        arguments: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def call(
+        self, function: Callable[..., T], arguments: Mapping[str, Any] | None = None, **options: Any
+    ) -> Coroutine[Any, Any, T]: ...
+    def call(
+        self,
+        function: Callable[..., Any],
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        kind: str = "tool",
+        name: str | None = None,
+        id: str | None = None,
+        **options: Any,
+    ) -> Coroutine[Any, Any, Any]:
+        """In a flow, run a function as a step. Raises `CallFailed` if that fails for good.
+
+        It takes a node's options, and `reconcile`, `grace` and `undo`. A call is known by its place
+        among its task's calls, unless it has an `id`.
+        """
+        return self._caller("call").call(function, arguments, kind, id, options | {"name": name})
+
+    def ask(
+        self,
+        name: str,
+        question: Any = None,
+        *,
+        answer: Any = Any,
+        timeout: Duration | datetime | None = None,
+        allow: str | Sequence[str] | None = None,
+        id: str | None = None,
+    ) -> Coroutine[Any, Any, Any]:
+        """In a flow, wait for an answer of the type `answer`. A `timeout` raises `CallFailed`."""
+        return self._caller("ask").ask(name, question, answer, id, timeout, allow)
+
+    def sleep(
+        self, duration: Duration | datetime, *, id: str | None = None
+    ) -> Coroutine[Any, Any, None]:
+        """In a flow, wait for a duration or until a time."""
+        return self._caller("sleep").sleep(duration, id)
+
+    def _caller(self, method: str) -> Caller:
+        if self._flow is None:
+            raise InvalidGraph(
+                f"Only a flow's own code has ctx.{method}, and no node or call does. "
+                "Declare the function with @graph.flow."
+            )
+        return self._flow
 
 
 # How the rest of Plait gets at what a body is not shown.

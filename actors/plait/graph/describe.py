@@ -4,13 +4,9 @@ import re
 from collections.abc import Iterator
 
 from plait.graph.layout import Layout
-from plait.graph.nodes import ChildSpec, NodeSpec, WaitSpec, WorkSpec
+from plait.graph.nodes import ChildSpec, FlowSpec, NodeSpec, WaitSpec, WorkSpec
 from plait.protocol.names import queue_name
-from plait.protocol.shape import EdgeShape, NodeShape, Shape, has_sensitive
-
-
-def role_of(spec: NodeSpec) -> str:
-    return "wait" if spec.kind == "child" else spec.kind
+from plait.protocol.shape import EdgeShape, NodeShape, Shape, has_sensitive, role_of
 
 
 def shape_of(layout: Layout) -> Shape:
@@ -35,7 +31,7 @@ def shape_of(layout: Layout) -> Shape:
 
 
 def _node(layout: Layout, spec: NodeSpec) -> NodeShape:
-    queue = queue_name(layout.declared.name, layout.declared.version, role_of(spec), spec.pool)
+    queue = queue_name(layout.declared.name, layout.declared.version, role_of(spec.kind), spec.pool)
     shape = NodeShape(kind=spec.kind, pool=spec.pool, queue=queue, effect="none")
     if spec.duty != "node":
         shape["duty"] = spec.duty
@@ -53,6 +49,8 @@ def _node(layout: Layout, spec: NodeSpec) -> NodeShape:
             shape["item"] = True
         if spec.mailbox:
             shape["mailbox"] = spec.mailbox
+    elif isinstance(spec, FlowSpec):
+        shape["pools"] = spec.pools
     elif isinstance(spec, ChildSpec):
         shape["graph"] = spec.graph.name
         # A parent holds what it will hand to its child, before that child has a log to say so.

@@ -3,7 +3,6 @@
 import copy
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
 from itertools import pairwise
 from typing import Any, Generic, Protocol, TypeVar, Unpack, overload
 
@@ -12,20 +11,24 @@ from plait.graph.functions import label, routing_function
 from plait.graph.layout import Declared
 from plait.graph.nodes import (
     ChildSpec,
+    FlowOptions,
     Node,
     NodeSpec,
     Options,
     P,
     R,
     Ref,
-    Routing,
     ToolOptions,
+    Until,
     WaitSpec,
     WorkSpec,
     duration,
     exits,
+    flow_spec,
     node_name,
     positive,
+    routing,
+    until,
     work_spec,
 )
 from plait.graph.program import Program
@@ -37,7 +40,6 @@ from plait.protocol.errors import InvalidGraph
 from plait.protocol.moves import Kind
 
 S = TypeVar("S")
-Until = Duration | datetime | Callable[..., Duration | datetime | None]
 
 
 class _Decorator(Protocol):
@@ -102,6 +104,21 @@ class Graph(Generic[S]):
         """Work with no outside effect. If it raises, it fails."""
         return self._work("compute", options, function)
 
+    @overload
+    def flow(self, function: Callable[P, R], /, **options: Unpack[FlowOptions]) -> Node[P, R]: ...
+    @overload
+    def flow(self, /, **options: Unpack[FlowOptions]) -> _Decorator: ...
+    def flow(self, function: Any = None, /, **options: Unpack[FlowOptions]) -> Any:
+        """Async code whose `ctx.call`, `ctx.ask` and `ctx.sleep` are each a step of their own.
+
+        The code between them may run again, so it must have no effect, and must make the same
+        calls when it is given the same results.
+        """
+        if function is None:
+            return functools.partial(self.flow, **options)
+        self._add(spec := flow_spec(function, options))
+        return Node(function, spec)
+
     def retrieve(
         self,
         name: str,
@@ -112,7 +129,7 @@ class Graph(Generic[S]):
         **options: Any,
     ) -> str:
         """Look passages up, and put them into a field. The query and the sources are logged."""
-        ask = _routing(query, "query")
+        ask = routing(query, "query")
         body = retrieve_body(retriever, ask, self._declared.schema, into)
         spec = work_spec("retrieve", body, {**options, "name": name})
         spec.into, spec.query = into, ask
@@ -153,9 +170,9 @@ class Graph(Generic[S]):
             style="mailbox" if mailbox else "question",
             into=into,
             mailbox=name if mailbox else None,
-            ask=None if ask is None else _routing(ask, "ask"),
-            until=None if timeout is None else _until(timeout, name, "timeout"),
-            allow=None if allow is None else _routing(allow, "allow"),
+            ask=None if ask is None else routing(ask, "ask"),
+            until=None if timeout is None else until(timeout, name, "timeout"),
+            allow=None if allow is None else routing(allow, "allow"),
         )
         return self._add(spec)
 
@@ -174,8 +191,8 @@ class Graph(Generic[S]):
 
     def sleep(self, name: str, duration: Until) -> str:
         """Park for a duration or until a datetime, either of which may come from the state."""
-        until = _until(duration, name, "duration")
-        return self._add(WaitSpec(node_name(name), "wait", style="sleep", until=until))
+        end = until(duration, name, "duration")
+        return self._add(WaitSpec(node_name(name), "wait", style="sleep", until=end))
 
     def child(
         self,
@@ -194,8 +211,8 @@ class Graph(Generic[S]):
             "child",
             exits(error=on_error),
             graph=declared_of(graph),
-            input=None if input is None else _routing(input, "input"),
-            output=None if output is None else _routing(output, "output"),
+            input=None if input is None else routing(input, "input"),
+            output=None if output is None else routing(output, "output"),
         )
         return self._add(spec)
 
@@ -324,16 +341,6 @@ def programs_of(graphs: Iterable[Graph[Any]]) -> list[Program]:
                 "Give one another name or version."
             )
     return list(programs.values())
-
-
-def _routing(value: Any, what: str) -> Routing:
-    return routing_function(value, what) if callable(value) else lambda _, __: value
-
-
-def _until(value: Until, owner: str, option: str) -> Routing:
-    if not callable(value) and not isinstance(value, datetime):
-        value = duration(value, owner, option)
-    return _routing(value, option)
 
 
 def _nodes(to: Iterable[Ref]) -> list[Ref]:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from plait.graph.edges import Edge, Limit, Route
-from plait.graph.nodes import ChildSpec, Node, NodeSpec, Ref, WorkSpec, spec_of
+from plait.graph.nodes import ChildSpec, FlowSpec, Node, NodeSpec, Ref, WorkSpec, spec_of
 from plait.graph.schema import StateSchema
 from plait.protocol.names import END, START
 
@@ -38,7 +38,11 @@ class Declared:
     @property
     def can_undo(self) -> bool:
         specs = (spec for each in self.family for spec in each.nodes.values())
-        return any(isinstance(spec, WorkSpec) and spec.undo for spec in specs)
+        return any(s.kind == "flow" or (isinstance(s, WorkSpec) and s.undo) for s in specs)
+
+    @property
+    def flows(self) -> list[FlowSpec]:
+        return [spec for spec in self.nodes.values() if isinstance(spec, FlowSpec)]
 
 
 class Layout:
@@ -60,7 +64,7 @@ class Layout:
             for name, spec in self.nodes.items()
         }
         self.limited = [
-            (limit, sorted(self._find(node, "a limit") for node in limit.nodes))
+            (limit, sorted(self._limited(node) for node in limit.nodes))
             for limit in declared.limits
         ]
 
@@ -70,7 +74,7 @@ class Layout:
         if isinstance(ref, Node) and self.nodes.get(ref.name) is spec_of(ref):
             return ref.name
         function = ref.__wrapped__ if isinstance(ref, Node) else ref
-        specs = (spec for spec in self.nodes.values() if isinstance(spec, WorkSpec))
+        specs = (spec for spec in self.nodes.values() if isinstance(spec, WorkSpec | FlowSpec))
         names = [spec.name for spec in specs if spec.body.function == function]
         return names[0] if len(names) == 1 else str(getattr(ref, "__name__", ref))
 
@@ -89,6 +93,10 @@ class Layout:
         to = [self._find(target, where) for target in edge.to]
         join = None if edge.join is None else self._find(edge.join, where)
         self.routes[source].append(Route(edge, str(len(self.routes[source]) + 1), to, join))
+
+    def _limited(self, ref: Ref) -> str:
+        """Where there is a flow, a name that is no node's may be that of a call."""
+        return self.name_of(ref) if self.declared.flows else self._find(ref, "a limit")
 
     def _find(self, ref: Ref, where: str) -> str:
         name = self.name_of(ref)

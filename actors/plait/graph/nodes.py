@@ -1,11 +1,12 @@
 """The kinds of node, as they are declared."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from plait.graph.functions import is_async, is_generator, with_two_arguments
+from plait.graph.functions import is_async, is_generator, routing_function, with_two_arguments
 from plait.graph.relays import call_as_callee
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import InvalidGraph, InvalidValue
@@ -22,6 +23,8 @@ Ref = str | Callable[..., Any]
 
 Routing = Callable[[Any, Any], Any]
 """A function of the state and the strand's item."""
+
+Until = Duration | datetime | Callable[..., Duration | datetime | None]
 
 
 class Options(TypedDict, total=False):
@@ -40,6 +43,12 @@ class ToolOptions(Options, total=False):
     transactional: bool
     yields_to: str
     on_yield: Ref
+
+
+class FlowOptions(TypedDict, total=False):
+    name: str
+    on_error: Ref | None
+    pools: Sequence[str]
 
 
 class Body:
@@ -94,6 +103,12 @@ class WaitSpec(NodeSpec):
 
 
 @dataclass(eq=False, kw_only=True)
+class FlowSpec(NodeSpec):
+    body: Body
+    pools: list[str]  # that its calls may use
+
+
+@dataclass(eq=False, kw_only=True)
 class ChildSpec(NodeSpec):
     graph: Any
     input: Routing | None
@@ -105,7 +120,7 @@ class Node(Generic[P, R]):
 
     __wrapped__: Callable[P, R]
 
-    def __init__(self, function: Callable[P, R], spec: WorkSpec) -> None:
+    def __init__(self, function: Callable[P, R], spec: WorkSpec | FlowSpec) -> None:
         functools.update_wrapper(self, spec.body.function, updated=())
         self.name, self._spec = spec.name, spec
 
@@ -128,13 +143,12 @@ class Node(Generic[P, R]):
         """
         if function is None:
             return functools.partial(self.reconcile, grace=grace)
-        if self._spec.transactional:
+        if (spec := self._with_effect("reconcile")).transactional:
             raise InvalidGraph(
                 f"{self.name!r} is transactional, so it is never in doubt. Remove its reconcile."
             )
-        self._require_effect("reconcile")
-        self._spec.reconcile = Body(function, f"The reconcile function of {self.name!r}")
-        self._spec.grace = duration(grace, self.name, "grace")
+        spec.reconcile = Body(function, f"The reconcile function of {self.name!r}")
+        spec.grace = duration(grace, self.name, "grace")
         return function
 
     @overload
@@ -145,18 +159,21 @@ class Node(Generic[P, R]):
         """Declare the tool that reverses this one. It sees the state as this one left it."""
         if function is None:
             return functools.partial(self.undo, **options)
-        self._require_effect("undo")
-        settings = {"name": f"{self.name}.undo", "pool": self._spec.pool, **options}
-        settings.setdefault("transactional", self._spec.transactional)
-        self._spec.undo = work_spec("tool", function, settings, duty="undo")
-        return Node(function, self._spec.undo)
+        spec = self._with_effect("undo")
+        settings = {"name": f"{self.name}.undo", "pool": spec.pool, **options}
+        settings.setdefault("transactional", spec.transactional)
+        spec.undo = work_spec("tool", function, settings, duty="undo")
+        return Node(function, spec.undo)
 
-    def _require_effect(self, what: str) -> None:
+    def _with_effect(self, what: str) -> WorkSpec:
+        if isinstance(self._spec, FlowSpec):
+            raise InvalidGraph(f"A flow acts only through its calls. Give {what}= to ctx.call.")
         if self._spec.effect == "none" and not self._spec.transactional:
             raise InvalidGraph(
                 f"{self.name!r} has no effect, so it needs no {what}. If it does have one, "
                 "declare it with @graph.tool, without read_only."
             )
+        return self._spec
 
 
 def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> WorkSpec:
@@ -200,6 +217,35 @@ def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> W
         fails_on=fails_on,
         yields_to=options.get("yields_to"),
     )
+
+
+def flow_spec(function: Any, options: Any) -> FlowSpec:
+    if isinstance(function, str):
+        raise InvalidGraph(f"To name a flow, write @graph.flow(name={function!r}).")
+    name = node_name(options.get("name", getattr(function, "__name__", None)))
+    if unknown := sorted(options.keys() - FlowOptions.__optional_keys__):
+        raise InvalidGraph(
+            f"The flow {name!r} cannot take the option {unknown[0]!r}. It takes name, on_error and "
+            "pools. Give the options of a step to ctx.call."
+        )
+    pools, on_error = options.get("pools", ()), options.get("on_error")
+    body = Body(function, f"The flow {name!r}")
+    if not body.is_async:
+        raise InvalidGraph(f"The flow {name!r} must be an `async def`, since it awaits its calls.")
+    if isinstance(pools, str) or not isinstance(pools, Iterable):
+        raise InvalidGraph(f"pools of {name!r} must be a list of names; got {pools!r:.40}.")
+    named = sorted({DEFAULT_POOL, *(node_name(pool, "A pool's name") for pool in pools)})
+    return FlowSpec(name, "flow", exits(error=on_error), body=body, pools=named)
+
+
+def routing(value: Any, what: str) -> Routing:
+    return routing_function(value, what) if callable(value) else lambda _, __: value
+
+
+def until(value: Until, owner: str, option: str) -> Routing:
+    if not callable(value) and not isinstance(value, datetime):
+        value = duration(value, owner, option)
+    return routing(value, option)
 
 
 def exits(**targets: Ref | None) -> dict[str, Ref]:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from plait.graph.checks import check
@@ -39,8 +39,7 @@ class Program:
         self.queue = queue_name(self.name, self.version, "router")
         self.hook = next((name for name, spec in self.nodes.items() if spec.duty == "hook"), None)
         self._policies = {name: self._policy(spec) for name, spec in self.nodes.items()}
-        self._limits: dict[str, list[tuple[str, Limit]]] = {}
-        self._add_limits()
+        self._limits = list(self._scoped_limits())
 
     def policy(self, node: str) -> Policy:
         return self._policies[self.node(node).name]
@@ -99,9 +98,11 @@ class Program:
         routes = self._layout.routes.get(node, ())
         return len(routes) == 1 and not (routes[0].edge.choose or routes[0].join)
 
-    def lanes(self, node: str, view: View, *, strict: bool) -> list[list[Any]]:
+    def lanes(self, node: str, pool: str, view: View, *, strict: bool) -> list[list[Any]]:
         lanes = []
-        for scope, limit in self._limits.get(node, ()):
+        for scope, nodes, limit in self._limits:
+            if not (node in nodes if nodes else limit.pool in (None, pool)):
+                continue
             what = f"the key of a limit on {node!r}"
             try:
                 key = limit.key and self.evaluate(limit.key, view, what, str)
@@ -155,9 +156,11 @@ class Program:
         if not isinstance(spec, WorkSpec):
             return Policy(spec.kind, queue, exits=exits, undo=undo, yields_to=spec.yields_to)
         retries = (spec.attempts, spec.backoff, spec.grace)
-        return Policy(spec.kind, queue, spec.effect, *retries, exits, undo, spec.yields_to)
+        return Policy(
+            spec.kind, queue, spec.effect, *retries, exits, undo, spec.yields_to, spec.pool
+        )
 
-    def _add_limits(self) -> None:
+    def _scoped_limits(self) -> Iterator[tuple[str, list[str], Limit]]:
         """A pool's limit is shared by all graphs that declare it, and any limit by all versions."""
         seen: Counter[str] = Counter()
         for limit, nodes in self._layout.limited:
@@ -165,10 +168,7 @@ class Program:
             for measure, part in limit.parts().items():
                 scope = repr([*owner, limit.key is not None, measure])
                 seen[scope] += 1
-                for name, spec in self.nodes.items():
-                    chosen = name in nodes if nodes else limit.pool in (None, spec.pool)
-                    if chosen and isinstance(spec, WorkSpec):
-                        self._limits.setdefault(name, []).append((f"{scope}{seen[scope]}", part))
+                yield f"{scope}{seen[scope]}", nodes, part
 
 
 def _flaw(error: BaseException) -> Flaw:

@@ -130,7 +130,7 @@ class Batch:
             self.changed_steps[run.id, step.id] = step
             if step.lanes:
                 self.lanes.leave(run.id, step)
-        if event.type in ("decision", "cancel", "pause", "resume", "retry"):
+        if event.type in ("decision", "calls", "cancel", "pause", "resume", "retry"):
             for step in list(rows.steps.values()) if event.type == "retry" else touched:
                 if step.child and step.id in rows.steps:
                     self._pass_down(rows, step, event, cause)
@@ -142,7 +142,7 @@ class Batch:
     def _pass_down(self, parent: Rows, step: StepRow, event: Event, cause: Entry) -> None:
         child = self.runs.get(step_ref(parent.run.id, step.id.removesuffix(UNDO)))
         if child is not None:  # or else it was not loaded, so this request does not bear on it
-            why = b"" if event.type == "decision" else event.payload_bytes  # a person's
+            why = b"" if event.type in ("decision", "calls") else event.payload_bytes  # a person's
             for order in children.orders(parent, step, child, event.record):
                 self._log(
                     child, cause, order, payload=b"" if isinstance(order, records.Restore) else why

@@ -5,7 +5,10 @@ from dataclasses import fields
 from hashlib import sha256
 from typing import Any, Final
 
+from msgspec import convert, to_builtins
+
 from plait.machine.fold import Fold
+from plait.machine.journal import Journal
 from plait.machine.rows import RunRow, StepRow, pack_row, read_row
 from plait.machine.strands import OpenFork, State, Strand
 from plait.protocol.errors import UnreadableLog
@@ -13,7 +16,7 @@ from plait.protocol.names import ROOT
 from plait.protocol.patches import Patch
 from plait.protocol.values import pack, unpack
 
-_LAYOUT: Final = 2  # raise it when `Fold` changes: older checkpoints are then passed over
+_LAYOUT: Final = 3  # raise it when `Fold` changes: older checkpoints are then passed over
 _PLAIN: Final = (
     "moving",
     "ended",
@@ -45,6 +48,7 @@ def pack_checkpoint(fold: Fold) -> bytes:
             "steps": [pack_row(step) for step in fold.steps.values()],
             "state": fold.state,
             "strands": [_pack_strand(strand) for strand in fold.strands.values()],
+            "flows": to_builtins(fold.flows),
             "names": list(names),
             "path": [names[name] for name in fold.path],
             "mail": {name: list(unread) for name, unread in fold.mail.items()},
@@ -93,6 +97,7 @@ def _restore(saved: dict[str, Any]) -> Fold:
         )
     fold.strands[ROOT].state = State(saved["state"])
     fold.rebase()
+    fold.flows.update(convert(saved["flows"], dict[str, Journal]))
     fold.path = [saved["names"][index] for index in saved["path"]]
     fold.mail = {name: deque(unread) for name, unread in saved["mail"].items()}
     for name in _PLAIN:

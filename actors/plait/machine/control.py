@@ -13,7 +13,7 @@ from plait.machine.restores import diverge, guard_restore
 from plait.machine.rows import ENDS, Rows, RunRow, StepRow
 from plait.machine.steps import start_afresh
 from plait.protocol.events import Event
-from plait.protocol.names import SEPARATOR
+from plait.protocol.names import SEPARATOR, flow_of
 from plait.protocol.records import (
     Arrival,
     Cancel,
@@ -149,8 +149,9 @@ def on_migration(rows: Rows, event: Event, migration: Migration) -> None:
     run.opened = {renamed(node): count for node, count in run.opened.items()}
     run.mail = {renamed(node): count for node, count in run.mail.items()}
     for step in rows.steps.values():
-        step.node = renamed(step.node)
-        step.queue = migration.queues[step.node]
+        is_call = flow_of(step.id)  # which keeps its name, since it is no node
+        step.node = step.node if is_call else renamed(step.node)
+        step.queue = migration.queues[step.id if is_call else step.node]
         step.mailbox = step.mailbox and renamed(step.mailbox)
         step.yields_to = step.yields_to and renamed(step.yields_to)
         rows.put(step)
@@ -169,6 +170,9 @@ def on_fork(rows: Rows, event: Event, fork: RunFork) -> None:
     run.end = run.stall = run.start_at = run.mark = None
     run.paused = run.unwinding = run.away = False
     run.control = run.edited = run.input = event.seq
+    awaited = {step.id: step.calls for step in rows.steps.values() if step.calls}
+    for flow in awaited:  # its calls are opened anew, which must not end them
+        rows.steps[flow].calls = []
     for old in list(rows.steps.values()):
         if old.offered:  # the fork has been given the same answer
             old.mark, old.unaccounted = None, False
@@ -183,3 +187,5 @@ def on_fork(rows: Rows, event: Event, fork: RunFork) -> None:
             step.undoable, step.yields_to, step.lanes = old.undoable, old.yields_to, old.lanes
             step.tell = old.tell or old.phase == "doubt"
             rows.put(step)
+    for flow, calls in awaited.items():
+        rows.steps[flow].calls = calls

@@ -7,19 +7,21 @@ as a fork leads to its strands, the decision says `more` and the next one follow
 from collections.abc import Iterator
 from typing import Any, Final
 
+from plait.machine.flows import policy_of
 from plait.machine.fold import LOST, Fold
 from plait.machine.recovery import MAX_DEATHS, MAX_LOSSES, Again, recover
 from plait.machine.rows import RunRow, StepRow
-from plait.machine.rules import Go, Misfit, RoutingFailed, Rules, Split
+from plait.machine.rules import Go, Misfit, Policy, RoutingFailed, Rules, Split
 from plait.machine.strands import OpenFork, Strand, first_clash
 from plait.protocol import moves
 from plait.protocol.messages import View
-from plait.protocol.names import END, ROOT, START, UNDO, nested_id, outer_id, short_digest
+from plait.protocol.names import END, ROOT, START, UNDO, flow_of, nested_id, outer_id, short_digest
 from plait.protocol.records import Decision
 from plait.protocol.requests import DecisionRequest, Due, StallRequest
 
 MAX_MOVES: Final = 500
 EXITS: Final = {"expired": "timeout", "yielded": "yield"}
+_SORTS: Final = {"wait": "wait", "child": "wait", "flow": "flow"}  # the others have a body
 
 
 def decide(
@@ -47,9 +49,10 @@ def stall(run: str, at: Due | int, why: Misfit) -> StallRequest:
 
 def check_fit(fold: Fold, rules: Rules) -> None:
     """Raise `Misfit` unless this code has the nodes that the run is at, and can load its state."""
-    for step in fold.steps.values():
-        if (rules.policy(step.node).kind in ("wait", "child")) != (step.kind in ("wait", "child")):
-            raise Misfit(f"the node {step.node!r} is no longer a {step.kind} node")
+    nodes = [(step.node, step.kind) for step in fold.steps.values() if not flow_of(step.id)]
+    for node, kind in [*nodes, *((journal.node, "flow") for journal in fold.flows.values())]:
+        if _SORTS.get(rules.policy(node).kind) != _SORTS.get(kind):
+            raise Misfit(f"the node {node!r} is no longer a {kind} node")
     for strand in fold.strands.values():
         ahead = [*strand.fork.targets, strand.fork.join] if strand.fork else []
         for node in [strand.node] if strand.phase in ("leaving", "entering") else ahead:
@@ -59,6 +62,12 @@ def check_fit(fold: Fold, rules: Rules) -> None:
     state = root.checked_state if root.unchecked else root.state
     if state is not None and (flaw := rules.flaw(state.value)):
         raise Misfit(f"its state does not fit the schema: {flaw.why}", flaw.traceback)
+
+
+def policy_at(fold: Fold, rules: Rules, step: str, node: str) -> Policy:
+    """A node's comes from the code, and that of a flow's call from the log."""
+    logged = fold.flows.call(step) if fold.flows else None
+    return policy_of(fold.run, logged.call, step) if logged else rules.policy(node)
 
 
 class _Decision:
@@ -181,7 +190,9 @@ class _Decision:
         edge: str | None = None,
         duty: moves.Duty = "node",
     ) -> None:
-        policy = self.rules.policy(node)
+        policy = policy_at(self.fold, self.rules, step, node)
+        has_body = policy.kind not in _SORTS
+        lanes = self.rules.lanes(node, policy.pool, view, strict=duty == "node") if has_body else []
         move = moves.StepMove(
             step=step,
             node=node,
@@ -190,7 +201,7 @@ class _Decision:
             duty=duty,
             kind=policy.kind,
             queue=policy.queue,
-            lanes=self.rules.lanes(node, view, strict=duty == "node"),
+            lanes=lanes,
             undoable=bool(policy.undo) and duty == "node",
             yields_to=policy.yields_to,
             tell=bool(self.rules.hook) and policy.kind in ("tool", "child"),
@@ -244,7 +255,7 @@ class _Decision:
         self.more = True
 
     def _recover(self, step: StepRow) -> None:
-        policy = self.rules.policy(step.node)
+        policy = policy_at(self.fold, self.rules, step.id, step.node)
         verdict = recover(self.run, step, policy)
         via = EXITS.get(step.result or "", "error")
         if isinstance(verdict, Again):
@@ -322,7 +333,7 @@ class _Decision:
             return
         if self.run.undo and self.fold.undoable and not acting:
             step, node = self.fold.undoable[-1]
-            undo = self.rules.policy(node).undo
+            undo = policy_at(self.fold, self.rules, step, node).undo
             if undo is None:
                 raise Misfit(f"the node {node!r} has lost its undo")
             view = self.fold.kept_view(step) or View(0, self.fold.state)

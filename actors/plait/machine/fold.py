@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from typing import Any, Final, assert_never
 
 from plait.machine import transitions
+from plait.machine.journal import Journal
+from plait.machine.journals import Journals
 from plait.machine.restores import restore_cause
 from plait.machine.rows import Rows, RunRow, StepRow
 from plait.machine.strands import OpenFork, State, Strand, joined_patch
 from plait.protocol import moves, records
 from plait.protocol.events import Data, Event, check_link
 from plait.protocol.messages import View
-from plait.protocol.names import ROOT, UNDO, nested_id, outer_id
+from plait.protocol.names import ROOT, UNDO, flow_of, nested_id, outer_id
 from plait.protocol.patches import Patch
 
 LOST: Final = "its worker was lost"
@@ -32,6 +34,7 @@ class Fold:
         self.alarms: list[str] = []  # what the hook has yet to be told
         self.hooks = 0
         self.undoable: list[list[str]] = []  # [step, node], in the order they finished
+        self.flows = Journals()
         self.path: list[str] = []
         self.mail: dict[str, deque[list[Any]]] = {}  # [seq, patch] of each unread signal
         self.questions: dict[str, Any] = {}
@@ -62,16 +65,19 @@ class Fold:
         seq = self.run.seq
         if step.duty == "hook":
             return View(seq, self.state, error=self.questions[step.id])
-        if step.duty == "node" and (strand := self.strands.get(outer_id(step.id))):
+        outlived = (flow := flow_of(step.id)) and flow not in self.steps
+        if step.duty == "node" and not outlived and (strand := self.strands.get(outer_id(step.id))):
             return strand.view(seq, self.usage)
         return self.kept_view(step.id.removesuffix(UNDO))
 
     @property
     def lacks_undo_view(self) -> bool:
-        return self.run.undo and bool(self.undoable) and self.undoable[-1][0] not in self.kept
+        return self.run.undo and bool(self.undoable) and not self.kept_view(self.undoable[-1][0])
 
     def kept_view(self, step: str) -> View | None:
         """What a step left, whose strand has moved on."""
+        if (journal := self.flows.get(flow_of(step))) and journal.last_view:
+            return journal.last_view._replace(seq=self.run.seq, error=self.error)
         if kept := self.kept.get(step):
             return View(self.run.seq, kept[0].value, kept[1], kept[2], self.error)
         return None
@@ -88,6 +94,9 @@ class Fold:
         payload = _BLANK if event.erased else event.payload
         if "facts" in payload:
             self._count(payload["facts"].get("usage"))
+        if self.flows:
+            self.flows.keep_views(self.rows, self.view)
+            self.flows.note(self.rows, step, event, payload)
         if step is not None and step.id not in self.steps:
             self._succeeded(step, event, payload)
         elif event.type != "claim":
@@ -101,6 +110,8 @@ class Fold:
                 for notes in (self.questions, self.errors, self.tracebacks, self.problems):
                     notes.pop(touched.id, None)
                 self.offers.pop(touched.id, None)
+        if self.flows:
+            self.flows.tidy(self.rows, self.undoable[-1][0] if self.undoable else None)
         if self.run.stall is None:
             self.stalled = self.stall_traceback = None
 
@@ -157,6 +168,7 @@ class Fold:
                 self.undoable, self.kept, self.alarms, self.error = [], {}, [], None
                 self.errors, self.labels = {}, payload.get("labels", {})
                 self.tracebacks, self.problems, self.traceback = {}, {}, None
+                self.flows.keep_only(self.steps)
                 self._change_root(payload.get("patch", []), checked=False)
             case records.Erasure():
                 self._forget()
@@ -168,6 +180,7 @@ class Fold:
         self.strands = {ROOT: Strand(ROOT, State({}), "arrived")}
         self.moving, self.mail, self.kept, self.usage, self.labels = {}, {}, {}, {}, {}
         self.alarms, self.undoable, self.incomplete = [], [], True
+        self.flows = Journals()
         self.error, self.traceback = self.error and ERASED, None
 
     def _note_error(self, step: str, payload: Data, check: bool) -> None:
@@ -202,7 +215,9 @@ class Fold:
         if step.duty == "undo":
             self.kept.pop(step.id.removesuffix(UNDO), None)
             return self._change_root(patch)
-        if strand := self.strands.get(outer_id(step.id)):
+        if flow_of(step.id):
+            pass  # its result is in its flow's journal, and its strand stays at the flow
+        elif strand := self.strands.get(outer_id(step.id)):
             strand.change(patch, checked=event.type == "outcome")
             self._leave(strand, "next", None)
             self._keep(step.id, strand)
@@ -244,6 +259,9 @@ class Fold:
                     self.moving[parent.id] = None
             case moves.JoinMove():
                 self._join(self.strands[move.strand], move.local)
+            case moves.DivertMove() if flow := flow_of(move.of):
+                step, traceback = self.rows.touched[move.of], self.tracebacks.get(move.of)
+                self.flows[flow].fail(step, _error(payload, move.of), traceback, self.run.seq)
             case moves.DivertMove():
                 error = _error(payload, move.of) if move.via == "error" else None
                 self._leave(self.strands[outer_id(move.of)], move.via, error)
@@ -278,6 +296,8 @@ class Fold:
             strand.node = move.node
             strand.numbered += 1
             strand.steps += 1
+            if move.kind == "flow":
+                self.flows[move.step] = Journal(move.node, self.usage)
 
     def _start_strand(self, strand_id: str) -> None:
         parent, fork = self.fork_of(strand_id)
@@ -319,7 +339,11 @@ class Fold:
             for name, unread in self.mail.items()
         }
         self.offers |= payload.get("offers", {})
-        self.undoable = [[step, renamed(node)] for step, node in self.undoable]
+        self.undoable = [[s, node if flow_of(s) else renamed(node)] for s, node in self.undoable]
+        for flow, journal in self.flows.items():
+            journal.node = renamed(journal.node)
+            if (view := journal.last_view) and (patch := payload.get("kept", {}).get(flow)):
+                journal.last_view = view._replace(state=State(view.state).then(patch).value)
         self.breakpoints = [*map(renamed, self.breakpoints)]
 
     def fork_of(self, strand_id: str) -> tuple[Strand, OpenFork]:

@@ -7,12 +7,13 @@ from typing import Any, Final, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from plait.protocol.errors import UnreadableLog
 from plait.protocol.events import Event
 from plait.protocol.messages import Command, Task
 from plait.protocol.moves import Duty, Kind
-from plait.protocol.names import queue_name
+from plait.protocol.names import flow_of, queue_name
 from plait.protocol.records import Effect, Mark
 from plait.protocol.requests import Due, Refused, require
 from plait.protocol.values import builtin
@@ -162,6 +163,7 @@ class StepRow(_Row):
     exact: bool = False  # the JSON Schema of its answer refuses all that the graph's code would
     offered: bool = False  # it has an answer or signals, which the graph's code has yet to check
     deadline: float | None = None  # of its question, meanwhile
+    calls: list[str] = []  # the open steps that a flow awaits
 
     @property
     def implies(self) -> Status | None:
@@ -235,10 +237,10 @@ class Rows:
 
     def copy(self, step_id: str | None) -> "Rows":
         """The run's row and one step's, to apply events to."""
-        rows = Rows(run := self.run.__copy__())
+        rows = Rows(run := replace(self.run))
         run.tally, run.opened, run.mail = run.tally.copy(), run.opened.copy(), run.mail.copy()
         if step_id in self.steps:
-            rows.steps[step_id] = self.steps[step_id].__copy__()
+            rows.steps[step_id] = replace(self.steps[step_id])
         return rows
 
     def step_of(self, event: Event) -> StepRow:
@@ -276,10 +278,17 @@ class Rows:
         del self.steps[step.id]
         step.phase, step.holder, step.lingering = "ended", None, []
         self._count(step, None)
+        for call in list(step.calls):
+            self.abandon(self.steps[call])
+        step.calls = []
+        if (flow := self._detach(step)) and flow.phase in ("ready", "waiting"):
+            flow.phase, flow.due = "ready", flow.due or self.run.updated
+            self.put(flow)
 
     def abandon(self, step: StepRow) -> None:
         """Close a step, unless something of it may still act: that has to be seen to its end."""
         step.abandoned = True
+        self._detach(step)
         if step.child:
             step.phase, step.child, step.due = "waiting", "running", None
         elif step.phase != "claimed" and not step.unsure:
@@ -289,10 +298,21 @@ class Rows:
     def review(self, *, abandon: bool = False) -> None:
         """The run has stopped or goes on, which bears on every step."""
         for step in list(self.steps.values()):
+            if step.id not in self.steps:  # it has gone with its flow
+                continue
             if abandon and step.duty == "node":
                 self.abandon(step)
             elif step.phase in ("ready", "waiting"):
                 self.put(step)
+
+    def _detach(self, call: StepRow) -> StepRow | None:
+        """Returns the flow that awaited it, if one did."""
+        flow = self.steps.get(flow_of(call.id))
+        if flow is None or call.id not in flow.calls:
+            return None
+        flow.calls.remove(call.id)
+        self.touched[flow.id] = flow
+        return flow
 
     def _count(self, step: StepRow, status: str | None) -> None:
         self.touched[step.id] = step

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from plait.protocol.messages import View
 from plait.protocol.moves import Kind
+from plait.protocol.names import DEFAULT_POOL
 from plait.protocol.patches import Patch
 from plait.protocol.records import Effect
 
@@ -38,6 +39,7 @@ class Policy:
     exits: frozenset[str] = frozenset()  # which of "error", "timeout" and "yield" have an edge
     undo: str | None = None  # the node that undoes it
     yields_to: str | None = None
+    pool: str = DEFAULT_POOL
 
 
 class Flaw(NamedTuple):
@@ -79,7 +81,7 @@ class Rules(Protocol):
 
     def route(self, node: str, via: str, view: View) -> Go | Split: ...
 
-    def lanes(self, node: str, view: View, *, strict: bool) -> list[list[Any]]:
+    def lanes(self, node: str, pool: str, view: View, *, strict: bool) -> list[list[Any]]:
         """Unless `strict`, a key that raises counts as None: an undo or a hook has to run."""
 
     def defaults(self, state: dict[str, Any]) -> Patch:

@@ -30,7 +30,7 @@ class Doubt:
     cause: str
     step: str = ""
     item: Any = field(default=None, hash=False)  # in a map
-    arguments: Any = field(default=None, hash=False)  # of an agent's call
+    arguments: Any = field(default=None, hash=False)  # of an agent's or a flow's call
     traceback: str | None = None
 
 
@@ -165,7 +165,7 @@ def wait_of(fold: Fold, step: StepRow, prefix: str = "") -> Wait:
 
 
 def doubt_of(fold: Fold, step: StepRow, prefix: str = "") -> Doubt:
-    view = fold.view(step)
+    view, logged = fold.view(step), fold.flows.call(step.id)
     return Doubt(
         id=prefix + step.doubt_id,
         name=step.node,
@@ -173,7 +173,7 @@ def doubt_of(fold: Fold, step: StepRow, prefix: str = "") -> Doubt:
         cause=fold.errors.get(step.id, LOST),
         step=prefix + step.id,
         item=clone(view.item) if view else None,
-        arguments=clone(_arguments(step, view.state)) if view else None,
+        arguments=clone(logged.arguments if logged else view and _arguments(step, view.state)),
         traceback=fold.tracebacks.get(step.id),
     )
 

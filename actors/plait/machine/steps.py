@@ -20,6 +20,7 @@ from plait.machine.restores import diverge, presumed_lost, step_mark
 from plait.machine.rows import Rows, StepRow
 from plait.protocol.events import Event
 from plait.protocol.moves import AgainMove, StepMove
+from plait.protocol.names import CALL
 from plait.protocol.records import Claim, Outcome, Resolution
 from plait.protocol.requests import ClaimRequest, OutcomeRequest, ResolutionRequest, require
 
@@ -33,6 +34,10 @@ def schedule(rows: Rows, move: StepMove, time: float) -> None:
     step = StepRow(move.step, move.node, move.kind, move.queue, move.duty, due=time)
     step.lanes, step.undoable = move.lanes, move.undoable
     step.tell, step.yields_to = move.tell, move.yields_to
+    open_step(rows, step)
+
+
+def open_step(rows: Rows, step: StepRow) -> None:
     if rows.run.mark:
         step.mark, step.unaccounted = step_mark(step, rows.run.mark), True
     rows.put(step)
@@ -173,6 +178,13 @@ def end_turn(step: StepRow, event: Event, result: str, delay: float | None = Non
 
 def succeed(rows: Rows, event: Event) -> None:
     rows.close(step := rows.step_of(event))
-    rows.run.input = event.seq
-    if rows.run.mark and not (step.kind == "compute" or step.sleeps or step.duty == "hook"):
+    if not is_awaited(step):  # or else it is its flow that goes on, and no router
+        rows.run.input = event.seq
+    repeatable = step.kind in ("compute", "flow") or step.sleeps or step.duty == "hook"
+    if rows.run.mark and not repeatable:
         diverge(rows.run)
+
+
+def is_awaited(step: StepRow) -> bool:
+    """Whether it is a call whose flow wants its result."""
+    return CALL in step.id and step.duty == "node" and not step.abandoned

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import assert_never
 
-from plait.machine import children, control, restores, runs, steps, waits
+from plait.machine import children, control, flows, restores, runs, steps, waits
 from plait.machine.rows import Rows
 from plait.protocol import records, requests
 from plait.protocol.events import Event
@@ -22,6 +22,8 @@ def guard(rows: Rows, entry: Entry, family: Mapping[str, Rows], now: float) -> r
             return runs.guard_decision(rows, request.decision)
         case requests.ClaimRequest():
             return steps.guard_claim(rows, request, now)
+        case requests.CallsRequest():
+            return flows.guard_calls(rows, request, now)
         case requests.ResolutionRequest():
             return steps.guard_resolution(rows, request)
         case requests.StartRequest():
@@ -75,6 +77,8 @@ def apply(rows: Rows, event: Event) -> None:
             runs.on_decision(rows, event, record)
         case records.Claim():
             steps.on_claim(rows, event, record)
+        case records.Calls():
+            flows.on_calls(rows, event, record)
         case records.Resolution():
             steps.on_resolution(rows, event, record)
         case records.Start():

@@ -1,5 +1,7 @@
 """Every error that Plait raises on purpose. A message names the cause and the remedy."""
 
+from typing import Any
+
 
 class PlaitError(Exception):
     """The base of all of Plait's errors."""
@@ -53,6 +55,23 @@ class RunFailed(PlaitError):
     """The run ended in failure. `traceback` is the logged one, if the user's code raised."""
 
     traceback: str | None = None
+
+
+class CallFailed(PlaitError):
+    """Raised in a flow, for a call that has failed for good. A call in doubt has not."""
+
+    def __init__(
+        self,
+        message: str = "",
+        *,
+        name: str = "",
+        timed_out: bool = False,
+        traceback: str | None = None,
+        facts: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.name, self.timed_out, self.traceback = name, timed_out, traceback
+        self.facts = facts or {}  # what its last attempt recorded
 
 
 class RunCancelled(PlaitError):

@@ -41,6 +41,7 @@ EventType = Literal[
     "handover",
     "arrival",
     "restore",
+    "calls",
 ]
 TYPES: Final = {kind: cast(EventType, name) for name, kind in RECORDS.items()}
 _ENVELOPES: Final = frozenset(

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-Kind = Literal["model", "tool", "wait", "retrieve", "compute", "child"]
+Kind = Literal["model", "tool", "wait", "retrieve", "compute", "child", "flow"]
 Duty = Literal["node", "undo", "hook"]
 
 

@@ -16,6 +16,7 @@ ROOT: Final = ""  # the strand that a run starts with
 DEFAULT_POOL: Final = "default"
 UNDO: Final = "-undo"  # a step's id plus this is the id of the step that undoes it
 SEPARATOR: Final = "::"
+CALL: Final = "~"  # stands between a flow's step and the key of one of its calls
 MAX_NAME: Final = 200
 MAX_LABELS: Final = 32
 _DIGITS: Final = "0123456789abcdefghjkmnpqrstvwxyz"
@@ -80,6 +81,15 @@ def nested_id(outer: str, number: int) -> str:
 
 def outer_id(inner: str) -> str:
     return inner.rpartition(".")[0]
+
+
+def call_id(flow: str, key: str) -> str:
+    return f"{flow}{CALL}{key}"
+
+
+def flow_of(step: str) -> str:
+    """The step of the flow that made this call, or the call that this undoes. Otherwise empty."""
+    return step.rpartition(CALL)[0]
 
 
 def step_key(nonce: str, step: str) -> str:

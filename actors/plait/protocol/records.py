@@ -4,11 +4,11 @@ Fields are stored in this order, and one at its default is left out. `schemas/ev
 says what each means.
 """
 
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 from msgspec import Struct
 
-from plait.protocol.moves import Move
+from plait.protocol.moves import Kind, Move
 
 Effect = Literal["none", "idempotent", "once"]
 # After a restore, whose keys are still those of the lost time: the run's and its future children's,
@@ -53,6 +53,35 @@ class Decision(_Record, frozen=True):
     shape: str | None = None
     more: bool = False  # another follows without new input
     seals: bool = False
+
+
+class Call(_Record, frozen=True, kw_only=True):
+    """A step that a flow asks for. The graph has no node for it, so its options are logged."""
+
+    step: str
+    node: str  # its name
+    kind: Kind
+    pool: str = "default"
+    effect: Effect = "none"
+    attempts: int = 3
+    backoff: float = 1.0
+    grace: float | None = None  # None if it has no `reconcile`
+    undoable: bool = False
+    sleep: bool = False
+    lanes: list[list[Any]] = []
+    tell: bool = False
+    turn: int = 1  # these two go on counting when a retry has the flow ask again
+    attempt: int = 1
+
+
+class Calls(_Record, frozen=True):
+    """How far a flow has got with the results that were logged up to `read`."""
+
+    read: int
+    calls: list[Call] = []
+    abandon: list[str] = []  # calls that it no longer awaits
+    pause: str | None = None  # the name of a call that has a breakpoint
+    more: bool = False  # it has further calls to log
 
 
 class Claim(_Record, frozen=True):
@@ -186,8 +215,8 @@ Order = Pause | Resume | RunRetry | Erasure | Handover | Arrival | Restore
 """What a person or an operator does to a whole run, with nothing else to check."""
 
 Record = (
-    Start | Decision | Claim | Outcome | Question | Answer | Timeout | Signal | Take | Child
-) | (Resolution | Cancel | Edit | Migration | RunFork | Stall | Seal | Order)
+    Start | Decision | Calls | Claim | Outcome | Question | Answer | Timeout | Signal | Take
+) | (Child | Resolution | Cancel | Edit | Migration | RunFork | Stall | Seal | Order)
 
 RECORDS: Final[dict[str, type[Record]]] = {
     kind.__name__.removeprefix("Run").lower(): kind for kind in Record.__args__

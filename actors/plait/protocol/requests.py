@@ -7,6 +7,7 @@ from msgspec import Struct
 from plait.protocol.events import Data, Event
 from plait.protocol.messages import Command, View
 from plait.protocol.records import (
+    Calls,
     Decision,
     Effect,
     Mark,
@@ -49,6 +50,11 @@ class StartRequest(_Request, frozen=True):
 
 class DecisionRequest(_Request, frozen=True):
     decision: Decision
+
+
+class CallsRequest(_Request, frozen=True):
+    due: Due  # the flow's step
+    calls: Calls
 
 
 class StallRequest(_Request, frozen=True):
@@ -140,6 +146,7 @@ LogRequest = (
     (StartRequest | DecisionRequest | StallRequest | ClaimRequest | OutcomeRequest | CollectRequest)
     | (QuestionRequest | AnswerRequest | SignalRequest | TimeoutRequest | ResolutionRequest)
     | (CancelRequest | EditRequest | MigrationRequest | ForkRequest | SealRequest | OrderRequest)
+    | CallsRequest
 )
 
 
@@ -183,7 +190,7 @@ def require(condition: object, otherwise: Refusal) -> None:
 def step_of(request: LogRequest) -> str | None:
     """The step that its event will name."""
     match request:
-        case ClaimRequest() | CollectRequest() | QuestionRequest():
+        case ClaimRequest() | CollectRequest() | QuestionRequest() | CallsRequest():
             return request.due.step
         case OutcomeRequest() | AnswerRequest() | TimeoutRequest() | ResolutionRequest():
             return request.step

@@ -2,10 +2,13 @@
 
 import json
 from hashlib import sha256
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Final, NotRequired, TypedDict
 
 from plait.protocol.moves import Kind
+from plait.protocol.names import queue_name
 from plait.protocol.records import Effect
+
+CALL_KINDS: Final[tuple[Kind, ...]] = ("model", "tool", "retrieve", "compute")
 
 
 class NodeShape(TypedDict):
@@ -21,6 +24,7 @@ class NodeShape(TypedDict):
     item: NotRequired[bool]  # a signal is one item of `into`
     mailbox: NotRequired[str]
     graph: NotRequired[str]  # a child's
+    pools: NotRequired[list[str]]  # that a flow's calls may use
     sensitive: NotRequired[bool]  # that child's state, or a descendant's, has a sensitive field
 
 
@@ -46,6 +50,29 @@ class Shape(TypedDict):
 
 def has_sensitive(shape: Shape) -> bool:
     return "sensitive" in shape or any("sensitive" in node for node in shape["nodes"].values())
+
+
+def has_flow(shape: Shape) -> bool:
+    """If so, its runs can have steps under names that are none of its nodes."""
+    return any(node["kind"] == "flow" for node in shape["nodes"].values())
+
+
+def may_undo(shape: Shape) -> bool:
+    return has_flow(shape) or any(node.get("duty") == "undo" for node in shape["nodes"].values())
+
+
+def role_of(kind: Kind) -> str:
+    """What has no effect outside the log needs no claim, and is the wait role's."""
+    return "wait" if kind in ("child", "flow") else kind
+
+
+def queues_of(shape: Shape) -> dict[str, tuple[str, str]]:
+    """The queues of its steps, each with its role and its pool."""
+    places = []
+    for node in shape["nodes"].values():
+        places.append((role_of(node["kind"]), node["pool"]))
+        places += [(kind, pool) for pool in node.get("pools", ()) for kind in CALL_KINDS]
+    return {queue_name(shape["name"], shape["version"], *place): place for place in places}
 
 
 def shape_bytes(shape: Shape) -> bytes:

@@ -1,6 +1,6 @@
 """The locking commit: lock, load, apply the guards, write."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Final, NamedTuple
 
 from plait.hooks import Changes
@@ -8,7 +8,7 @@ from plait.machine.batch import Batch, Receipt
 from plait.machine.rows import LaneRow, Rows, RunRow, StepRow, pack_row, read_row
 from plait.protocol import moves, requests
 from plait.protocol.events import Event, read_event
-from plait.protocol.names import SEPARATOR, UNDO, root_of, split_ref, step_ref
+from plait.protocol.names import SEPARATOR, UNDO, flow_of, root_of, split_ref, step_ref
 from plait.protocol.requests import Entry, LogRequest
 from plait.store.changes import Writes, changes
 from plait.store.database import Each, Query, Records, Transaction
@@ -89,7 +89,8 @@ def load(asked: Sequence[LogRequest], cipher: Cipher, reach: int = _REACH) -> Tr
     roots = {root_of(run) for run in named}
     locked = yield Query("lock_runs", [sorted(roots)])
 
-    refs = {step_ref(request.run, step) for request in asked for step in _steps_read(request)}
+    read = [(request.run, step) for request in asked for step in _steps_read(request)]
+    refs = {step_ref(run, each) for run, step in read for each in (step, flow_of(step)) if each}
     for child in _lineage(asked, reach).reporting:
         refs |= {child, child + UNDO}
         named.add(split_ref(child)[0])
@@ -100,7 +101,7 @@ def load(asked: Sequence[LogRequest], cipher: Cipher, reach: int = _REACH) -> Tr
     steps = {ref: read_row(StepRow, data) for ref, data, _, _ in found if ref is not None}
     _add_runs(batch, locked)
 
-    if whole := {request.run for request in asked if _reads_all_steps(request)}:
+    if whole := {request.run for request in asked if _reads_all_steps(request, steps)}:
         for ref, data in (yield Query("read_step_ranges", [sorted(whole)])):
             step = steps[ref] = read_row(StepRow, data)
             if step.child:
@@ -130,9 +131,17 @@ def _steps_read(request: LogRequest) -> Iterator[str]:
                 yield move.of
     elif step := requests.step_of(request):
         yield step
+    if isinstance(request, requests.CallsRequest):
+        yield from request.calls.abandon
 
 
-def _reads_all_steps(request: LogRequest) -> bool:
+def _reads_all_steps(request: LogRequest, steps: Mapping[str, StepRow]) -> bool:
+    if isinstance(request, requests.CallsRequest):
+        return request.calls.pause is not None
+    if isinstance(request, requests.DecisionRequest | requests.CollectRequest):
+        named = (steps.get(step_ref(request.run, step)) for step in _steps_read(request))
+        if any(step and step.calls for step in named):  # a flow takes its calls with it
+            return True
     if isinstance(request, requests.DecisionRequest):
         return any(
             isinstance(move, moves.FailMove | moves.PauseMove)

@@ -9,6 +9,7 @@ from plait.protocol.events import Data
 from plait.protocol.names import SEPARATOR
 from plait.protocol.records import Mark, Restore
 from plait.protocol.requests import OrderRequest
+from plait.protocol.shape import may_undo
 from plait.store.commit import commit
 from plait.store.database import execute
 from plait.store.families import one_each
@@ -81,5 +82,4 @@ async def _can_move(store: Store, run: RunRow) -> bool:
         return True
     if run.undo:
         return False
-    nodes = (await store.shapes.read(run.shape))["nodes"].values()
-    return run.end == "failed" or any(node.get("duty") == "undo" for node in nodes)
+    return run.end == "failed" or may_undo(await store.shapes.read(run.shape))

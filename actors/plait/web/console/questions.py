@@ -47,11 +47,11 @@ async def find(client: Client, run: str, step: str) -> OpenQuestion | None:
     shape = await connection.store.shapes.read(fold.run.shape)
     if wait.name not in shape["nodes"]:  # a deploy has added it
         shape = await connection.store.shapes.current(graph, fold.run.version)
-    if wait.name not in shape["nodes"] or not takes_signals(shape["nodes"][wait.name]):
+    node, call = shape["nodes"].get(wait.name), fold.flows.call(step)
+    if row.sleeps or not (call or (node and takes_signals(node))):
         return None
-    return OpenQuestion(
-        owner, graph, wait, form_for(answer_schema(shape, wait.name), wait.question)
-    )
+    form = form_for(answer_schema(shape, call, wait.name), wait.question)
+    return OpenQuestion(owner, graph, wait, form)
 
 
 async def still_open(client: Client, run: str, step: str) -> OpenQuestion:
