@@ -11,9 +11,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from plait import InvalidSetting, Runtime, diagnostics
+from plait.apps import load_app
 from plait.audit.site.site import publishing
 from plait.cli.probes import serve_probes
-from plait.graph.apps import load_app
 from plait.graph.tracebacks import format_traceback
 from plait.testing import crashtest
 from plait.testing.crash.report import Boundary, CrashTrial, Report

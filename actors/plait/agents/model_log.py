@@ -25,7 +25,7 @@ async def model_calls(run: Run[Any]) -> list[ModelCall]:
     """Every call whose attempt has a logged outcome, in the order that the attempts began."""
     events = await run.events()
     recorded = _by_claim(events)
-    fold, calls = Fold(run.id), list[ModelCall]()
+    fold, calls, earlier = Fold(run.id), list[ModelCall](), dict[str, Any]()
     for event in events:
         fold.apply(event)
         if event.seq not in recorded:
@@ -34,7 +34,7 @@ async def model_calls(run: Run[Any]) -> list[ModelCall]:
         view = fold.view(step)
         assert view is not None  # only a fold from a checkpoint lacks one
         for call in recorded[event.seq]:
-            request = Request(**rebuild_request(call["request"], view.state))
+            request = Request(**rebuild_request(call["request"], view.state, earlier))
             cost = call["usage"].pop("cost", None)
             usage, error = Usage(**call["usage"]), call.get("error")
             calls.append(

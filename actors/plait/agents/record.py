@@ -1,7 +1,8 @@
 """What a model saw, stored so that it can be rebuilt exactly.
 
 The log already holds the step's state. So a run of messages that stands in a list of the state is
-recorded as a reference to it, and storage stays linear in the conversation.
+recorded as a reference to it, and storage stays linear in the conversation. An adopted agent's
+history is in no state, so its requests refer to earlier ones instead, by `digests` of their parts.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any, Final
 
 State = Mapping[str, Any]
 _WORTH_SHARING: Final = ("system", "tools", "output")
+_REFERENCES: Final = ("from_state", "from_earlier", "digests")
 
 
 def describe_request(request: Mapping[str, Any], state: State) -> dict[str, Any]:
@@ -21,17 +23,22 @@ def describe_request(request: Mapping[str, Any], state: State) -> dict[str, Any]
     return described
 
 
-def rebuild_request(described: Mapping[str, Any], state: State) -> dict[str, Any]:
-    request = {name: value for name, value in described.items() if name != "from_state"}
+def rebuild_request(
+    described: Mapping[str, Any], state: State, earlier: dict[str, Any]
+) -> dict[str, Any]:
+    """`earlier` holds the parts of the run's earlier requests by their digests, and is added to."""
+    request = {name: value for name, value in described.items() if name not in _REFERENCES}
     for name, (field, *key) in described.get("from_state", {}).items():
         request[name] = state[field][key[0]] if key else state[field]
-    request["messages"] = []
+    shared = {name: earlier[key] for name, key in described.get("from_earlier", {}).items()}
+    request |= shared | {"messages": list(shared.get("messages", ()))}
     for span in described["messages"]:
         if isinstance(span, list):
             field, first, last = span
             request["messages"] += map(_as_message, state[field][first:last])
         else:
             request["messages"].append(span)
+    earlier |= {key: request[name] for name, key in described.get("digests", {}).items()}
     return request
 
 

@@ -4,8 +4,7 @@ import logging
 
 import structlog
 
-from plait import diagnostics
-from plait.graph import apps
+from plait import apps, diagnostics
 
 
 def load_app(spec: str) -> apps.LoadedApp:

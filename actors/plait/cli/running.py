@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from plait import diagnostics
+from plait.apps import LoadedApp
 from plait.cli.apps import load_app
 from plait.cli.json_input import read_json
 from plait.cli.live import Stalled, show_live
@@ -37,7 +38,6 @@ from plait.cli.trace import say_next, say_snapshot
 from plait.cli.tracebacks import cause_of, post_mortem, say_tracebacks, standing
 from plait.client import Run
 from plait.client.session import session_of
-from plait.graph.apps import LoadedApp
 from plait.graph.graph import programs_of
 from plait.health import Health
 from plait.machine.snapshot import as_json

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from plait.graph.apps import load_app
+from plait.apps import load_app
 from plait.graph.graph import Graph, programs_of
 from plait.graph.nodes import WorkSpec
 from plait.protocol.errors import InvalidSetting

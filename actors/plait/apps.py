@@ -59,6 +59,8 @@ def load_app(spec: str) -> LoadedApp:
         source, name = spec, ""
     module = _import(source)
     found = {key: value for key, value in vars(module).items() if isinstance(value, Graph)}
+    if not found or (hasattr(module, name) and name not in found):
+        found |= _adopted(module, name, has_graphs=bool(found))
     graphs = list(dict.fromkeys(found.values()))
     if not graphs:
         raise InvalidGraph(f"{source} has no graph. Make one at its top level: graph = Graph(…).")
@@ -68,6 +70,25 @@ def load_app(spec: str) -> LoadedApp:
         if not graphs:
             raise InvalidSetting(f"{source} has no graph {name!r}. It has: {known}.")
     return LoadedApp(spec, module, graphs)
+
+
+def _adopted(module: ModuleType, name: str, *, has_graphs: bool) -> dict[str, Graph[Any]]:
+    """Another framework's agent, if it is the one that is named, or all that there is."""
+    from plait.adapters import adopt
+    from plait.adapters.frameworks import framework_of
+
+    agents = {key: value for key, value in vars(module).items() if framework_of(value)}
+    if name not in agents and agents and not has_graphs:
+        if name or len({id(agent) for agent in agents.values()}) > 1:
+            raise InvalidSetting(f"Name the agent to run, after a colon: {', '.join(agents)}.")
+        name = next(iter(agents))
+    if name not in agents:
+        return {}
+    # The same graph each time, since two of one name and version cannot be served together.
+    graphs: dict[str, Graph[Any]] = vars(module).setdefault("__plait_adopted__", {})
+    if name not in graphs:
+        graphs[name] = adopt(agents[name], name=name)
+    return {name: graphs[name]}
 
 
 def _import(source: str) -> ModuleType:
@@ -111,7 +132,7 @@ def _place(error: BaseException) -> str:
     """The last line of the user's own code that the error passed through."""
     if isinstance(error, SyntaxError):
         return ""  # its message has the place
-    ours = str(Path(__file__).parents[1])
+    ours = str(Path(__file__).parent)
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

@@ -1,0 +1,70 @@
+"""`adopt`: the graph around an agent of another framework.
+
+START -> turn -> END, or in a chat the wait for the next message
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Final
+
+from pydantic import create_model
+
+from plait import END, START, Context, Graph, InvalidGraph, append
+from plait.adapters.adapter import Turn
+from plait.adapters.frameworks import adapter_for
+from plait.adapters.model_record import ModelRecord, Prices, check_prices
+from plait.adapters.options import StepOptions, check_options
+from plait.adapters.steps import Steps
+
+_MAILBOX: Final = "message"
+
+
+def adopt(
+    agent: Any,
+    *,
+    name: str | None = None,
+    steps: Mapping[str, StepOptions] | None = None,
+    context: Callable[[Context], Any] | None = None,
+    version: str = "1",
+    chat: bool = False,
+    price: Prices = None,
+) -> Graph[Any]:
+    """A graph that runs an agent of LangGraph, Pydantic AI or the OpenAI Agents SDK.
+
+    Each model request, tool call and node is a durable step, and `steps` gives options by name.
+    A run takes an `input` and ends with an `output`. With `chat`, it then waits for a `message`.
+    `context` makes the framework's own context or deps. `price` is one, or one for each model.
+    """
+    adapter = adapter_for(agent)
+    options = check_options(steps, adapter.step_names, adapter.finds_tools)
+    check_prices(price)
+    if context is not None and (not callable(context) or inspect.iscoroutinefunction(context)):
+        raise InvalidGraph("context= takes a plain function of ctx, such as lambda ctx: Deps(…).")
+    state = create_model(
+        "Adopted",
+        input=(adapter.input_type | None, None),
+        output=(adapter.output_type | None, None),
+        answer=(str | None, None),
+        # Between the turns of a chat:
+        thread=(Annotated[list[Any], append], []),
+        recorded=(list[str], []),
+    )
+    named = (adapter.name or "agent") if name is None else name
+    graph = Graph(named, state, version=version, max_steps=None)
+
+    @graph.flow(pools=[each["pool"] for each in options.values() if each.get("pool")])
+    async def turn(state: Any, ctx: Context) -> dict[str, Any]:
+        models, given = ModelRecord(ctx, price, state.recorded), context and context(ctx)
+        ending = await adapter.run(
+            Turn(ctx, state.input, given, chat, state.thread, Steps(ctx, options), models)
+        )
+        patch = {"output": ending.output, "answer": ending.answer}
+        return patch | ({"thread": ending.thread, "recorded": models.latest} if chat else {})
+
+    if chat:
+        graph.wait(_MAILBOX, into="input", mailbox=True, ask=lambda s: s.answer)
+        graph.edge(START, _MAILBOX, when=lambda s: s.input is None)
+        graph.chain(START, turn, _MAILBOX, turn)
+    else:
+        graph.chain(START, turn, END)
+    return graph

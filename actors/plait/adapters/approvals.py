@@ -1,0 +1,54 @@
+"""Asking a person about a call, under the same waits and with the same answers as `agent()`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from plait import CallFailed, Context, InvalidValue
+from plait.agents import Approval, Verdict
+from plait.agents.tools import timeouts_of
+from plait.graph.callables import call_with
+
+
+def needed(option: Any, arguments: Mapping[str, Any], ctx: Context) -> Approval | None:
+    if not option:
+        return None
+    when = option if callable(option) else None
+    approval = option if isinstance(option, Approval) else Approval(when=when)
+    return approval if approval.when is None or call_with(approval.when, arguments, ctx) else None
+
+
+async def ask(
+    ctx: Context, approval: Approval, tool: str, arguments: Mapping[str, Any], id: str
+) -> Verdict | None:
+    """None if nobody answered in time."""
+    first, second = timeouts_of(approval)
+    rounds = [("approval", approval.allow, first)]
+    if approval.escalate_to:
+        rounds.append(("escalation", approval.escalate_to, second))
+    for name, roles, timeout in rounds:
+        try:
+            answer = await ctx.ask(
+                name,
+                {"tool": tool, "arguments": dict(arguments)},
+                answer=bool | Verdict,
+                allow=_roles(roles, tool, arguments),
+                timeout=timeout,
+                id=f"{name} of {id}",
+            )
+        except CallFailed as failed:
+            if not failed.timed_out:
+                raise
+        else:
+            return answer if isinstance(answer, Verdict) else Verdict(approve=answer)
+    return None
+
+
+def _roles(given: Any, tool: str, arguments: Mapping[str, Any]) -> Any:
+    if not callable(given):
+        return given
+    if roles := call_with(given, arguments, None):
+        return roles
+    raise InvalidValue(  # which must not come to mean anyone
+        f"The function that gives the roles for {tool!r} gave none. "
+        'Return a role, or "*" for anyone.'
+    )

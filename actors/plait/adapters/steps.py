@@ -1,0 +1,170 @@
+"""A framework's model requests, tool calls and nodes, as the calls of a flow."""
+
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Final
+
+from plait import CallFailed, Context, Fail, Retry
+from plait.adapters import approvals
+from plait.adapters.errors import RAISED, as_raised, describe
+from plait.agents import Approval
+from plait.agents.messages import CONFIRMED
+from plait.graph.callables import call_with
+
+_NATIVE: Final = "$native"
+_FOR_TOOLS: Final = ("read_only", "idempotent")
+_MAY_PASS: Final = (408, 409, 429)  # among the statuses that blame the request
+
+Arguments = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Native:
+    """Plain data in an adapter's own form, for whatever JSON alone does not say of a result."""
+
+    data: Any
+    value: Any = None  # the result as JSON, for an undo; `data` need not repeat it
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A call was not made. This is for the model."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolEnd:
+    result: Any  # `Native`, `Refusal`, or the JSON that the tool, `reconcile` or a person gave
+    edited: Arguments | None = None  # by the person who approved it
+
+    @property
+    def remark(self) -> str | None:
+        """What the model has to be told besides the result."""
+        if self.edited is None:
+            return None
+        return f"A person changed the arguments to {json.dumps(self.edited, ensure_ascii=False)}."
+
+
+class Steps:
+    """An `id` must be the same whenever the flow runs, and no other call's in this turn.
+
+    A body runs in a worker, perhaps another process's, so only what it returns reaches the flow.
+    Within it, the flow's `ctx` is the step's own. If it fails for good, its error is raised again.
+    """
+
+    def __init__(self, ctx: Context, options: Mapping[str, Mapping[str, Any]]) -> None:
+        self._ctx, self.options = ctx, options
+
+    async def call(
+        self,
+        name: str,
+        body: Callable[[], Awaitable[Any]],
+        *,
+        id: str,
+        kind: str,
+        arguments: Arguments | None = None,
+        **defaults: Any,
+    ) -> Any:
+        """One step, whose body gives JSON. What `steps=` says comes before `kind` and `defaults`.
+
+        The `arguments` are shown to people, given to `reconcile`, and compared with the log.
+        """
+        options = {**defaults, "kind": kind, **self.options.get(name, {})}
+        options.pop("approval", None)
+        if options["kind"] != "tool":
+            options = {key: value for key, value in options.items() if key not in _FOR_TOOLS}
+        if undo := options.get("undo"):
+            options["undo"] = _undoing(undo)
+
+        async def attempt(**_: Any) -> Any:
+            try:
+                return await body()
+            except Exception as error:
+                self._ctx.record(**{RAISED: describe(error)})
+                if options["kind"] == "model" and _is_final(error):
+                    raise Fail(f"{type(error).__name__}: {error}") from error
+                raise
+
+        try:
+            return await self._ctx.call(attempt, arguments, name=name, id=_key(id), **options)
+        except CallFailed as failed:
+            error = as_raised(failed)
+        raise error
+
+    async def tool(
+        self,
+        name: str,
+        arguments: Arguments,
+        body: Callable[[Arguments], Awaitable[Any]],
+        *,
+        id: str,
+        needs_approval: bool = False,
+        **defaults: Any,
+    ) -> ToolEnd:
+        """A call that a model has asked for. Its body gives JSON, or `Native`.
+
+        `needs_approval` is the framework's own word on that.
+        """
+        edited = None
+        if approval := self._approval(name, arguments, needs_approval):
+            verdict = await approvals.ask(self._ctx, approval, name, arguments, _key(id))
+            if verdict is None:
+                return ToolEnd(Refusal("Not run: nobody approved it in time."))
+            if not verdict.approve:
+                return ToolEnd(Refusal(f"Not run: a person rejected it. {verdict.reason}".strip()))
+            edited = verdict.arguments
+        approved = arguments if edited is None else edited
+
+        async def run() -> Any:
+            return _stored(await body(approved))
+
+        result = await self.call(name, run, id=id, kind="tool", arguments=approved, **defaults)
+        return ToolEnd(CONFIRMED if result is None else _loaded(result), edited)
+
+    def _approval(self, name: str, arguments: Arguments, wanted: bool) -> Approval | None:
+        option = self.options.get(name, {}).get("approval")
+        if found := approvals.needed(option, arguments, self._ctx):
+            return found
+        return (option if isinstance(option, Approval) else Approval()) if wanted else None
+
+
+def _stored(result: Any) -> Any:
+    """None is left to mean that a person has resolved a doubt, and has given no result."""
+    if isinstance(result, Native):
+        return {_NATIVE: {"data": result.data, "value": result.value}}
+    is_plain = result is not None and not (isinstance(result, dict) and _NATIVE in result)
+    return result if is_plain else {_NATIVE: {"value": result}}
+
+
+def _loaded(stored: Any) -> Any:
+    match stored:
+        case {"$native": {"data": data, "value": value}}:
+            return Native(data, value)
+        case {"$native": {"value": value}}:
+            return value
+    return stored
+
+
+def _undoing(undo: Callable[..., Any]) -> Callable[..., Any]:
+    """It gets the tool's result, and not the form in which that is stored."""
+
+    def call(ctx: Context, **arguments: Any) -> Any:
+        result = _loaded(arguments["result"])
+        given = {"result": result.value if isinstance(result, Native) else result}
+        return call_with(undo, arguments | given, ctx)
+
+    return call
+
+
+def _key(id: str) -> str:
+    """A model may give a call any id at all."""
+    return hashlib.sha256(id.encode(errors="backslashreplace")).hexdigest()
+
+
+def _is_final(error: Exception) -> bool:
+    status = getattr(error, "status_code", None)
+    blames_request = isinstance(status, int) and 400 <= status < 500 and status not in _MAY_PASS
+    return blames_request and not isinstance(error, Retry)
