@@ -1,0 +1,1 @@
+"""What adopting an agent costs, for each framework."""
