@@ -7,6 +7,7 @@ not run again.
 """
 
 import asyncio
+import inspect
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -77,7 +78,7 @@ class RoutingCode:
     async def _finish(self, run: str, work: Callable[[], T], allowed: int | None = None) -> T:
         """A flow's code goes on after `work` has begun it, which is part of the same trial."""
         value = self.run(run, work, allowed)
-        return cast(T, await value) if asyncio.iscoroutine(value) else value
+        return cast(T, await value) if inspect.iscoroutine(value) else value
 
     def entering(self, code: str) -> None:
         if self._allowed is not None and not (self.under_way and self.under_way.code == code):
