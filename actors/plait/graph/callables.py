@@ -47,7 +47,13 @@ def is_context(parameter: Parameter) -> bool:
 
 def call_with(function: Callable[..., Any], arguments: Mapping[str, Any], ctx: object) -> Any:
     """Give a function those of the arguments that it names. One that was left out is None."""
-    taken = parameters(function)
+    return call_taking(parameters(function), function, arguments, ctx)
+
+
+def call_taking(
+    taken: list[Parameter], function: Callable[..., Any], arguments: Mapping[str, Any], ctx: object
+) -> Any:
+    """The same, for a caller that has read the function's `parameters` already."""
     everything = any(each.kind == each.VAR_KEYWORD for each in taken)
     by_place, by_name = [], dict(arguments) if everything else {}
     for each in taken:

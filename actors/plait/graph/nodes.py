@@ -208,7 +208,7 @@ def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> W
         exits(error=options.get("on_error"), yield_=options.get("on_yield")),
         node_name(options.get("pool") or DEFAULT_POOL, "A pool's name"),
         duty,
-        body=Body(function, f"The node {name!r}"),
+        body=function if isinstance(function, Body) else Body(function, f"The node {name!r}"),
         effect="none" if kind != "tool" or transactional or options.get("read_only") else effect,
         transactional=transactional,
         attempts=positive(options.get("attempts", 3), f"attempts of {name!r}"),

@@ -236,11 +236,12 @@ class Rows:
         self.touched: dict[str, StepRow] = {}  # by the last event, closed steps included
 
     def copy(self, step_id: str | None) -> "Rows":
-        """The run's row and one step's, to apply events to."""
+        """The run's row and one step's, and for a call its flow's, to apply events to."""
         rows = Rows(run := replace(self.run))
         run.tally, run.opened, run.mail = run.tally.copy(), run.opened.copy(), run.mail.copy()
-        if step_id in self.steps:
-            rows.steps[step_id] = replace(self.steps[step_id])
+        for each in (step_id, flow_of(step_id)) if step_id else ():
+            if step := self.steps.get(each):
+                rows.steps[each] = replace(step, calls=step.calls.copy())
         return rows
 
     def step_of(self, event: Event) -> StepRow:

@@ -11,8 +11,9 @@ from typing import Final
 from plait.machine.batch import Batch
 from plait.machine.rows import Rows, RunRow, StepRow, pack_row, read_row
 from plait.protocol.moves import CompleteMove, StepMove
-from plait.protocol.names import SEPARATOR, split_ref, step_ref
+from plait.protocol.names import SEPARATOR, flow_of, split_ref, step_ref
 from plait.protocol.requests import (
+    CallsRequest,
     ClaimRequest,
     DecisionRequest,
     Entry,
@@ -33,15 +34,31 @@ def is_plain(request: LogRequest) -> bool:
         return False
     match request:
         case OutcomeRequest():
-            return request.outcome.result == "success" and request.step.isdigit()
+            return request.outcome.result == "success" and _is_of_root(request.step)
         case ClaimRequest():
-            return request.due.step.isdigit()
+            return _is_of_root(request.due.step)
+        case CallsRequest(due=due, calls=calls):
+            return (
+                due.step.isdigit() and len(calls.calls) == 1 and not (calls.abandon or calls.pause)
+            )
         case DecisionRequest() if len(request.decision.moves) == 1:
             [move] = request.decision.moves
             if isinstance(move, StepMove):
                 return move.step.isdigit()
             return isinstance(move, CompleteMove)
     return False
+
+
+def _is_of_root(step: str) -> bool:
+    return (flow_of(step) or step).isdigit()
+
+
+def _is_alone(rows: Rows, step_id: str) -> bool:
+    """Whether no limit counts it, and no other call of its flow is open."""
+    if (step := rows.steps.get(step_id)) is None or step.lanes or step.calls:
+        return False
+    flow = rows.steps.get(flow_of(step_id))
+    return flow.calls == [step_id] if flow else not flow_of(step_id)
 
 
 async def commit_plain(
@@ -69,8 +86,7 @@ async def commit_plain(
         batch.now = max(batch.now, rows.run.updated)
     receipts = []
     for entry, step_id in zip(entries, steps, strict=True):
-        step = batch.runs[entry.request.run].steps.get(step_id or "")
-        if step_id and (step is None or step.lanes):
+        if step_id and not _is_alone(batch.runs[entry.request.run], step_id):
             return None
         receipts.append(receipt := batch.add(entry))
         if receipt.event is None:
@@ -82,7 +98,8 @@ async def commit_plain(
 
 async def _read(database: Database, batch: Batch, wanted: dict[str, list[str | None]]) -> bool:
     """Whether all of these runs were found."""
-    refs = [step_ref(run, step) for run, steps in wanted.items() for step in steps if step]
+    named = [(run, step) for run, steps in wanted.items() for step in steps if step]
+    refs = [step_ref(run, each) for run, step in named for each in (step, flow_of(step)) if each]
     steps = []
     for ref, data, time in await database.fetch("read_rows", list(wanted), refs):
         if ref is None:

@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from plait.graph.context import Context
-from plait.graph.flows.calls import RUNNING
+from plait.graph.flows.bodies import RUNNING
 from plait.protocol.errors import InvalidGraph
 
 _OF_A_STEP: Final = frozenset({"step", "attempt", "usage", "log", "_facts", "_emit", "_db"})
