@@ -1,6 +1,6 @@
 """What an adapter for one framework provides, and what it is given."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -20,6 +20,7 @@ class Turn:
     thread: list[Any]  # what the earlier turns of a chat have left
     steps: Steps
     models: ModelRecord
+    make_context: Callable[[], Any]  # what a second context shares with the first is not the run's
 
 
 @dataclass(frozen=True)

@@ -54,9 +54,12 @@ def adopt(
 
     @graph.flow(pools=[each["pool"] for each in options.values() if each.get("pool")])
     async def turn(state: Any, ctx: Context) -> dict[str, Any]:
-        models, given = ModelRecord(ctx, price, state.recorded), context and context(ctx)
+        def make_context() -> Any:
+            return context and context(ctx)
+
+        calls, models = Steps(ctx, options), ModelRecord(ctx, price, state.recorded)
         ending = await adapter.run(
-            Turn(ctx, state.input, given, chat, state.thread, Steps(ctx, options), models)
+            Turn(ctx, state.input, make_context(), chat, state.thread, calls, models, make_context)
         )
         patch = {"output": ending.output, "answer": ending.answer}
         return patch | ({"thread": ending.thread, "recorded": models.latest} if chat else {})

@@ -26,6 +26,7 @@ class Native:
 
     data: Any
     value: Any = None  # the result as JSON, for an undo; `data` need not repeat it
+    declined: bool = False  # the tool told the model that it did not act, so it is not undone
 
 
 @dataclass(frozen=True)
@@ -102,20 +103,16 @@ class Steps:
         *,
         id: str,
         needs_approval: bool = False,
+        asked: bool = False,
         **defaults: Any,
     ) -> ToolEnd:
         """A call that a model has asked for. Its body gives JSON, or `Native`.
 
-        `needs_approval` is the framework's own word on that.
+        `needs_approval` is the framework's own word on that. `asked` says that `approve` has run.
         """
-        edited = None
-        if approval := self._approval(name, arguments, needs_approval):
-            verdict = await approvals.ask(self._ctx, approval, name, arguments, _key(id))
-            if verdict is None:
-                return ToolEnd(Refusal("Not run: nobody approved it in time."))
-            if not verdict.approve:
-                return ToolEnd(Refusal(f"Not run: a person rejected it. {verdict.reason}".strip()))
-            edited = verdict.arguments
+        edited = None if asked else await self.approve(name, arguments, id, needs_approval)
+        if isinstance(edited, Refusal):
+            return ToolEnd(edited)
         approved = arguments if edited is None else edited
 
         async def run() -> Any:
@@ -123,6 +120,19 @@ class Steps:
 
         result = await self.call(name, run, id=id, kind="tool", arguments=approved, **defaults)
         return ToolEnd(CONFIRMED if result is None else _loaded(result), edited)
+
+    async def approve(
+        self, name: str, arguments: Arguments, id: str, wanted: bool
+    ) -> Refusal | Arguments | None:
+        """Ask a person, if that is wanted or `steps=` says so. Gives any edited arguments."""
+        if not (approval := self._approval(name, arguments, wanted)):
+            return None
+        verdict = await approvals.ask(self._ctx, approval, name, arguments, _key(id))
+        if verdict is None:
+            return Refusal("Not run: nobody approved it in time.")
+        if not verdict.approve:
+            return Refusal(f"Not run: a person rejected it. {verdict.reason}".strip())
+        return verdict.arguments
 
     def _approval(self, name: str, arguments: Arguments, wanted: bool) -> Approval | None:
         option = self.options.get(name, {}).get("approval")
@@ -134,15 +144,16 @@ class Steps:
 def _stored(result: Any) -> Any:
     """None is left to mean that a person has resolved a doubt, and has given no result."""
     if isinstance(result, Native):
-        return {_NATIVE: {"data": result.data, "value": result.value}}
+        declined = {"declined": True} if result.declined else {}
+        return {_NATIVE: {"data": result.data, "value": result.value, **declined}}
     is_plain = result is not None and not (isinstance(result, dict) and _NATIVE in result)
     return result if is_plain else {_NATIVE: {"value": result}}
 
 
 def _loaded(stored: Any) -> Any:
     match stored:
-        case {"$native": {"data": data, "value": value}}:
-            return Native(data, value)
+        case {"$native": {"data": data, "value": value, **rest}}:
+            return Native(data, value, "declined" in rest)
         case {"$native": {"value": value}}:
             return value
     return stored
@@ -153,6 +164,8 @@ def _undoing(undo: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(ctx: Context, **arguments: Any) -> Any:
         result = _loaded(arguments["result"])
+        if isinstance(result, Native) and result.declined:
+            return None
         given = {"result": result.value if isinstance(result, Native) else result}
         return call_with(undo, arguments | given, ctx)
 
