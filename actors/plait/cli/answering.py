@@ -57,7 +57,10 @@ async def resolve(
     doubt: str | None = argument("Its id, if the run has several.", None),
     happened: bool = switch("--happened", "The call had its effect."),
     not_done: bool = switch("--not-done", "It did not: run it again."),
-    patch: str | None = option("What the call would have returned.", metavar="JSON|@FILE"),
+    patch: str | None = option("The fields that a node would have set.", metavar="JSON|@FILE"),
+    result: str | None = option(
+        "What an agent's tool or a flow's call returned.", metavar="JSON|@FILE"
+    ),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
@@ -66,8 +69,11 @@ async def resolve(
     if happened == not_done:
         raise InvalidValue("Say what you found: either --happened or --not-done.")
     update = None if patch is None else read_json(patch, "--patch", where.settings.max_value)
+    value = None if result is None else read_json(result, "--result", where.settings.max_value)
     async with _acting(where, run, "Resolved", json) as handle:
-        await handle.resolve(doubt, happened=happened, patch=update, by=who(by), reason=reason)
+        await handle.resolve(
+            doubt, happened=happened, patch=update, result=value, by=who(by), reason=reason
+        )
 
 
 @command

@@ -7,7 +7,7 @@ from typing import Any
 
 from plait.audit.wording import WIDTH
 from plait.cli.ticker import Ticker
-from plait.cli.trace import narrate, say_line
+from plait.cli.trace import may_interleave, narrate, say_line
 from plait.client import Client, Run
 from plait.client.session import session_of
 from plait.dispatch.connection import Connection
@@ -61,7 +61,7 @@ async def show_live(
         events = _events(client, run, after, to_the_end, ticker, stall)
         async for line in narrate(client, events, width, run=run.id):
             ticker.close()
-            say_line(line, named="." in (line.step or ""), err=err)
+            say_line(line, named=may_interleave(line), err=err)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import AsyncIterator, Iterable
-from typing import Any
+from typing import Any, Final
 
 from plait.audit.narrator import Narrator, Note
 from plait.audit.wording import WIDTH, path_text, time_text, value_text
@@ -10,11 +10,15 @@ from plait.cli.options import Where
 from plait.cli.terminal import STATUS_TONES, say
 from plait.client import Client
 from plait.client.inbox import answer_schema
+from plait.client.patches import checked_result
 from plait.client.session import session_of
 from plait.client.unserved import why_unserved
-from plait.machine.snapshot import Snapshot, Wait, moment
+from plait.machine.snapshot import Doubt, Snapshot, Wait, moment
+from plait.protocol.errors import InvalidValue
 from plait.protocol.events import Event
-from plait.protocol.names import split_ref, step_ref
+from plait.protocol.names import CALL, UNDO, split_ref, step_ref
+
+_ADOPTED: Final = {"input", "output", "answer", "thread", "recorded"}  # the fields of its state
 
 
 async def narrate(
@@ -39,6 +43,11 @@ def say_by_step(lines: Iterable[Note]) -> None:
             say_line(line)
 
 
+def may_interleave(line: Note) -> bool:
+    """Strands and calls run side by side, so in log order their lines have to name their step."""
+    return any(mark in (line.step or "") for mark in (".", CALL))
+
+
 def say_line(line: Note, *, named: bool = False, err: bool = False) -> None:
     margin = f"{line.seq:>4}  {moment(line.time):%H:%M:%S}  "
     indent = "" if line.opens or line.step is None else "    "
@@ -58,8 +67,12 @@ def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
         say(("  path: ", "quiet"), path_text(snapshot.path, width))
     if snapshot.erased:
         say(("  state: ", "quiet"), "unknown, because its payloads were erased or left out")
+    adopted = width and snapshot.state.keys() >= _ADOPTED
     for name, value in snapshot.state.items():
-        say(f"  {name} = {value_text(value, width)}")
+        if not adopted:
+            say(f"  {name} = {value_text(value, width)}")
+        elif name in ("input", "output", "answer") and value is not None:
+            say(f"  {name} = {value_text(value, None if name == 'answer' else width)}")
     if snapshot.usage:
         say(("  usage: ", "quiet"), ", ".join(f"{k} {n:g}" for k, n in snapshot.usage.items()))
     for signal in snapshot.unread:
@@ -96,11 +109,12 @@ async def say_next(
     for doubt in snapshot.doubts[:10]:
         given = doubt.item if doubt.arguments is None else doubt.arguments
         call = doubt.name if given is None else f"{doubt.name} for {value_text(given, 400)}"
+        advice, result = await _giving_a_result(client, run, doubt)
         why = (
             f"{call} is in doubt ({doubt.cause}). Find out whether the call with the key "
-            f"{doubt.key} happened, and type one of these; --patch JSON gives its result."
+            f"{doubt.key} happened, and type one of these{advice}."
         )
-        offer(why, "resolve", run, doubt.id, options=["--happened"])
+        offer(why, "resolve", run, doubt.id, options=["--happened", *result])
         offer("", "resolve", run, doubt.id, options=["--not-done"])
     if (more := max(0, len(snapshot.waits) - 10) + max(0, len(snapshot.doubts) - 10)) > 0:
         say(f"… and {more} more, which --json lists.", err=err)
@@ -118,6 +132,21 @@ async def say_next(
     if app and (snapshot.waits or snapshot.doubts or retry or snapshot.status == "paused"):
         then = "Then, unless" if needs or not snapshot.waits else "After that, unless"
         offer(f"{then} a worker is running, carry on with:", "run", app, options=["--id", run])
+
+
+async def _giving_a_result(client: Client, run: str, doubt: Doubt) -> tuple[str, list[str]]:
+    """How to do so, and the options to edit if its flow cannot go on without one."""
+    session, (owner, step) = session_of(client), split_ref(step_ref(run, doubt.step))
+    if (logged := (await session.connection.cache.fold(owner)).flows.call(step)) is None:
+        return f"; --{'patch' if doubt.arguments is None else 'result'} JSON gives its result", []
+    if step.endswith(UNDO):
+        return "", []
+    try:
+        checked_result(logged, None, "result", session.settings.max_value)
+    except InvalidValue:
+        example = _sample(logged.returns, logged.returns.get("$defs", {}), depth=0)
+        return ", with its real result for the example", ["--result", value_text(example, None)]
+    return "; --result JSON gives its result", []
 
 
 async def _example(client: Client, run: str, wait: Wait) -> Any:

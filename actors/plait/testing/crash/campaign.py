@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -58,8 +59,9 @@ def crashtest(
             raise InvalidSetting(f"The run does not work even without a crash: {end.broken}")
         return end
 
+    began = time.time()
     clean, again = clean_run(plan), clean_run(sharing)
-    baseline = Baseline(clean, again, ignore, effects is not None, plan.sensitive)
+    baseline = Baseline(clean, again, ignore, effects is not None, plan.sensitive, began)
     if baseline.unsteady:
         raise InvalidSetting(
             f"Two runs without a crash differ, so a crash cannot be judged. In the second, "
@@ -97,6 +99,7 @@ def _try(plan: CrashPlan, kill: Boundary | None, limit: float, fork: bool) -> En
             effects={kind: after.get(kind, 0) - before.get(kind, 0) for kind in before | after},
             calls=calls,
             twice=sorted({tool for (tool, _), times in acted.items() if times > 1}),
+            resolved=journal.read("resolved"),
             answered=journal.read("sent"),
             boundaries=[Boundary(*each) for each in journal.read("boundary")],
             **end,

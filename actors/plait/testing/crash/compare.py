@@ -1,9 +1,11 @@
 """Judging a trial against the clean run."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Final
 
 from plait.testing.crash.report import Boundary, CrashTrial, Verdict
@@ -24,6 +26,7 @@ class Ending:
     path: list[str] = field(default_factory=list)
     waits: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    resolved: list[str] = field(default_factory=list)  # calls that were in doubt on the way
     recovery: list[str] = field(default_factory=list)
     effects: dict[str, float] = field(default_factory=dict)
     calls: dict[str, int] = field(default_factory=dict)
@@ -44,12 +47,28 @@ def differences(a: Any, b: Any, place: str = "") -> Iterator[tuple[str, Any, Any
         yield place, a, b
 
 
+def _is_clock_reading(value: Any, since: float) -> bool:
+    """Whether it is a time during the test, as ISO text or as seconds since 1970."""
+    try:
+        at = datetime.fromisoformat(value).timestamp() if isinstance(value, str) else value
+    except (ValueError, OverflowError, OSError):
+        return False
+    return isinstance(at, int | float) and since - 1 <= at <= time.time() + 1
+
+
 class Baseline:
     """Two clean runs. What differs between them is no crash's doing."""
 
     def __init__(
-        self, clean: Ending, again: Ending, ignore: Collection[str], probed: bool, sensitive: bool
+        self,
+        clean: Ending,
+        again: Ending,
+        ignore: Collection[str],
+        probed: bool,
+        sensitive: bool,
+        began: float,
     ) -> None:
+        self._began = began
         self.clean, self._ignore, self._probed, self._sensitive = clean, ignore, probed, sensitive
         self._varying = [place for place, _, _ in self._changes(again)]
         self.varying = _fields(self._varying) if sensitive else self._varying
@@ -58,8 +77,11 @@ class Baseline:
     def judge(self, boundary: Boundary, end: Ending) -> CrashTrial:
         doubts = sorted(Counter(end.doubts) - Counter(self.clean.doubts))
         problems = [end.broken] if end.broken else list(self._problems(end, partial=bool(doubts)))
-        verdict: Verdict = "needs_person" if doubts else "same" if end.killed else "not_reached"
         recovery = "in doubt" if doubts else "; ".join(end.recovery) or "carried on"
+        if end.resolved and not doubts:
+            recovery = "in doubt, resolved"
+        doubts = sorted({*doubts, *end.resolved})
+        verdict: Verdict = "needs_person" if doubts else "same" if end.killed else "not_reached"
         return CrashTrial(
             boundary,
             "failed" if problems else verdict,
@@ -81,10 +103,14 @@ class Baseline:
         changes = {
             place: f"{place} is {got!r:.60}, not {expected!r:.60}"
             for place, expected, got in self._changes(end)
-            if place not in self._varying or type(expected) is not type(got)
+            if type(expected) is not type(got) or not self._may_vary(place, expected, got)
         }
         said = _fields(changes) if self._sensitive else list(changes.values())
         yield from (f"the state differs: {each}" for each in said[:_SHOWN])
+
+    def _may_vary(self, place: str, *values: Any) -> bool:
+        """The clean runs may have read the clock within one second, and so agree by chance."""
+        return place in self._varying or all(_is_clock_reading(v, self._began) for v in values)
 
     def _effects(self, end: Ending, *, partial: bool) -> Iterator[str]:
         for name in self.clean.effects | end.effects:

@@ -1,7 +1,9 @@
 """One process of a trial. It takes the run as far as it goes, and plays whoever answers."""
 
 import asyncio
+import json
 import os
+import re
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -11,9 +13,11 @@ from plait import diagnostics
 from plait.client import Run
 from plait.graph.outcomes import describe_error
 from plait.machine.rows import StepRow
-from plait.machine.snapshot import Wait
+from plait.machine.snapshot import Doubt, Wait
 from plait.protocol.errors import InvalidSetting, NotWaiting, PlaitError
+from plait.protocol.names import flow_of, split_ref, step_ref
 from plait.protocol.records import Claim, Outcome
+from plait.testing.crash.calls import has_own_id
 from plait.testing.crash.journal import Journal
 from plait.testing.crash.plan import CrashPlan
 from plait.testing.crash.processes import kill_tree
@@ -69,6 +73,8 @@ async def _drive(rig: Rig, run: Run[Any], plan: CrashPlan, journal: Journal) -> 
         sleeps = [wake for step, wake in timers if step.sleeps or wake < rig.now() + SOON]
         if snapshot.stalled:
             return
+        if await _resolve(rig, run, snapshot.doubts, journal):
+            continue
         if retries:
             await rig.skip_to(min(retries))
         elif answer := _next_answer(plan, snapshot.waits, journal.read("sent")):
@@ -89,10 +95,22 @@ async def _at_rest(rig: Rig, run: Run[Any]) -> list[StepRow]:
         busy = any(step.phase == "claimed" or step.lingering for step in steps)
         wakes = [row.wake for row in rows] + [step.wake for step in steps]
         due = any(wake is not None and wake <= rig.now() for wake in wakes)
+        due = due and not any(row.stall for row in rows)  # a stalled step stays due
         if not busy and not due and (rows, steps) == before:  # the reads are not one transaction
             return steps
         before = rows, steps
         await asyncio.sleep(0.005 if busy or due else 0)
+
+
+async def _resolve(rig: Rig, run: Run[Any], doubts: list[Doubt], journal: Journal) -> bool:
+    """Settle a call that the kill has left in doubt, so that the rest of its flow is tested."""
+    for doubt in doubts if journal.last("killed") else ():
+        ref = step_ref(run.id, doubt.step)
+        if flow_of(split_ref(ref)[1]) and (found := rig.calls.resolution(ref)):
+            await run.resolve(doubt.id, **found, by="crashtest")
+            journal.write("resolved", doubt.name)
+            return True
+    return False
 
 
 def _next_answer(plan: CrashPlan, waits: list[Wait], sent: list[int]) -> _Answer | None:
@@ -104,7 +122,10 @@ def _next_answer(plan: CrashPlan, waits: list[Wait], sent: list[int]) -> _Answer
 
 
 def _declared_order(wait: Wait) -> list[str]:
-    return [part.zfill(12) for part in wait.step.replace("::", ".").split(".")]
+    own_id = has_own_id(wait.step)
+    parts = re.split(r"::|[.~_]", flow_of(wait.step) if own_id else wait.step)
+    question = [json.dumps(wait.question, sort_keys=True)] * own_id
+    return [part.zfill(12) for part in parts] + question
 
 
 async def _send(run: Run[Any], plan: CrashPlan, journal: Journal, answer: _Answer) -> None:

@@ -10,7 +10,7 @@ from plait.apps import load_app
 from plait.graph.graph import Graph, programs_of
 from plait.graph.nodes import WorkSpec
 from plait.protocol.errors import InvalidSetting
-from plait.protocol.shape import has_sensitive
+from plait.protocol.shape import has_flow, has_sensitive
 
 Function = Callable[[], Any] | str | None
 
@@ -41,8 +41,9 @@ class CrashPlan:
             for name, node in program.nodes.items()
             if not isinstance(node, WorkSpec) and node.kind == "wait"
         }
+        may_ask = any(has_flow(program.shape) for program in programs)  # under any name
         for name, _ in self.answers:
-            if name not in waits:
+            if name not in waits and not may_ask:
                 known = ", ".join(sorted(waits)) or "none"
                 raise InvalidSetting(f"There is no wait {name!r} to answer. The waits: {known}.")
         for option in ("effects", "deps", "setup"):

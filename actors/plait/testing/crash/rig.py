@@ -14,12 +14,19 @@ from plait.engine.lease import Lease
 from plait.hooks import BodyCall, Changes
 from plait.protocol.events import TYPES
 from plait.protocol.moves import ArriveMove, ForkMove, JoinMove, Move, Recovery, StepMove
-from plait.protocol.names import SEPARATOR
+from plait.protocol.names import SEPARATOR, flow_of
 from plait.protocol.records import Decision
-from plait.protocol.requests import DecisionRequest, LogRequest, OrderRequest, step_of
+from plait.protocol.requests import (
+    DecisionRequest,
+    LogRequest,
+    OrderRequest,
+    OutcomeRequest,
+    step_of,
+)
 from plait.runtime import Runtime
 from plait.store import make_database
 from plait.store.store import Store
+from plait.testing.crash.calls import CallNotes
 from plait.testing.crash.journal import Journal
 from plait.testing.crash.plan import CrashPlan
 from plait.testing.crash.processes import kill_tree
@@ -59,6 +66,8 @@ class Rig:
         self._ahead = (died + _DOWNTIME if died else time.time()) - time.monotonic()
         self._seen = Counter[tuple[str, str, str, str]]()
         self._chains: list[_Chain] = []  # proposed, and not yet seen in a commit
+        self.calls = CallNotes(self._journal)
+        self._returned: set[tuple[str, str]] = set()  # calls whose result is not yet proposed
         self._session = session_of(self.runtime)
         hooks = self._session.hooks
         hooks.clock, hooks.shared_commits = self.now, self._sharing
@@ -82,6 +91,14 @@ class Rig:
         await self.log.read_time()
 
     def _proposed(self, requests: Sequence[LogRequest]) -> None:
+        for request in requests:
+            self.calls.proposed(request)
+            if (
+                isinstance(request, OutcomeRequest)
+                and (request.run, request.step) in self._returned
+            ):
+                self._returned.remove((request.run, request.step))
+                self._pass("after", "body", request.run, request.step, request.node)
         chain: _Chain = [(each.run, _type_of(each), step_of(each)) for each in requests]
         if len(chain) > 1:
             self._chains.append(chain)
@@ -117,6 +134,7 @@ class Rig:
 
     def _calling(self, call: BodyCall) -> None:
         self._pass("before", "body", call.run, call.step, call.node)
+        self.calls.began(call)
         if call.kind == "tool" and not call.check:
             self._journal.write("call", call.node)
 
@@ -124,14 +142,19 @@ class Rig:
         is_tool = call.kind == "tool" and not call.check
         if is_tool and returned and call.effect == "once" and not call.transactional:
             self._journal.write("acted", [call.node, call.key])
-        self._pass("after", "body", call.run, call.step, call.node)
+        if is_tool and returned and flow_of(call.step) and not call.transactional:
+            # Its doubt is settled with its result, which shows a moment later. Nothing is logged
+            # in between.
+            self._returned.add((call.run, call.step))
+        else:
+            self._pass("after", "body", call.run, call.step, call.node)
 
     def _pass(
         self, when: str, kind: str, run: str, step: str, node: str, noted: bool = True
     ) -> None:
         if kind.startswith(SHARED) != self._sharing:  # the others are tried with commits apart
             return
-        place = (when, kind, run.partition(SEPARATOR)[2], step)
+        place = (when, kind, run.partition(SEPARATOR)[2], self.calls.steady(run, step))
         self._seen[place] += 1
         boundary = Boundary(*place, node, self._seen[place])
         if self._kill is None and noted:
