@@ -22,9 +22,10 @@ from plait.machine.batch import Batch
 from plait.machine.decide import decide
 from plait.machine.fold import fold
 from plait.protocol.events import FORMAT, Event, pack_payload, read_event
-from plait.protocol.records import Outcome, Question, Restore
+from plait.protocol.records import Call, Calls, Outcome, Question, Restore
 from plait.protocol.requests import (
     AnswerRequest,
+    CallsRequest,
     ClaimRequest,
     CollectRequest,
     Due,
@@ -170,6 +171,47 @@ class Restored(Recording):
             self.seal(run, TEST_KEY)
 
 
+class Flow(Recording):
+    """A model and a question side by side, and then a payment whose worker dies."""
+
+    def __init__(self):
+        self.begin()
+        graph = Graph("refund", State)
+        graph.chain(START, graph.flow(self.settle, pools=["bank"]), END)
+        self.programs = {RUN: programs_of([graph])[0]}
+        self.start(RUN, 40)
+        assess, approve = (
+            Call(step="1~1", node="assess", kind="model"),
+            Call(step="1~2", node="approve", kind="wait"),
+        )
+        asked = {"arguments": "Refund 40 €?", "returns": {"type": "boolean"}}
+        self.calls(1, [assess, approve], {"1~1": {"arguments": {"amount": 40}}, "1~2": asked})
+        self.log("waiter", replace(ASK, due=due("1~2"), question=Question(exact=True)))
+        self.log("worker", ClaimRequest(RUN, None, due("1~1"), "none"))
+        assessed = OutcomeRequest(RUN, {"result": 35}, "1~1", "assess", 1, Outcome(1, "success"))
+        self.log("worker", assessed)
+        self.log("client", replace(ANSWER, payload={"value": True, "by": "finance"}, step="1~2"))
+        pay = Call(step="1~3", node="pay", kind="tool", pool="bank", effect="once")
+        self.calls(2, [pay], {"1~3": {"arguments": {"amount": 35}, "returns": {"type": "string"}}})
+        self.log("worker", ClaimRequest(RUN, None, due("1~3"), "once"))
+        lost = Outcome(1, "lost", "worker", died=True)
+        self.log("router", OutcomeRequest(RUN, None, "1~3", "pay", 1, lost))
+        self.decide(RUN)
+        self.log("client", ResolutionRequest(RUN, {"result": "N° 1", "by": "ops"}, "1~3", 1, True))
+        paid = {"patch": [["replace", "receipt", "N° 1"]]}
+        self.log("waiter", CollectRequest(RUN, paid, due(turn=3), succeeded=True))
+        self.decide(RUN)
+        self.seal(RUN, TEST_KEY)
+
+    @staticmethod
+    async def settle(state, ctx):
+        """Only its name is used."""
+
+    def calls(self, turn, calls, said):
+        record = Calls(len(self.events(RUN)), calls)
+        self.log("waiter", CallsRequest(RUN, {"calls": said}, due(turn=turn), record))
+
+
 def file(lines, payloads=True):
     count = sum(line["type"] != "shape" for line in lines)
     return "".join(map(spell, [heading(RUN, payloads), *lines, last_line(count)]))
@@ -204,6 +246,11 @@ def vectors():
     parent, child = real.lines(RUN), real.lines(CHILD)
     restored, sent_back = Restored(), SentBack()
     marked, marked_child = restored.lines(RUN), restored.lines(CHILD)
+    flow = Flow().lines(RUN)
+    (pay,) = flow[8]["data"]["calls"]
+    renamed_call = rewritten(
+        flow, 8, rechain=True, data={"read": 7, "calls": [pay | {"node": "log"}]}
+    )
     unmarked = rewritten(marked, 4, rechain=True, data={"clear": True})
     whole, answer = parent + child, 5  # after the shape, so an event's index is its seq
 
@@ -226,6 +273,7 @@ def vectors():
         "unsealed-tail": (file(parent[:7]), {RUN: 4}),
         "restored": (file(marked + marked_child), {RUN: 14, CHILD: 9}),
         "sent-back": (file(sent_back.lines(RUN) + sent_back.lines(CHILD)), {RUN: 11, CHILD: 6}),
+        "flow": (file(flow), {RUN: 15}),
     }
     rejected = {
         "cut-off": (file(whole).rpartition('{"type": "end"')[0], "frame", 20),
@@ -244,6 +292,7 @@ def vectors():
         "missing-child": (file(parent), "child", 14),
         "swapped-child": (file(parent + other.lines(CHILD)), "child", 21),
         "edited-mark": (file(unmarked + marked_child), "seal", 16),
+        "edited-call": (file(renamed_call), "seal", 17),
     }
     public = TEST_KEY.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
     files, expected = {"test-key.pub": public.decode()}, {}

@@ -14,7 +14,7 @@ from plait.protocol import messages
 from plait.protocol.events import FORMAT, EventType
 from plait.protocol.moves import Kind, Move
 from plait.protocol.names import queue_name
-from plait.protocol.records import RECORDS, Effect, Result
+from plait.protocol.records import RECORDS, Call, Calls, Effect, Result
 from plait.protocol.shape import EdgeShape, NodeShape, Shape
 from tests.schemas.contract import (
     EVENT,
@@ -61,6 +61,12 @@ def test_enumerations():
     assert EXPORT["definitions"]["export"]["properties"]["format"]["const"] == FORMAT
 
 
+def test_the_fields_of_a_flows_calls():
+    assert set(EVENT["definitions"]["call"]["properties"]) == set(Call.__struct_fields__)
+    data = defined("event")["calls"]["properties"]["data"]
+    assert set(data["properties"]) == set(Calls.__struct_fields__)
+
+
 def test_shape_fields():
     parts = SHAPE["definitions"]
     for code, schema in (Shape, SHAPE), (NodeShape, parts["node"]), (EdgeShape, parts["edge"]):
@@ -95,7 +101,10 @@ async def test_queues_are_declared_as_the_asyncapi_document_says():
         }
         for channel in channels.values()
     }
-    assert set(channels["work"]["parameters"]["role"]["enum"]) == set(get_args(Kind)) - {"child"}
+    assert set(channels["work"]["parameters"]["role"]["enum"]) == set(get_args(Kind)) - {
+        "child",
+        "flow",
+    }
 
 
 def test_the_verifier_has_the_rules_of_the_text_and_nothing_of_plait():

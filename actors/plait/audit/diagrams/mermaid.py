@@ -12,6 +12,7 @@ _BRACKETS: Final = {
     "retrieve": ("[(", ")]"),
     "compute": ("[", "]"),
     "child": ("[/", "/]"),
+    "flow": ("[/", "\\]"),
 }
 
 

@@ -61,11 +61,16 @@ async def link(token: Answerer, run: TheRun, body: models.NewLink) -> models.Mad
 
 @router.post("/runs/{run}/resolve", status_code=204)
 async def resolve(token: Operator, run: TheRun, body: models.Resolve) -> None:
-    """Settle a doubt. A `patch` takes a role of each `allow` that the run has met."""
-    if body.patch:
+    """Settle a doubt. A `patch` or `result` takes a role of each `allow` the run has met."""
+    if body.patch or body.result is not None:
         await require_approver(token, run)
     await run.resolve(
-        body.doubt, happened=body.happened, patch=body.patch, by=by(token), reason=body.reason
+        body.doubt,
+        happened=body.happened,
+        patch=body.patch,
+        result=body.result,
+        by=by(token),
+        reason=body.reason,
     )
 
 

@@ -70,6 +70,9 @@ class Resolve(Order):
     doubt: str | None = None
     happened: bool
     patch: dict[str, Any] | None = None
+    result: Annotated[Any, Field(description="What an agent's tool or a flow's call returned.")] = (
+        None
+    )
 
 
 class Cancel(Order):

@@ -92,13 +92,14 @@ async def resolve(
     request: Request, client: Connected, token: Visitor, run: str, doubt: str, happened: bool
 ) -> Response:
     sent = await posted(request, token, "operate")
-    patch = sent.get("patch", "").strip()
-    if patch:
+    patch, result = (sent.get(name, "").strip() for name in ("patch", "result"))
+    if patch or result:
         await require_approver(token, client.run(run))
     await client.run(run).resolve(
         doubt,
         happened=happened,
         patch=read_json(patch, "The result") if patch else None,
+        result=read_json(result, "The result") if result else None,
         by=by(token),
         reason=sent.get("reason", "").strip() or None,
     )
