@@ -40,13 +40,18 @@ class Admin:
         """What the workers, queues and versions are doing."""
         return await read_status(self._session.connection)
 
-    async def check(self, *graphs: Graph[Any], keep: Collection[str] = ()) -> deploys.DeployCheck:
-        """Find the runs that this code would strand, passing over the versions in `keep`."""
+    async def check(
+        self, *graphs: Graph[Any], keep: Collection[str] = (), deps: Any = None
+    ) -> deploys.DeployCheck:
+        """Find the runs that this code would strand, passing over the versions in `keep`.
+
+        Flows are run against their logs, with `deps` as `ctx.deps`. None of their calls is made.
+        """
         if not graphs:
             raise InvalidValue("Give check() the graphs that you are about to deploy.")
         versions = [keep] if isinstance(keep, str) or not isinstance(keep, Iterable) else keep
         kept = [check_name(each, "A version in keep") for each in versions]
-        return await deploys.check(self._session, programs_of(graphs), kept)
+        return await deploys.check(self._session, programs_of(graphs), kept, deps)
 
     async def erase(
         self,

@@ -1,12 +1,14 @@
-"""Recorded results, fed to today's routing. Conditions, branches and `over=` run, but no node.
+"""Recorded results, fed to today's routing. Conditions, branches, `over=` and flows run.
 
-Each strand's way is compared, and not the order of decisions, which is a matter of timing.
+No node's body runs, and no call. Each strand's way is compared, and not the order of
+decisions, which is a matter of timing.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
+from plait.audit.flows_against import Divergence, FlowJudge
 from plait.audit.records.source import Source
 from plait.audit.replay import Replay, reading
 from plait.audit.wording import node_text
@@ -63,16 +65,27 @@ class Fit:
     left_out: int = 0  # choices made under another version, across a migration
 
 
-async def against(source: Source, programs: Sequence[Program]) -> list[Fit]:
+async def against(source: Source, programs: Sequence[Program], deps: Any = None) -> list[Fit]:
     """One verdict for the run, and one for each of its descendants."""
-    return [await _judge(source, run, programs) for run in await source.runs()]
+    return [await _judge(source, run, programs, deps) for run in await source.runs()]
 
 
-async def _judge(source: Source, run: str, programs: Sequence[Program]) -> Fit:
+async def _judge(source: Source, run: str, programs: Sequence[Program], deps: Any) -> Fit:
     replay = Replay(source, run)
     stretches: list[Fit] = []  # a migration begins another
+    flows = FlowJudge(replay.fold, deps)
+
+    async def compare_flows(event: Event | None) -> None:
+        for step in flows.due(event):
+            count, found = await flows.compare(program, step, event)
+            verdict.compared += count
+            if found and not (verdict.difference and verdict.difference.seq <= found.seq):
+                verdict.difference = _of_a_flow(replay.fold, step, found)
+
     async for event in replay.events():
         with reading(event):
+            if not event.erased:
+                await compare_flows(event)
             if isinstance(record := event.record, Start | Migration):
                 graph = record.graph if isinstance(record, Start) else replay.fold.run.graph
                 version = record.version
@@ -85,6 +98,7 @@ async def _judge(source: Source, run: str, programs: Sequence[Program]) -> Fit:
                 return Fit(run, graph, version, skipped="its payloads were erased or left out")
             if isinstance(record, Decision):
                 _compare(replay.fold, event, record.moves, program, verdict)
+    await compare_flows(None)
     # A migration may rename nodes and convert the state, so code fits only one side of it.
     fitting = [each for each in stretches if each.version == each.against] or stretches[-1:]
     chosen = next((each for each in fitting if each.difference), fitting[-1])
@@ -92,6 +106,14 @@ async def _judge(source: Source, run: str, programs: Sequence[Program]) -> Fit:
     chosen.left_out = sum(each.compared for each in stretches) - compared
     chosen.compared = compared
     return chosen
+
+
+def _of_a_flow(fold: Fold, step: str, found: Divergence) -> Difference:
+    journal = fold.flows[step]
+    view = journal.last_view or fold.view(fold.steps[step])
+    assert view
+    taken, would = Way(found.recorded), Way(found.today, why=found.why)
+    return Difference(found.seq, outer_id(step), journal.node, taken, would, view.state, view.item)
 
 
 def _compare(fold: Fold, event: Event, moves: list[Move], program: Program, verdict: Fit) -> None:

@@ -1,5 +1,7 @@
 """`check` and `migrate`: what new code means for the runs that are live."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 from plait.admin import Admin
@@ -34,10 +36,11 @@ async def check(
     json: Json = False,
 ) -> int:
     """Before a deploy: which live runs would this code strand? Exits 1 if any."""
-    graphs = load_app(app).graphs
-    programs_of(graphs)  # a flaw in the code comes before any word about the log
+    loaded = load_app(app)
+    programs_of(loaded.graphs)  # a flaw in the code comes before any word about the log
     async with where.client(reading=True) as client:
-        found = await Admin(client).check(*graphs, keep=keep or ())
+        with redirect_stdout(sys.stderr):  # a flow may print
+            found = await Admin(client).check(*loaded.graphs, keep=keep or (), deps=loaded.deps)
     rows = [{"id": run.id, "version": run.version, "reason": run.reason} for run in found.stranded]
     if json:
         say_json({"checked": found.checked, "stranded": rows})
@@ -75,15 +78,17 @@ async def migrate(
     async with where.session(reading=dry_run) as session:
         program = await session.learn(loaded.main, save=not dry_run)
         change = VersionChange(program, pairs(rename, "--rename"), convert, who(by), reason)
-        async for run, result in migrate_many(session, runs or (), source, change, dry_run):
-            if isinstance(result, Conflict):
-                results.append({"id": run, "moved": False, "reason": str(result)})
-                lines: list[Part] = [(str(result), "bad")]
-            else:
-                results.append({"id": run, "moved": not dry_run, "patch": result})
-                lines = [f"Run {run} {moved}.", *("  " + line for line in patch_lines(result))]
-            for line in () if json else lines:
-                say(line)
+        moves = migrate_many(session, runs or (), source, change, dry_run, loaded.deps)
+        with redirect_stdout(sys.stderr if json else sys.stdout):
+            async for run, result in moves:
+                if isinstance(result, Conflict):
+                    results.append({"id": run, "moved": False, "reason": str(result)})
+                    lines: list[Part] = [(str(result), "bad")]
+                else:
+                    results.append({"id": run, "moved": not dry_run, "patch": result})
+                    lines = [f"Run {run} {moved}.", *("  " + line for line in patch_lines(result))]
+                for line in () if json else lines:
+                    say(line)
     stayed, total = sum("reason" in result for result in results), len(results)
     summary = f"{total - stayed} of {total} runs {moved} to version {program.version}."
     say_either(json, results, summary)

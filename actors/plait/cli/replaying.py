@@ -43,7 +43,7 @@ async def replay(
     run: str | None = argument("A run's id, or an exported file.", None, metavar="[RUN|FILE]"),
     at: At = None,
     against: str | None = option(
-        "Find the first decision that this code would change.", metavar="APP"
+        "Find the first decision or call that this code would change.", metavar="APP"
     ),
     graph: str | None = option("Only runs of this graph.", rich_help_panel=_MANY),
     status: str | None = option("Such as completed.", rich_help_panel=_MANY),
@@ -125,13 +125,14 @@ async def blame(
 async def _against(
     where: Where, run: str | None, app: str, filters: dict[str, Any], width: int | None, json: bool
 ) -> int:
-    programs = programs_of(load_app(app).graphs)
+    loaded = load_app(app)
+    programs, deps = programs_of(loaded.graphs), loaded.deps
     with redirect_stdout(sys.stderr):  # a condition may print
         if run is None:
-            verdicts = await _judge_all(where, programs, filters)
+            verdicts = await _judge_all(where, programs, deps, filters)
         else:
             async with _watched(where, run) as source:
-                verdicts = await judge(source, programs)
+                verdicts = await judge(source, programs, deps)
     withheld = False
     for verdict in verdicts if width else ():
         if verdict.difference and await _sensitive(where, run or verdict.run):
@@ -148,7 +149,9 @@ async def _against(
     return int(any(verdict.difference for verdict in verdicts))
 
 
-async def _judge_all(where: Where, programs: list[Program], filters: dict[str, Any]) -> list[Fit]:
+async def _judge_all(
+    where: Where, programs: list[Program], deps: Any, filters: dict[str, Any]
+) -> list[Fit]:
     verdicts: dict[str, Fit] = {}
     async with where.client(reading=True) as client:
         runs = [each.id for each in await client.runs(**filters)]
@@ -157,7 +160,7 @@ async def _judge_all(where: Where, programs: list[Program], filters: dict[str, A
             for done, run in enumerate(sorted(runs, key=lambda run: run != root_of(run))):
                 if run not in verdicts:
                     source = LogSource(session_of(client).store, run)
-                    verdicts |= {each.run: each for each in await judge(source, programs)}
+                    verdicts |= {each.run: each for each in await judge(source, programs, deps)}
                 advance(done + 1)
     return list(verdicts.values())
 
