@@ -61,7 +61,9 @@ class Sandbox(Runtime):
         for those of the nodes in `during`.
         """
         nodes = [during] if isinstance(during, str) or callable(during) else during
-        names = [getattr(node, "name", str(node)) for node in nodes]
+        names = [
+            getattr(node, "name", None) or getattr(node, "__name__", str(node)) for node in nodes
+        ]
         await self._skipper.skip(seconds(duration), names, seconds(timeout, "timeout"))
 
     async def start(self, graph: Graph[S] | str, input: object = None, **options: Any) -> Run[S]:
@@ -104,8 +106,9 @@ async def sandbox(
 ) -> AsyncIterator[Sandbox]:
     """Run these graphs on a temporary SQLite log of their own, whatever the PLAIT_ settings say.
 
-    `replace` maps nodes to stand-ins. With `auto_skip`, backoffs, graces, sleeps and rate limits
-    pass by themselves. The clock begins at `now`. The log is deleted, unless `keep_in` is a folder.
+    `replace` maps nodes and calls to stand-ins. With `auto_skip`, backoffs, graces, sleeps and rate
+    limits pass by themselves. The clock begins at `now`. The log is deleted, unless `keep_in` is a
+    folder.
     """
     if now is not None and now.utcoffset() is None:
         raise InvalidValue("now has no time zone. Give it a tzinfo.")

@@ -2,21 +2,35 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from plait.graph.edges import Edge
 from plait.graph.graph import Graph, declared_of, programs_of, redeclared
 from plait.graph.layout import Declared, Layout
-from plait.graph.nodes import Body, ChildSpec, Node, NodeSpec, WorkSpec, spec_of, work_spec
+from plait.graph.nodes import (
+    Body,
+    ChildSpec,
+    FlowSpec,
+    Node,
+    NodeSpec,
+    WorkSpec,
+    spec_of,
+    work_spec,
+)
 from plait.graph.retriever import Retriever, retrieve_body
 from plait.protocol.errors import InvalidGraph
+from plait.testing.call_stand_ins import with_stand_ins
 
 
 def variants(graphs: Sequence[Graph[Any]], stand_ins: Mapping[Any, Any]) -> list[Graph[Any]]:
     programs_of(graphs)  # a flaw is reported of the graph as it was written
     copier = _Copier(stand_ins)
     copies = [redeclared(graph, copier.graph(declared_of(graph))) for graph in graphs]
-    if unused := [key for key in stand_ins if key not in copier.used]:
+    unused = [key for key in stand_ins if key not in copier.used]
+    if copier.has_flow:  # any name or function may turn out to be a call's
+        unused = [key for key in unused if isinstance(key, Node)]
+    if unused:
         raise InvalidGraph(
             f"There is no node {unused[0]!r:.60} to replace. "
             f"Choose from: {', '.join(sorted(copier.names))}."
@@ -30,6 +44,7 @@ class _Copier:
         self._copies: dict[Declared, Declared] = {}
         self.used: set[Any] = set()
         self.names: set[str] = set()
+        self.has_flow = False
 
     def graph(self, old: Declared) -> Declared:
         if old not in self._copies:
@@ -50,6 +65,12 @@ class _Copier:
                 return self._stand_ins[key]
         return None
 
+    def _for_call(self, graph: str, name: str, function: Any) -> Any:
+        # Compared, since a callable need not be hashable.
+        same = [key for key in self._stand_ins if callable(key) and key == function]
+        keys = (key for key in (*same, f"{graph}/{name}", name) if key in self._stand_ins)
+        return next((self._stand_ins[key] for key in keys), None)
+
     def _node(self, old: NodeSpec, layout: Layout) -> Any:
         stand_in, name = self._stand_in(layout, old.name, old), old.name
         new = replace(old, exits={**layout.exits[name]})
@@ -62,6 +83,12 @@ class _Copier:
             if new.reconcile and (check := self._stand_in(layout, f"{name}.reconcile")):
                 new.reconcile = Body(check, f"The stand-in for the reconcile of {name!r}")
             new.undo = new.undo and self._node(new.undo, layout)
+        elif isinstance(new, FlowSpec):
+            self.has_flow = True
+            if stand_in is not None:
+                new.body = Body(stand_in, f"The stand-in for {name!r}")
+            if self._stand_ins:
+                new.body = with_stand_ins(new.body, partial(self._for_call, layout.declared.name))
         elif isinstance(new, ChildSpec):
             if stand_in is not None and not isinstance(stand_in, Graph):
                 return replace(work_spec("compute", stand_in, {"name": name}), exits=new.exits)
