@@ -39,6 +39,7 @@ class Probes:
         try:
             self._meter = Metrics(assignment_of(runtime).programs)
             session_of(runtime).hooks.after_commit.append(self._meter.on_commit)
+            session_of(runtime).hooks.before_body.append(self._meter.on_body)
         except InvalidSetting as error:
             self._no_metrics = str(error)
 

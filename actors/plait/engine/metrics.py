@@ -1,14 +1,19 @@
-"""The Prometheus metrics of one process. Labels come from declared graphs, never from a run."""
+"""The Prometheus metrics of one process.
 
+Labels come from declared graphs, but for the names of calls, of which only so many are kept.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 from plait.extras import require
 from plait.graph.nodes import WorkSpec
 from plait.graph.program import Program
-from plait.hooks import Changes
+from plait.hooks import BodyCall, Changes
 from plait.machine.rows import ENDS, RunRow
 from plait.protocol.events import Event
+from plait.protocol.names import flow_of
 from plait.protocol.records import Claim, Outcome
 
 _BUCKETS: Final = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
@@ -16,6 +21,8 @@ _TOKENS: Final = ("input", "output", "cache_read", "cache_write")
 _RESULTS: Final = ("success", "fail", "yielded")
 _BODY_RESULTS: Final = ("retry", "error", "invalid", "timeout", "interrupted", "lost", "unstarted")
 _MAX_CLAIMS: Final = 100_000
+MAX_CALL_NAMES: Final = 100  # for each graph; a flow may make its names from data
+_OTHER: Final = "(other)"
 
 
 class Metrics:
@@ -42,6 +49,8 @@ class Metrics:
         )
         self._programs = {(each.name, each.version): each for each in programs}
         self._claimed: dict[tuple[str, str | None, int], float] = {}
+        self._call_names = defaultdict[str, set[str]](set)
+        self._call_kinds: dict[tuple[str, str | None], str] = {}  # of those under way here
         for program in self._programs.values():
             self._start_at_zero(program)
 
@@ -52,9 +61,25 @@ class Metrics:
         for type in _TOKENS:
             self._tokens.labels(program.name, type)
         for name, node in program.nodes.items():
-            self._retries.labels(program.name, name)
-            for result in _RESULTS + (_BODY_RESULTS if isinstance(node, WorkSpec) else ()):
-                self._attempts.labels(program.name, name, result)
+            self._start_node(program.name, name, has_body=isinstance(node, WorkSpec))
+
+    def _start_node(self, graph: str, name: str, *, has_body: bool) -> None:
+        self._retries.labels(graph, name)
+        for result in _RESULTS + (_BODY_RESULTS if has_body else ()):
+            self._attempts.labels(graph, name, result)
+
+    def _label(self, graph: str, event: Event) -> str:
+        name = event.node or ""
+        if flow_of(event.step or "") and name not in (known := self._call_names[graph]):
+            name = name if len(known) < MAX_CALL_NAMES else _OTHER
+            known.add(name)
+            self._start_node(graph, name, has_body=event.type == "claim")
+        return name
+
+    def on_body(self, call: BodyCall) -> None:
+        """A call's kind is in no event that its worker commits."""
+        if flow_of(call.step) and not call.check:
+            _remember(self._call_kinds, (call.run, call.step), call.kind)
 
     def render(self) -> bytes:
         return bytes(self._prometheus.generate_latest(self._registry))
@@ -70,24 +95,31 @@ class Metrics:
             if event.run in copied or event.run not in runs:
                 continue
             run, key = runs[event.run], (event.run, event.step, record.turn)
+            node = self._label(run.graph, event)
             if isinstance(record, Outcome):
-                self._attempts.labels(run.graph, event.node, record.result).inc()
-                self._count_outcome(run, event, self._claimed.pop(key, None))
+                self._attempts.labels(run.graph, node, record.result).inc()
+                self._count_outcome(run, event, node, self._claimed.pop(key, None))
                 continue
-            self._claimed[key] = event.time
-            if len(self._claimed) > _MAX_CLAIMS:  # an erased run's outcome never comes
-                del self._claimed[next(iter(self._claimed))]
+            _remember(self._claimed, key, event.time)
             if (event.attempt or 1) > 1:
-                self._retries.labels(run.graph, event.node).inc()
+                self._retries.labels(run.graph, node).inc()
 
-    def _count_outcome(self, run: RunRow, event: Event, claimed: float | None) -> None:
+    def _count_outcome(self, run: RunRow, event: Event, node: str, claimed: float | None) -> None:
         program = self._programs.get((run.graph, run.version))
-        if claimed is not None and program and (node := program.nodes.get(event.node or "")):
-            seconds = max(0.0, event.time - claimed)
-            self._seconds.labels(run.graph, event.node, node.kind).observe(seconds)
+        kind = self._call_kinds.pop((run.id, event.step), None)
+        if not flow_of(event.step or "") and program and node in program.nodes:
+            kind = program.nodes[node].kind
+        if claimed is not None and kind:
+            self._seconds.labels(run.graph, node, kind).observe(max(0.0, event.time - claimed))
         if b"usage" in event.payload_bytes:  # most payloads need no decoding
             for type, count in tokens_used(event.payload.get("facts", {})).items():
                 self._tokens.labels(run.graph, type).inc(count)
+
+
+def _remember(open_ones: dict[Any, Any], key: object, value: object) -> None:
+    open_ones[key] = value
+    if len(open_ones) > _MAX_CLAIMS:  # an erased run's outcome never comes
+        del open_ones[next(iter(open_ones))]
 
 
 def tokens_used(facts: Mapping[str, Any]) -> dict[str, int]:
