@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Final, assert_never
+from typing import Any, Final, assert_never
 
 from plait.audit.wording import (
     WIDTH,
@@ -16,7 +16,7 @@ from plait.audit.wording import (
 from plait.machine.restores import restore_cause
 from plait.protocol import moves, records
 from plait.protocol.events import Data, Event
-from plait.protocol.names import END, outer_id
+from plait.protocol.names import END, flow_of, outer_id
 from plait.protocol.seals import is_seal, key_id
 from plait.protocol.shape import Shape
 
@@ -61,6 +61,7 @@ class Narrator:
         if shape:
             self.use(shape)
         self._offered: set[str] = set()  # steps whose answer has yet to be checked
+        self._flows: set[str] = set()  # open steps that are flows
         self._began: dict[tuple[str | None, int | None], float] = {}
         self._last_step: dict[str, str] = {}  # of each strand
 
@@ -171,7 +172,16 @@ class Narrator:
             self._offered.remove(event.step)
             left_out = [f"left out: {payload['problem']}"] if "problem" in payload else []
             return Note("accepted", "warn" if left_out else "good", details=left_out)
+        if event.step in self._flows:  # it has turns, but no attempts
+            if outcome.result == "success":
+                self._flows.remove(event.step)
+                return Note(f"{event.node} returned", "good")
+            return Note(
+                f"{event.node} raised", "bad", details=payload.get("error", "").splitlines()
+            )
         text, tone = _RESULTS[outcome.result]
+        if outcome.result == "invalid" and flow_of(event.step or ""):
+            text = "returned an invalid result"
         if outcome.check and outcome.result == "success":
             text = "found that it had happened"
         text = f"{_turn(event, outcome)} {text}{self._took(event, outcome.turn)}"
@@ -201,6 +211,8 @@ class Narrator:
                     if move.edge != "fork":
                         yield self._edge(strand, move.source, move.edge or "", move.node)
                     self._last_step[strand] = move.step
+                if move.kind == "flow":
+                    self._flows.add(move.step)
                 yield Note(f"{move.node} ({move.kind})", "title", move.step, opens=True)
             case moves.CompleteMove():
                 yield self._edge("", move.source, move.edge, END)
@@ -254,12 +266,19 @@ class Narrator:
         began = self._began.pop((event.step, turn), None)
         return "" if began is None else f" after {span_text(event.time - began)}"
 
+    def _result(self, result: Any) -> Any:
+        """An adapter logs a tool's result beside its framework's own form of it."""
+        match result:
+            case {"$native": {"value": value}} if self._width and value is not None:
+                return value
+        return result
+
     def _details(self, payload: Data) -> Iterator[str]:
         yield from patch_lines(payload.get("patch", []), self._width)
         if "value" in payload:
             yield value_text(payload["value"], self._width)
         if "result" in payload:
-            yield f"result: {value_text(payload['result'], self._width)}"
+            yield f"result: {value_text(self._result(payload['result']), self._width)}"
         if "streamed" in payload:
             yield f"streamed, incomplete: {value_text(payload['streamed'], self._width)}"
         for name, fact in payload.get("facts", {}).items():

@@ -16,7 +16,7 @@ from plait.client.unserved import why_unserved
 from plait.machine.snapshot import Doubt, Snapshot, Wait, moment
 from plait.protocol.errors import InvalidValue
 from plait.protocol.events import Event
-from plait.protocol.names import CALL, UNDO, split_ref, step_ref
+from plait.protocol.names import CALL, UNDO, flow_of, split_ref, step_ref
 
 _ADOPTED: Final = {"input", "output", "answer", "thread", "recorded"}  # the fields of its state
 
@@ -35,12 +35,20 @@ async def narrate(
 
 def say_by_step(lines: Iterable[Note]) -> None:
     """Each step's lines together, however its strand was interleaved with others."""
-    groups: dict[str | int, list[Note]] = {}
-    for number, line in enumerate(lines):
-        groups.setdefault(line.step or number, []).append(line)
-    for group in groups.values():
+    groups: list[list[Note]] = []
+    current: dict[str, list[Note]] = {}
+    for line in lines:
+        if line.step and line.opens:
+            current.pop(flow_of(line.step), None)  # a flow's end is told after its calls
+        if line.step in current:
+            current[line.step].append(line)
+        else:
+            groups.append([line])
+            if line.step:
+                current[line.step] = groups[-1]
+    for group in groups:
         for line in group:
-            say_line(line)
+            say_line(line, named=not group[0].opens)
 
 
 def may_interleave(line: Note) -> bool:

@@ -46,13 +46,17 @@ def post(event: Event, narrator: Narrator) -> Post:
 
 
 def _unrepeated(lines: list[Note], event: Event) -> list[Note]:
-    """A post's heading names its worker, and an edge's line names the step that it leads to."""
+    """A post's heading names its worker and node, and an edge's line names the next step."""
     kept: list[Note] = []
     for line in lines:
         if event.erased:  # the page says once why, and that may not be an erasure
             line.text = line.text.removesuffix(" [erased]")
         if event.type == "claim":
             line.text = line.text.removesuffix(f" on {event.actor}")
+        if event.type == "calls" and line.opens:
+            line.text = f"calls {line.text}"
+        elif line.text in (f"{event.node} returned", f"{event.node} raised"):
+            line.text = line.text.removeprefix(f"{event.node} ")
         edge_to_it = "→ " + line.text.rpartition(" (")[0]
         if not (line.opens and kept and kept[-1].text.partition("  (")[0] == edge_to_it):
             kept.append(line)
