@@ -33,6 +33,7 @@ class Promises:
     def __init__(self) -> None:
         self._steps: dict[str, _Step] = {}
         self._closed: set[str] = set()
+        self._given_up: set[str] = set()  # a retry may have a flow make such a call again
         self._decisions = self._control = 0
         self._ended = self._paused = self._undone = self._marked = False
         self._mail: dict[str, int] = {}
@@ -44,6 +45,8 @@ class Promises:
         match event.type:
             case "decision":
                 yield from self._decision(event)
+            case "calls":
+                yield from self._calls(event, step)
             case "claim":
                 yield from self._claim(event, step)
             case "outcome":
@@ -116,6 +119,21 @@ class Promises:
                 self._paused = not self._ended
             case "divert" | "close":
                 self._close(move["of"])
+                self._given_up.add(move["of"])
+
+    def _calls(self, event: Event, flow: _Step | None) -> Iterator[str]:
+        if flow is None:
+            yield f"step {event.step} made calls after it had closed, or before it was scheduled"
+        if self._paused or self._ended:
+            yield f"step {event.step} made calls although its run had been stopped"
+        for call in event.data.get("calls", ()):
+            id, again = call["step"], call["step"] in self._given_up and "turn" in call
+            if id in self._steps or (id in self._closed and not again):
+                yield f"step {id} was scheduled twice"
+            self._given_up.discard(id)
+            self._steps[id] = _Step("node", call.get("turn", 1), unaccounted=self._marked)
+        if "pause" in event.data:
+            self._paused, self._control = True, event.seq
 
     def _claim(self, event: Event, step: _Step | None) -> Iterator[str]:
         if step is None:
