@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from pydantic_ai import (
     AbstractToolset,
     Agent,
-    BinaryContent,
+    BinaryImage,
     DeferredToolRequests,
     ExternalToolset,
     FunctionToolset,
@@ -91,7 +91,7 @@ def tools(did):
 @program
 def rich_results(did):
     model = FakeModel(call("photo"), call("report"), call("odd"))
-    picture = BinaryContent(b"\x89PNG\xff", media_type="image/png")
+    picture = BinaryImage(b"\x89PNG\xff", media_type="image/png")
 
     def photo():
         return [picture, "a caption"]

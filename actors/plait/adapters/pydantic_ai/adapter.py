@@ -23,7 +23,7 @@ from plait.adapters.pydantic_ai import functions, history, private
 from plait.adapters.pydantic_ai.backend import MODEL_STEPS
 from plait.adapters.pydantic_ai.durability import AddedToolsets, Durability
 from plait.adapters.pydantic_ai.inputs import Input, arguments_of
-from plait.adapters.pydantic_ai.toolsets import LIST_TOOLS, is_local
+from plait.adapters.pydantic_ai.toolsets import LIST_TOOLS, is_local, steps_beside_tools
 from plait.adapters.pydantic_ai.turns import Flow
 from plait.agents.replies import valid_text
 
@@ -38,6 +38,7 @@ class PydanticAI:
         self._output_types = list(private.types_from_output_spec(agent.output_type))
         steps: list[Any] = []
         try:
+            private.check_capabilities(agent, Durability.engine_spec)
             durability = Durability.from_agent(self._durable(steps))
         except UserError as error:
             raise InvalidGraph(str(error)) from None
@@ -45,7 +46,10 @@ class PydanticAI:
         # An output function's own annotation counts, also where it has none.
         types = [*self._output_types, *(s.output_type for s in steps if hasattr(s, "output_type"))]
         self.output_type: Any = Union[tuple(types)]  # noqa: UP007
-        tools = [name for toolset in agent.toolsets for name in _tool_names(toolset)]
+        toolset = CombinedToolset(agent.toolsets)
+        toolset = agent.root_capability.get_wrapper_toolset(toolset) or toolset
+        toolset.apply(lambda leaf: steps.extend(steps_beside_tools(leaf)))
+        tools = list(_tool_names(toolset))
         self.finds_tools = None in tools
         self.step_names = {
             *filter(None, tools),

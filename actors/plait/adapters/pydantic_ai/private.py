@@ -17,7 +17,8 @@ from pydantic_ai._run_context import set_current_run_context
 from pydantic_ai._system_prompt import SystemPromptRunner
 from pydantic_ai._utils import is_async_callable
 from pydantic_ai.capabilities import AbstractCapability, CombinedCapability
-from pydantic_ai.durable_exec import BaseDurabilityCapability
+from pydantic_ai.capabilities.abstract import reject_durable_unsupported
+from pydantic_ai.durable_exec import BaseDurabilityCapability, DurabilityEngineSpec
 from pydantic_ai.durable_exec._model_error_codec import decode_model_error, encode_model_error
 from pydantic_ai.durable_exec._toolset import (
     apply_unit_side_effects,
@@ -199,6 +200,10 @@ def with_outputs(agent: AnyAgent, wrap_function: Wrap, wrap_validator: Wrap) -> 
         schema.toolset = agent._output_toolset = toolset
     validators = agent._output_validators
     agent._output_validators = [replace(each, function=wrap_validator(each)) for each in validators]
+
+
+def check_capabilities(agent: AnyAgent, engine: DurabilityEngineSpec) -> None:
+    reject_durable_unsupported([agent.root_capability], engine)
 
 
 def has_choice_actions(agent: AnyAgent) -> bool:

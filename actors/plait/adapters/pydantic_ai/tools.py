@@ -100,10 +100,11 @@ def write_return(result: Any) -> Outcome:
         plain = write_result(result)
     except ValueError as error:
         raise InvalidValue(describe_error(error)) from None
-    value, files = plain.pop("result"), plain.get("content_file_digests")
+    value = plain.pop("result")
     if isinstance(result.result, ToolReturn) or plain["kind"] == "tool_return_with_raw_content":
         return {"value": value.pop("return_value"), "form": plain, "around": value}
-    return {"value": value} | ({"form": plain} if files else {})
+    is_json = read_result(plain | {"result": value}) == value
+    return {"value": value} | ({} if is_json else {"form": plain})
 
 
 def read_return(end: ToolEnd) -> Any:

@@ -44,6 +44,16 @@ def in_steps(leaf: Toolset) -> Toolset:
     return leaf if is_builtin and not isinstance(leaf, DynamicToolset) else Remote(leaf)
 
 
+def steps_beside_tools(leaf: Toolset) -> list[Any]:
+    """The functions that stand in for its instructions and its validators of arguments."""
+    if not (isinstance(leaf, FunctionToolset) and is_local(leaf)):
+        return []
+    checked = (tool for tool in leaf.tools.values() if tool.args_validator)
+    steps = [_validator_step(tool.name, _call) for tool in checked]
+    private.with_toolset_prompts(leaf, lambda function: steps.append(prompt_step(function)))
+    return steps
+
+
 def is_local(leaf: Toolset) -> bool:
     """Whether its tools are plain functions, which can be listed without reaching the outside."""
     methods = ("get_tools", "get_instructions", "for_run", "for_run_step", "__aenter__")
@@ -216,9 +226,10 @@ def _validator_step(name: str, validator: Callable[..., Any]) -> Callable[..., A
     async def validate(ctx: Context, /, **args: Any) -> None:
         if (flow := current()) is None:
             return await _call(validator, ctx, args)
-        step, key = f"{name}.validate", ctx.tool_call_id
+        step, key = validate.__name__, ctx.tool_call_id
         await retrieve(flow, step, ctx, lambda own: _call(validator, own, args), bool, key=key)
 
+    validate.__name__ = f"{name}.validate"
     return validate
 
 
