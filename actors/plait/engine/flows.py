@@ -157,6 +157,8 @@ class Flows:
 
         def begin() -> Any:
             announce(code)
+            if flow.basis != _basis(fold, step):  # a trial waits first, and the fold moves on
+                return None
             flow.execution = flow.execution or Execution(program, fold, step, self._deps, watched)
             return flow.execution.catch_up(journal)
 

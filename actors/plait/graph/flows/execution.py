@@ -140,9 +140,11 @@ class Execution:
 
     async def catch_up(self, journal: Journal) -> None:
         """Raises `Misfit` unless the code makes the calls that the journal holds."""
-        self.journal = journal
+        self.journal, retries = journal, journal.retries
         while True:
             await self._loop.settle()
+            if journal.retries != retries:  # it has forgotten calls, so the owner begins anew
+                return
             if self._fed < len(journal.ended):
                 if (absent := journal.calls[journal.ended[self._fed]]).call.step in self._open:
                     self._feed(absent)
@@ -190,9 +192,10 @@ class Execution:
         """Calls that are open in the journal, and that it no longer awaits."""
         for step in list(self._cancelled):
             logged = self.journal.calls.get(step)
-            if logged is None or logged.abandoned or step not in self._open:
+            if (logged and logged.abandoned) or step not in self._open:
                 del self._cancelled[step]
-        return list(self._cancelled)
+        # One that the journal lacks is kept in mind, since an earlier turn may be about to log it.
+        return [step for step in self._cancelled if step in self.journal.calls]
 
     @property
     def _is_waiting(self) -> bool:

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
+from itertools import count
 from typing import Any, Final, NoReturn
 
 from plait.diagnostics import logger
@@ -36,6 +37,31 @@ class Branch:
         return Branch(f"{self._path}{self._tasks}_")
 
 
+class _Task(Task[Any]):
+    """Hashed by number, so that a set of tasks, as from `asyncio.wait`, always has one order."""
+
+    def __init__(self, number: int, coro: Any, **options: Any) -> None:
+        self._number = number
+        super().__init__(coro, **options)
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+def _check_order(coro: Any) -> None:
+    """`as_completed` starts coroutines in the order of their addresses, which would swap keys."""
+    frame = sys._getframe(2)  # noqa: SLF001
+    while frame.f_back and frame.f_globals is vars(asyncio.tasks):
+        if frame.f_code.co_qualname.startswith(("as_completed", "_AsCompleted")):
+            if getattr(coro, "__qualname__", "") == "Execution._await":  # it has its key already
+                return
+            raise InvalidGraph(
+                "asyncio.as_completed starts coroutines in no fixed order, which a flow needs. "
+                "Give it tasks: as_completed([asyncio.create_task(each) for each in coroutines])."
+            )
+        frame = frame.f_back
+
+
 def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
     raise InvalidGraph(
         "A flow's own code may run again, so it cannot use the network, processes or signals. "
@@ -58,13 +84,14 @@ class FlowLoop(_Sealed):  # type: ignore[misc]
         self._ready = deque[tuple[Handle, Context, Callable[..., object], tuple[Any, ...]]]()
         self._branches: dict[Task[Any] | None, Branch] = {None: Branch("0_")}  # None: callbacks
         self._timers: dict[int, Future[Any]] = {}  # by the id of their handle
+        self._numbers = count()
         self._in_threads = 0
         self._stirred = asyncio.Event()
         self._now = 0.0
         self.closed = False
 
     def start(self, flow: Any) -> Task[Any]:
-        return self._track(Task(flow, loop=self, context=Context()), Branch())
+        return self._track(_Task(next(self._numbers), flow, loop=self, context=Context()), Branch())
 
     @property
     def branch(self) -> Branch:
@@ -184,8 +211,10 @@ class FlowLoop(_Sealed):  # type: ignore[misc]
         return Future(loop=self)
 
     def create_task(self, coro: Any, **options: Any) -> Task[Any]:
+        _check_order(coro)
         given = {name: value for name, value in options.items() if value is not None}
-        return self._track(Task(coro, loop=self, **given), self.branch.next_branch())
+        task = _Task(next(self._numbers), coro, loop=self, **given)
+        return self._track(task, self.branch.next_branch())
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Future[Any]:
         result = self.create_future()
