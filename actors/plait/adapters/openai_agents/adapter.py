@@ -1,0 +1,107 @@
+"""Running an agent of the OpenAI Agents SDK as a flow."""
+
+from typing import Annotated, Any, NotRequired, Union
+
+from agents import (
+    Agent,
+    AgentOutputSchema,
+    AgentOutputSchemaBase,
+    ItemHelpers,
+    MessageOutputItem,
+    RunConfig,
+    Runner,
+    RunResult,
+    trace,
+)
+from agents.run import DEFAULT_MAX_TURNS
+from pydantic import ConfigDict, Field, PositiveInt, with_config
+from typing_extensions import TypedDict
+
+from plait import InvalidGraph
+from plait.adapters.adapter import Ending, Turn
+from plait.adapters.openai_agents.drafts import Data
+from plait.adapters.openai_agents.scope import Scope
+from plait.adapters.openai_agents.threads import Thread
+from plait.adapters.openai_agents.twins import Twins
+
+
+@with_config(ConfigDict(extra="forbid"))
+class Options(TypedDict):
+    """An input, with those arguments of `Runner.run` that JSON can hold and a replay allows."""
+
+    input: str | list[dict[str, Any]]
+    max_turns: NotRequired[PositiveInt | None]
+    stream: NotRequired[bool]
+
+
+class OpenAIAgents:
+    input_type: Any = str | list[dict[str, Any]] | Options
+
+    def __init__(self, agent: Agent[Any]) -> None:
+        self._agent, twins = agent, Twins(agent)
+        self.name = agent.name
+        self.step_names, self.finds_tools = twins.names, twins.has_servers
+        self.output_type = _output_type(twins.speakers())
+
+    async def run(self, turn: Turn) -> Ending:
+        if turn.input is None:
+            raise InvalidGraph('The run has no input. Start it with {"input": "Hello"}.')
+        given = turn.input if isinstance(turn.input, dict) else {"input": turn.input}
+        twins, data = Twins(self._agent), Data(turn.context, turn.make_context())
+        _check_options(turn, twins)
+        thread = Thread(turn.thread, twins.speakers())
+        thread.restore(turn.context)
+        # A replay would upload its spans again, so there are none, for runs within steps either.
+        config = RunConfig(tracing_disabled=True)
+        scope = Scope(turn, data, twins.originals, config, streams=given.get("stream", True))
+        with scope.entered(), trace(self.name, disabled=True):
+            result = await Runner.run(
+                thread.speaker,
+                thread.followed_by(given["input"]),
+                context=turn.context,
+                max_turns=given.get("max_turns", DEFAULT_MAX_TURNS),
+                run_config=config,
+            )
+        if result.interruptions or getattr(result, "checkpoint_reason", None):
+            raise InvalidGraph(
+                "The SDK paused the run, for a model checkpoint or an approval at the provider. "
+                "An adopted agent cannot resume from those, so turn them off."
+            )
+        added = thread.addition(result, scope.changes) if turn.chat else ()
+        return Ending(result.final_output, _answer(result), added)
+
+
+def _check_options(turn: Turn, twins: Twins) -> None:
+    for name, options in turn.steps.options.items():
+        if name in twins.agent_tools - twins.tools and (rest := options.keys() - {"approval"}):
+            raise InvalidGraph(
+                f"{name!r} is an agent, whose own tools are the steps. Give {min(rest)} to those."
+            )
+        if "approval" in options and name in twins.names - twins.tools - twins.agent_tools:
+            raise InvalidGraph(f"{name!r} is no tool or handoff, so it cannot take an approval.")
+
+
+def _output_type(speakers: list[Agent[Any]]) -> Any:
+    """Whichever agent speaks last gives the output."""
+    kinds, is_open = [], False
+    for agent in speakers:
+        kind: Any = agent.output_type or str
+        kind = kind.output_type if isinstance(kind, AgentOutputSchema) else kind
+        if isinstance(kind, AgentOutputSchemaBase):
+            is_open = True
+        else:
+            kinds.append(kind)
+            is_open |= kind is not str and agent.tool_use_behavior != "run_llm_again"
+    if not kinds:
+        return Any
+    known = Union[tuple(kinds)]  # type: ignore[valid-type]  # noqa: UP007
+    if not is_open:
+        return known
+    return Annotated[Annotated[known, Field()] | Any, Field(union_mode="left_to_right")]
+
+
+def _answer(result: RunResult) -> str | None:
+    if isinstance(result.final_output, str):
+        return result.final_output
+    said = (item for item in reversed(result.new_items) if isinstance(item, MessageOutputItem))
+    return next(map(ItemHelpers.text_message_output, said), None)

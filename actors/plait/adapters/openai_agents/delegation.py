@@ -1,0 +1,89 @@
+"""An agent that is a tool. It runs in the flow, so its requests and tools are steps themselves."""
+
+from dataclasses import replace
+from typing import Any
+
+from agents import (
+    Agent,
+    FunctionTool,
+    ModelSettings,
+    RawResponsesStreamEvent,
+    RunConfig,
+    RunHooks,
+)
+from agents.logger import logger
+from agents.tool_context import ToolContext
+
+from plait.adapters.openai_agents import private
+from plait.adapters.openai_agents.callbacks import Callbacks, resolved, step
+from plait.adapters.openai_agents.refusals import check_agent_tool
+from plait.adapters.openai_agents.scope import Listener, current
+
+
+def untimed(settings: Any) -> Any:
+    """A request's timeout is its step's. In the flow it would count time spent in a queue."""
+    timed = isinstance(settings, ModelSettings) and settings.timeout is not None
+    return replace(settings, timeout=None) if timed else settings
+
+
+class Delegation:
+    def __init__(self, tool: FunctionTool, twin: Agent[Any], callbacks: Callbacks) -> None:
+        self._name, self._code = tool.qualified_name, private.code_of(tool)
+        given = self._given = private.held_by(self._code)
+        check_agent_tool(self._name, given)
+        self._names = {
+            option: callbacks.name(given[option], option)
+            for option in ("custom_output_extractor", "on_stream")
+            if given[option]
+        }
+        self._parts = {"self": twin, "hooks": callbacks.hooks(given["hooks"], RunHooks)}
+        if (config := given["run_config"]) is not None:
+            durable = _config_twin(config, callbacks)
+            self._parts |= {"run_config": durable, "resolve_run_config": lambda _: durable}
+
+    async def __call__(self, call: ToolContext[Any], text: str) -> Any:
+        outer, parts = current(), dict(self._parts)
+        config, on_stream = self._given["run_config"], self._given["on_stream"]
+        if extract := self._given["custom_output_extractor"]:
+            name = self._names["custom_output_extractor"]
+            parts["custom_output_extractor"] = lambda r: step(name, lambda _: extract(r), call)
+        if on_stream:
+            parts["on_stream"] = lambda payload: self._report(call, payload)
+            parts["on_stream_max_pending_events"] = None  # the flow does not outrun its steps' log
+        scope = replace(
+            outer,
+            path=outer.next_id("agent", self._name, call.tool_call_id),
+            config=config or outer.config,
+            has_config=outer.has_config or config is not None,
+            streams=bool(on_stream),
+            listener=on_stream and self._listener(call),
+        )
+        with scope.entered():
+            return await private.rebound(self._code, **parts)(call, text)
+
+    async def _report(self, call: ToolContext[Any], payload: dict[str, Any]) -> None:
+        async def code(_: Any, agent: Agent[Any]) -> None:
+            await resolved(self._given["on_stream"](payload | {"agent": agent}))
+
+        await step(self._names["on_stream"], code, call, payload["agent"], fails_on=(Exception,))
+
+    def _listener(self, call: ToolContext[Any]) -> Listener:
+        async def listen(agent: Agent[Any], data: Any) -> None:
+            payload = {"event": RawResponsesStreamEvent(data), "tool_call": call.tool_call}
+            try:
+                await resolved(self._given["on_stream"](payload | {"agent": agent}))
+            except Exception:
+                logger.exception("The on_stream of %s raised", self._name)
+
+        return listen
+
+
+def _config_twin(config: RunConfig, callbacks: Callbacks) -> RunConfig:
+    return replace(
+        config,
+        model=None,  # the model's twin chooses it
+        model_settings=untimed(config.model_settings),
+        input_guardrails=callbacks.guardrails(config.input_guardrails),
+        output_guardrails=callbacks.guardrails(config.output_guardrails),
+        tracing_disabled=True,
+    )

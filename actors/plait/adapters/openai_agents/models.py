@@ -1,0 +1,104 @@
+"""A model's twin, which makes each request a step."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, nullcontext
+from dataclasses import replace
+from typing import Any, Final
+
+from agents import Agent, Model, ModelResponse, MultiProvider
+
+from plait.adapters.openai_agents import private, records
+from plait.adapters.openai_agents.callbacks import resolved
+from plait.adapters.openai_agents.scope import Scope, current
+
+MODEL: Final = "model"
+_ORDER: Final = (
+    "system_instructions",
+    "input",
+    "model_settings",
+    "tools",
+    "output_schema",
+    "handoffs",
+    "tracing",
+)
+_LAST: Final = {"error"} | {f"response.{e}" for e in ("completed", "incomplete", "failed", "error")}
+
+Request = dict[str, Any]
+
+
+class DurableModel(Model):
+    """The real model is looked up only in the step, so only model workers need its key."""
+
+    def __init__(self, agent: Agent[Any]) -> None:
+        self._agent = agent
+
+    async def get_response(self, *given: Any, **named: Any) -> ModelResponse:
+        scope, request = current(), dict(zip(_ORDER, given, strict=False)) | named
+        overrides = scope.config.model_settings
+        timeout = (overrides and overrides.timeout) or self._agent.model_settings.timeout
+        logged = await scope.turn.steps.call(
+            MODEL,
+            lambda: self._request(scope, request),
+            id=scope.next_id(MODEL),
+            kind="model",
+            **({"timeout": timeout} if timeout else {}),
+        )
+        scope.turn.models.logged(logged["digests"])
+        return records.load_response(logged["response"])
+
+    async def stream_response(self, *given: Any, **named: Any) -> AsyncIterator[Any]:
+        """The events before the last are live, and went to the scope's listener."""
+        yield private.as_event(await self.get_response(*given, **named))
+
+    async def _request(self, scope: Scope, request: Request) -> dict[str, Any]:
+        # The default provider keeps connections, and nothing else would close them.
+        provider = scope.config.model_provider if scope.has_config else MultiProvider()
+        async with nullcontext() if scope.has_config else aclosing(provider):
+            chosen = self._agent.model if scope.config.model is None else scope.config.model
+            model = chosen if isinstance(chosen, Model) else provider.get_model(chosen)
+            run, own = scope.turn.ctx.run_id, scope.originals
+            request = request | {
+                "model_settings": private.settings_for(
+                    self._agent, scope.config, model, request, run
+                ),
+                "tools": [own.get(id(tool), tool) for tool in request["tools"]],
+            }
+            name = _name(chosen, model)
+            try:
+                response = await self._streamed(scope, model, request) if scope.streams else None
+                response = response or await model.get_response(**request)
+            except Exception as error:
+                records.record(scope.turn.models, name, request, private.usage_of(error), error)
+                raise
+        digests = records.record(scope.turn.models, name, request, response.usage)
+        return {"response": records.dump_response(response), "digests": digests}
+
+    async def _streamed(self, scope: Scope, model: Model, request: Request) -> ModelResponse | None:
+        """None for a model that does not stream."""
+        settings = request["model_settings"]
+        if settings.include_usage is None:  # many servers leave it out of a stream unless asked
+            request = request | {"model_settings": replace(settings, include_usage=True)}
+        items, last, began = [], None, False
+        try:
+            events: Any = await resolved(model.stream_response(**request))
+            if events is None:
+                return None
+            async for event in events:
+                began = True
+                if event.type == "response.output_text.delta" and not scope.path:
+                    scope.turn.ctx.emit(event.delta)
+                elif event.type == "response.output_item.done":
+                    items.append(event.item)
+                if event.type in _LAST:
+                    last = event
+                elif scope.listener:
+                    await scope.listener(self._agent, event)
+        except NotImplementedError:
+            if began:
+                raise
+        return private.from_event(last, items) if began else None
+
+
+def _name(chosen: Any, model: Model) -> str:
+    names = (chosen, getattr(model, "model", None), type(model).__name__)
+    return next(name for name in names if isinstance(name, str))

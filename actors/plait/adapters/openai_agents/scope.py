@@ -1,0 +1,53 @@
+"""Where in a turn the SDK's runner is, which is all that a twin needs to know to make a step."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from agents import Agent, RunConfig
+
+from plait.adapters.adapter import Turn
+from plait.adapters.openai_agents.drafts import Change, Data
+
+Listener = Callable[[Agent[Any], Any], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One `Runner.run`: the turn's own, or that of an agent which was called as a tool."""
+
+    turn: Turn
+    data: Data
+    originals: dict[int, Any]  # the user's own objects, by the id of their twins
+    config: RunConfig  # as the user gave it
+    streams: bool
+    has_config: bool = False  # or else `config` is the default
+    path: str = ""
+    listener: Listener | None = None  # for a model's events, as they come
+    changes: list[Change] = field(default_factory=list)  # to the context, so far
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # for steps that may change it
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def next_id(self, *names: str) -> str:
+        """Counted by name, so that calls side by side cannot take each other's ids."""
+        self.counts[key := repr((self.path, *names))] += 1
+        return f"{self.path}/{names!r}/{self.counts[key]}"
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+
+_CURRENT = ContextVar[Scope]("plait_openai_agents")
+
+
+def current() -> Scope:
+    return _CURRENT.get()
