@@ -104,5 +104,5 @@ async def output_of(agent, input="go", **options):
 
 async def ended(run):
     snapshot = await run.settled(30)
-    assert snapshot.status in ("completed", "failed"), snapshot
+    assert not (snapshot.doubts or snapshot.stalled), snapshot
     return (await run.result(30)).output

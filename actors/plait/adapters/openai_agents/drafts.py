@@ -165,7 +165,8 @@ def _is_all_data(value: Any, seen: set[int]) -> bool:
     if is_scalar(value) or id(value) in seen:
         return True
     seen.add(id(value))
-    is_ordinary = _has_attributes(value) and type(value).__new__ is object.__new__
+    kind: Any = type(value)
+    is_ordinary = _has_attributes(value) and kind.__new__ is object.__new__
     parts = _parts(value).values() if _is_data(value) or is_ordinary else None
     return parts is not None and all(_is_all_data(part, seen) for part in parts)
 

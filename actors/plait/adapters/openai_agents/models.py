@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, Final
 
 from agents import Agent, Model, ModelResponse, MultiProvider
@@ -36,13 +37,9 @@ class DurableModel(Model):
         scope, request = current(), dict(zip(_ORDER, given, strict=False)) | named
         overrides = scope.config.model_settings
         timeout = (overrides and overrides.timeout) or self._agent.model_settings.timeout
-        logged = await scope.turn.steps.call(
-            MODEL,
-            lambda: self._request(scope, request),
-            id=scope.next_id(MODEL),
-            kind="model",
-            **({"timeout": timeout} if timeout else {}),
-        )
+        limit: dict[str, Any] = {"timeout": timeout} if timeout else {}
+        body, id = partial(self._request, scope, request), scope.next_id(MODEL)
+        logged = await scope.turn.steps.call(MODEL, body, id=id, kind="model", **limit)
         scope.turn.models.logged(logged["digests"])
         return records.load_response(logged["response"])
 

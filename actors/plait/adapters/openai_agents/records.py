@@ -65,7 +65,7 @@ def record(
         tools=tools,
         output=schema.json_schema() if schema and not schema.is_plain_text() else None,
         settings={key: value for key, value in settings.items() if value is not None},
-        error=error and type(error).__name__,
+        error=type(error).__name__ if error else None,
     )
 
 

@@ -91,7 +91,8 @@ def decode(data: Any) -> Any:
         return {key: decode(item) for key, item in data.items()}
     if name in _SCALARS:
         return _SCALARS[name][2](data["value"])
-    content, kind = decode(data["value"]), _COLLECTIONS.get(name) or _class(name)
+    kind: Any = _COLLECTIONS.get(name) or _class(name)
+    content = decode(data["value"])
     if issubclass(kind, BaseModel):
         return kind.model_construct(**content)
     if not dataclasses.is_dataclass(kind):
@@ -140,7 +141,8 @@ def _class(name: str) -> type:
     module, _, path = name.partition(":")
     seen, pending, found = set[int](), list[type]([object]), list[type]()
     while pending:
-        for kind in type.__subclasses__(pending.pop()):
+        subclasses: list[type] = type.__subclasses__(pending.pop())
+        for kind in subclasses:
             if id(kind) not in seen:
                 seen.add(id(kind))
                 pending.append(kind)
