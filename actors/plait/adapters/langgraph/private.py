@@ -1,0 +1,153 @@
+"""Every use of what LangGraph and LangChain do not promise to keep."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any, Final
+from uuid import UUID
+
+import langgraph._internal._constants as names
+import langgraph.pregel._retry as retries
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph._internal._serde import build_serde_allowlist
+from langgraph._internal._typing import MISSING as MISSING
+from langgraph.channels import BaseChannel
+from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.pregel import Pregel
+from langgraph.pregel._algo import local_read
+from langgraph.pregel._call import get_runnable_for_task as get_runnable_for_task
+from langgraph.pregel._messages import ensure_message_ids
+from langgraph.pregel._read import PregelNode as PregelNode
+
+# The keys of a task's `configurable`:
+CALL: Final = names.CONFIG_KEY_CALL
+DURABILITY: Final = names.CONFIG_KEY_DURABILITY
+NAMESPACE: Final = names.CONFIG_KEY_CHECKPOINT_NS
+NODE_ERROR: Final = names.CONFIG_KEY_NODE_ERROR
+READ: Final = names.CONFIG_KEY_READ
+RUNTIME: Final = names.CONFIG_KEY_RUNTIME
+SEND: Final = names.CONFIG_KEY_SEND
+STREAM: Final = names.CONFIG_KEY_STREAM
+
+# Channels:
+INTERRUPT: Final = names.INTERRUPT
+PREVIOUS: Final = names.PREVIOUS
+RESUME: Final = names.RESUME
+TASKS: Final = names.TASKS
+
+Writes = list[tuple[str, Any]]
+
+
+def is_own_key(key: str) -> bool:
+    return key.startswith(("__pregel_", "checkpoint_"))
+
+
+def with_answers(config: RunnableConfig, answers: list[Any], on_subgraph: Any) -> dict[str, Any]:
+    """What makes a task's `interrupt` calls return these, in turn."""
+    pad = config["configurable"][names.CONFIG_KEY_SCRATCHPAD]
+    counters = {"interrupt_counter": count().__next__, "subgraph_counter": on_subgraph}
+    return {names.CONFIG_KEY_SCRATCHPAD: replace(pad, resume=list(answers), **counters)}
+
+
+def reader(config: RunnableConfig, writes: Writes, twin: Callable[[Any], Any]) -> Any:
+    """Reads the state as a task's edges do: with its `writes`, and from twins of the channels."""
+    pad, channels, managed, task = config["configurable"][READ].args
+
+    def read(pad: Any, channels: Any, select: Any, fresh: bool = False) -> Any:
+        wanted = [select] if isinstance(select, str) else select
+        twins = {name: twin(channels[name]) for name in wanted if name in channels}
+        return local_read(pad, twins, managed, task._replace(writes=writes), select, fresh)
+
+    return partial(read, pad, channels)  # a ToolNode looks among its arguments
+
+
+def with_message_ids(channel: BaseChannel[Any, Any, Any], value: Any, seed: UUID) -> Any:
+    """If LangGraph knows it for a channel of messages, it derives their ids from the seed."""
+    writes = [("channel", value)]
+    ensure_message_ids({"channel": channel}, writes, input_run_id=seed)
+    return writes[0][1]
+
+
+def classes_of_state(graph: Pregel[Any, Any, Any, Any], schemas: list[Any]) -> set[tuple[str, ...]]:
+    """By module and name. Messages are among them."""
+    return build_serde_allowlist(schemas=schemas, channels=graph.channels)
+
+
+def should_retry(policy: Any, error: Exception) -> bool:
+    return retries._should_retry_on(policy, error)  # noqa: SLF001
+
+
+# Tools
+
+
+def tool_wrappers(node: ToolNode) -> tuple[Any, Any]:
+    """Its middleware, for `invoke` and for `ainvoke`."""
+    return node._wrap_tool_call, node._awrap_tool_call  # noqa: SLF001
+
+
+def methods_behind(function: Any, seen: set[int] | None = None) -> Iterator[MethodType]:
+    """`create_agent` keeps its middleware only in closures."""
+    seen = set() if seen is None else seen
+    if isinstance(function, MethodType):
+        yield function
+    elif isinstance(function, FunctionType) and id(function) not in seen:
+        seen.add(id(function))
+        for cell in function.__closure__ or ():
+            try:
+                yield from methods_behind(cell.cell_contents, seen)
+            except ValueError:  # it is empty
+                continue
+
+
+def around_each_call(node: ToolNode, around: Callable[..., Awaitable[Any]]) -> ToolNode:
+    """A copy, in which `around(call, input_type, runtime)` stands for middleware and tool."""
+    twin: Any = copy(node)
+    twin.afunc, twin._arun_one = twin._afunc, around  # noqa: SLF001
+    return twin  # type: ignore[no-any-return]
+
+
+def beneath_handlers(
+    node: ToolNode, run: Callable[[ToolCallRequest], Any], *, sync: bool
+) -> Callable[..., Any]:
+    """Makes one call as the node does, but where it would invoke the tool, it calls `run`."""
+    twin: Any = copy(node)
+    method = "_execute_tool_sync" if sync else "_execute_tool_async"
+
+    def execute(request: ToolCallRequest, *rest: Any) -> Any:
+        if request.tool is not None:
+            injected(node, request)  # a missing store is to be found before the step
+            stand_in: Any = SimpleNamespace(invoke=lambda *_, real=request: run(real))
+            stand_in.ainvoke = stand_in.invoke
+            request = request.override(tool=stand_in)
+        return getattr(type(node), method)(twin, request, *rest)
+
+    setattr(twin, method, execute)
+    twin._inject_tool_args = lambda call, *_: call  # noqa: SLF001
+    return twin._run_one if sync else twin._arun_one  # type: ignore[no-any-return]  # noqa: SLF001
+
+
+async def execute_unhandled(node: ToolNode, request: ToolCallRequest) -> Any:
+    """What the tool itself returns or raises."""
+    twin: Any = copy(node)
+    twin._handle_tool_errors = False  # noqa: SLF001
+    twin._normalize_tool_response = lambda response, *_: response  # noqa: SLF001
+    return await twin._execute_tool_async(request, "dict", request.runtime.config)  # noqa: SLF001
+
+
+def injected(node: ToolNode, request: ToolCallRequest) -> Mapping[str, Any]:
+    """The arguments that the tool gets: the model's, and the state, store or runtime."""
+    return node._inject_tool_args(request.tool_call, request.runtime, request.tool)["args"]  # noqa: SLF001
+
+
+def sees_state(node: ToolNode, tool: BaseTool) -> bool:
+    known = node._injected_args.get(tool.name)  # noqa: SLF001
+    return known is None or bool(known.state or known.runtime)
+
+
+def parse_arguments(tool: BaseTool, arguments: Mapping[str, Any], id: str | None) -> None:
+    tool._to_args_and_kwargs(dict(arguments), id)  # noqa: SLF001
