@@ -157,7 +157,7 @@ class Body:
         given = outer["configurable"]
         own = {key: value for key, value in given.items() if not private.is_own_key(key)}
         own |= {key: given[key] for key in (private.RUNTIME, private.NODE_ERROR) if key in given}
-        config = {
+        config: Any = {
             "configurable": own | {private.STREAM: SILENT},
             "callbacks": [*work.callbacks, self._recorder],
             "tags": outer.get("tags"),

@@ -29,7 +29,7 @@ def between(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[dict[str
 def applied(changes: list[dict[str, Any]]) -> dict[str, Any]:
     whole: dict[str, Any] = {"": {}}
     for change in clone(changes):
-        *path, last = "", *change["at"]
+        *path, last = ["", *change["at"]]
         holder = whole
         for key in path:
             holder = holder[key]

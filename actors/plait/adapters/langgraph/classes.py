@@ -44,7 +44,8 @@ def _anywhere(module: str, path: str) -> type:
 
 
 def _descendants(cls: type, seen: set[int]) -> Iterator[type]:
-    for each in type.__subclasses__(cls):
+    children: list[type] = type.__subclasses__(cls)
+    for each in children:
         if id(each) not in seen:
             seen.add(id(each))
             yield each

@@ -56,7 +56,7 @@ class Entrypoint:
         values = session.copies.of(dict(given.arguments))  # the code may change them meanwhile
 
         async def run(body: Body, config: RunnableConfig) -> Any:
-            bound = inspect.BoundArguments(given.signature, body.lend(values) | (body.edited or {}))  # type: ignore[arg-type]
+            bound = inspect.BoundArguments(given.signature, body.lend(values) | (body.edited or {}))
             return await runnable.ainvoke((bound.args, bound.kwargs), config)
 
         arguments = arguments_among(session, name, "tool", values)

@@ -60,7 +60,8 @@ class Session:
         task = self._work.get(key)
         if task is None or (task.done() and (task.cancelled() or task.exception())):
             task = self._work[key] = start(work())
-        return await asyncio.shield(task)
+        result: T = await asyncio.shield(task)
+        return result
 
     def emit(self, chunk: Any) -> None:
         with suppress(InvalidGraph):  # outside a step, where a replay would say it again

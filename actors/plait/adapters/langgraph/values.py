@@ -14,6 +14,7 @@ from contextlib import suppress
 from enum import Enum
 from typing import Any, Final
 
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import Item
 from langgraph.types import Send
@@ -27,6 +28,13 @@ TAG: Final = "$python"
 _LEAVES: Final = JsonPlusSerializer(pickle_fallback=False, allowed_msgpack_modules=None)
 _COLLECTIONS: Final[dict[str, Any]] = {c.__name__: c for c in (tuple, set, frozenset)}
 _MAPPINGS: Final[dict[str, Any]] = {c.__name__: c for c in (dict, OrderedDict, Counter)}
+_MESSAGES: Final[dict[str, Any]] = {
+    "human": HumanMessage,
+    "ai": AIMessage,
+    "system": SystemMessage,
+    "tool": ToolMessage,
+}
+_BASES: Final[tuple[Any, ...]] = (str, int, float, list, dict)
 _FACTORIES: Final[dict[str, Any]] = {c.__name__: c for c in (list, dict, set, int, float, str)}
 
 
@@ -44,9 +52,11 @@ def encode(value: Any, *, or_repr: bool = False) -> Any:
             return [each(item) for item in value]
         if kind is dict and all(type(k) is str and k != TAG and _is_text(k) for k in value):
             return {key: each(item) for key, item in value.items()}
+        if kind in _MESSAGES.values() and TAG not in (fields := each(_fields_of_model(value))):
+            return {"type": value.type, **fields, TAG: "message"}
         if found := _taken_apart(value):
             return {TAG: found[0], "value": each(found[1])}
-        for base in (str, int, float, list, dict):
+        for base in _BASES:
             if isinstance(value, base):
                 return each(base(value))
         return _leaf(value, or_repr)
@@ -62,6 +72,9 @@ def decode(plain: Any, only: Collection[tuple[str, ...]] | None = None) -> Any:
         return plain
     if TAG not in plain:
         return {key: decode(item, only) for key, item in plain.items()}
+    if plain[TAG] == "message":
+        fields = {name: decode(item, only) for name, item in plain.items() if name != TAG}
+        return _MESSAGES[plain["type"]].model_construct(**fields)
     tag, parts = plain[TAG], decode(plain["value"], only)
     if ":" not in tag:
         return _built_in(tag, parts)
