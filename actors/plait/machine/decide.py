@@ -78,6 +78,7 @@ class _Decision:
         self.more = False
         self.failed = False
         self.arrivals: dict[str, int] = {}
+        self.diverted: set[str] = set()
 
     def make(self, now: float, seals: bool) -> DecisionRequest:
         fold, run = self.fold, self.run
@@ -114,6 +115,8 @@ class _Decision:
         for step_id in self.fold.ended:
             if not self._has_room():
                 break
+            if flow_of(step_id) in self.diverted:  # which has abandoned it, and may have closed it
+                continue
             strand_id = outer_id(step_id)
             if any(self._races(strand_id)) == racing and not self._lost_race(strand_id):
                 self._recover(self.fold.steps[step_id])
@@ -276,6 +279,7 @@ class _Decision:
         elif via in policy.exits or "error" in policy.exits:
             via = via if via in policy.exits else "error"
             self.moves.append(moves.DivertMove(step.id, step.node, via))
+            self.diverted.add(step.id)
             self._explain(step.id, f"{step.node}: {self._cause(step)}")
             self.more = True
         else:
