@@ -20,7 +20,7 @@ from plait.machine.restores import diverge, presumed_lost, step_mark
 from plait.machine.rows import Rows, StepRow
 from plait.protocol.events import Event
 from plait.protocol.moves import AgainMove, StepMove
-from plait.protocol.names import CALL
+from plait.protocol.names import CALL, flow_of
 from plait.protocol.records import Claim, Outcome, Resolution
 from plait.protocol.requests import ClaimRequest, OutcomeRequest, ResolutionRequest, require
 
@@ -177,12 +177,20 @@ def end_turn(step: StepRow, event: Event, result: str, delay: float | None = Non
 
 
 def succeed(rows: Rows, event: Event) -> None:
-    rows.close(step := rows.step_of(event))
+    step = rows.step_of(event)
+    raced = rows.run.mark and _may_have_raced(rows, step)
+    rows.close(step)
     if not is_awaited(step):  # or else it is its flow that goes on, and no router
         rows.run.input = event.seq
     repeatable = step.kind in ("compute", "flow") or step.sleeps or step.duty == "hook"
-    if rows.run.mark and not repeatable:
+    if raced or not repeatable:
         diverge(rows.run)
+
+
+def _may_have_raced(rows: Rows, step: StepRow) -> bool:
+    """Whether another result could have reached its flow first, and have led to other calls."""
+    flow = rows.steps.get(flow_of(step.id))
+    return flow is not None and (flow.phase, flow.calls) != ("waiting", [step.id])
 
 
 def is_awaited(step: StepRow) -> bool:
