@@ -122,6 +122,16 @@ def results_that_json_cannot_hold(w):
 
 
 @program
+def names_that_plait_uses_too(w):
+    @function_tool
+    def turn(ctx: str, result: int, state: str = "") -> list[str]:
+        return [ctx] * result
+
+    model = w.model(call("turn", ctx="x", result=2), '{"response": [{"item": "tea", "size": "s"}]}')
+    return Agent("Front desk: ünï", model=model, tools=[turn], output_type=list[Line])
+
+
+@program
 def invalid_arguments(w):
     model = w.model([call("pay", "{oops"), call("pay", amount="many"), call("pay")])
     explained = w.tool(failure_error_function=lambda _, error: f"Try again: {error}")

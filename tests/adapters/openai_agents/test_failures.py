@@ -74,6 +74,18 @@ async def test_a_doubt_within_an_agent_that_is_a_tool_has_the_inner_tools_name()
         assert (await run.snapshot()).path == ["model", "model", "pay", "model", "model", "turn"]
 
 
+async def test_an_inner_agents_failure_is_not_told_while_one_of_its_tools_is_in_doubt():
+    inner = paying([], plait.Fail("no funds"), failure_error_function=None)
+    inner.tools += paying(paid := [], OSError(), name_override="wire").tools
+    inner.model = FakeModel([call("wire", amount=1), call("pay", amount=2)])
+    outer = calling(inner)
+    async with started(outer) as run:
+        assert [doubt.name for doubt in (await run.settled(30)).doubts] == ["wire"]
+        assert len(outer.model.requests) == 1
+        await run.resolve(happened=True)
+        assert (await ended(run), paid) == ("An error occurred while running the tool.", [1])
+
+
 async def test_a_wrapper_around_a_tool_does_not_hide_its_error():
     agent = paying([], OSError())
     inner = agent.tools[0].on_invoke_tool

@@ -131,6 +131,13 @@ async def test_a_request_that_the_provider_refuses_is_made_once():
     assert len(api.bodies) == 1
 
 
+async def test_a_model_that_refuses_to_stream_is_asked_for_a_whole_reply():
+    model = FakeStreamingModel(RuntimeError("You may not stream this model."), "whole")
+    async with started(Agent("a", model=model)) as run:
+        assert await ended(run) == "whole"
+        assert [each.error for each in await model_calls(run)] == [None]
+
+
 async def test_requests_are_recorded_with_their_cost_and_no_headers(warm_or_cold):
     settings = ModelSettings(temperature=0.5, extra_headers={"key": "hunter2"})
     model = FakeModel(call("double", n=2))

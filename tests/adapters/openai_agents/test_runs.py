@@ -147,6 +147,7 @@ class Choosy(Agent):
         (Agent("b", mcp_servers=[bank("", max_retry_attempts=1)]), "max_retry_attempts"),
         (Agent("b", tools=[Agent("c").as_tool("c", "", conversation_id="x")]), "conversation_id"),
         (Agent("b", handoffs=[replace(handoff(Agent("c")), on_invoke_handoff=print)]), "handoff"),
+        (Agent("b", tools=[replace(Agent("c").as_tool("c", ""), timeout_seconds=1)]), "timeout"),
         (Choosy("b"), "get_all_tools"),
     ],
 )

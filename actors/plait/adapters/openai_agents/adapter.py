@@ -20,6 +20,7 @@ from typing_extensions import TypedDict
 from plait import InvalidGraph
 from plait.adapters.adapter import Ending, Turn
 from plait.adapters.openai_agents.drafts import Data
+from plait.adapters.openai_agents.models import MODEL
 from plait.adapters.openai_agents.scope import Scope
 from plait.adapters.openai_agents.threads import Thread
 from plait.adapters.openai_agents.twins import Twins
@@ -53,7 +54,8 @@ class OpenAIAgents:
         thread.restore(turn.context)
         # A replay would upload its spans again, so there are none, for runs within steps either.
         config = RunConfig(tracing_disabled=True)
-        scope = Scope(turn, data, twins.originals, config, streams=given.get("stream", True))
+        agents = [each for each in twins.originals.values() if isinstance(each, Agent)]
+        scope = Scope(turn, data, twins.originals, agents, config, given.get("stream", True))
         with scope.entered(), trace(self.name, disabled=True):
             result = await Runner.run(
                 thread.speaker,
@@ -77,6 +79,8 @@ def _check_options(turn: Turn, twins: Twins) -> None:
             raise InvalidGraph(
                 f"{name!r} is an agent, whose own tools are the steps. Give {min(rest)} to those."
             )
+        if name == MODEL and name not in twins.tools and options.get("kind") == "tool":
+            raise InvalidGraph("A model request has no effect, so its kind cannot be 'tool'.")
         if "approval" in options and name in twins.names - twins.tools - twins.agent_tools:
             raise InvalidGraph(f"{name!r} is no tool or handoff, so it cannot take an approval.")
 

@@ -1,5 +1,6 @@
 """An agent that is a tool. It runs in the flow, so its requests and tools are steps themselves."""
 
+import asyncio
 from dataclasses import replace
 from typing import Any
 
@@ -30,36 +31,42 @@ class Delegation:
     def __init__(self, tool: FunctionTool, twin: Agent[Any], callbacks: Callbacks) -> None:
         self._name, self._code = tool.qualified_name, private.code_of(tool)
         given = self._given = private.held_by(self._code)
-        check_agent_tool(self._name, given)
+        check_agent_tool(tool, given)
         self._names = {
             option: callbacks.name(given[option], option)
             for option in ("custom_output_extractor", "on_stream")
             if given[option]
         }
-        self._parts = {"self": twin, "hooks": callbacks.hooks(given["hooks"], RunHooks)}
-        if (config := given["run_config"]) is not None:
-            durable = _config_twin(config, callbacks)
-            self._parts |= {"run_config": durable, "resolve_run_config": lambda _: durable}
+        self._twin, self._hooks = twin, callbacks.hooks(given["hooks"], RunHooks)
+        self._config = given["run_config"] and _config_twin(given["run_config"], callbacks)
 
     async def __call__(self, call: ToolContext[Any], text: str) -> Any:
-        outer, parts = current(), dict(self._parts)
+        outer, parts = current(), {"hooks": self._hooks}
         config, on_stream = self._given["run_config"], self._given["on_stream"]
         if extract := self._given["custom_output_extractor"]:
             name = self._names["custom_output_extractor"]
             parts["custom_output_extractor"] = lambda r: step(name, lambda _: extract(r), call)
         if on_stream:
             parts["on_stream"] = lambda payload: self._report(call, payload)
-            parts["on_stream_max_pending_events"] = None  # the flow does not outrun its steps' log
+            parts["on_stream_max_pending_events"] = None  # each event now waits for a step
         scope = replace(
             outer,
             path=outer.next_id("agent", self._name, call.tool_call_id),
             config=config or outer.config,
             has_config=outer.has_config or config is not None,
             streams=bool(on_stream),
+            acting=set(),
             listener=on_stream and self._listener(call),
         )
-        with scope.entered():
-            return await private.rebound(self._code, **parts)(call, text)
+        run = private.agent_tool_twin(self._code, self._twin, self._config, **parts)
+        try:
+            with scope.entered():
+                return await run(call, text)
+        except Exception:
+            # The outer model might try again, so it hears nothing while a call may be in doubt.
+            if scope.acting:
+                await asyncio.wait(scope.acting)
+            raise
 
     async def _report(self, call: ToolContext[Any], payload: dict[str, Any]) -> None:
         async def code(_: Any, agent: Agent[Any]) -> None:

@@ -145,9 +145,9 @@ def apply(root: list[Any], change: Change) -> None:
 
 def outline_of(value: Any) -> Any:
     """Cheap to take, and equal for as long as it and its members are the same objects."""
-    members = _parts(value).values() if isinstance(value, _CONTAINERS) else ()
-    size = len(value) if isinstance(value, _CONTAINERS) else 0
-    return [size, *(repr(each) if is_scalar(each) else id(each) for each in (value, *members))]
+    members = value.values() if isinstance(value, dict) else value
+    every = [value, *members] if isinstance(value, _CONTAINERS) else [value]
+    return [each if is_scalar(each) else id(each) for each in every]
 
 
 def _is_data(value: Any) -> bool:

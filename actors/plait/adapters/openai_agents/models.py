@@ -1,5 +1,6 @@
 """A model's twin, which makes each request a step."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing, nullcontext
 from dataclasses import replace
@@ -23,6 +24,7 @@ _ORDER: Final = (
     "tracing",
 )
 _LAST: Final = {"error"} | {f"response.{e}" for e in ("completed", "incomplete", "failed", "error")}
+_REFUSAL: Final = re.compile(r"\bstream(ing|_options)?\b", re.IGNORECASE)
 
 Request = dict[str, Any]
 
@@ -90,8 +92,9 @@ class DurableModel(Model):
                     last = event
                 elif scope.listener:
                     await scope.listener(self._agent, event)
-        except NotImplementedError:
-            if began:
+        except Exception as error:
+            # Some providers refuse to stream a model that they do serve, and say so.
+            if began or not (isinstance(error, NotImplementedError) or _REFUSAL.search(str(error))):
                 raise
         return private.from_event(last, items) if began else None
 

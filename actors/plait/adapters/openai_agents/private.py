@@ -52,6 +52,13 @@ def rebound(function: Any, **values: Any) -> Any:
     return FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
 
 
+def agent_tool_twin(code: Any, agent: Agent[Any], config: RunConfig | None, **options: Any) -> Any:
+    """The closure that `as_tool` would have made for another agent and other options."""
+    if config is not None:
+        options |= {"run_config": config, "resolve_run_config": lambda _: config}
+    return rebound(code, self=agent, **options)
+
+
 def handoff_code(handoff: Handoff[Any, Any]) -> Any:
     """The closure that `handoff()` made. None for a `Handoff` that was made in another way."""
     outer = handoff.on_invoke_handoff

@@ -49,7 +49,13 @@ def check_agent(agent: Agent[Any]) -> None:
         _check_tool(tool, agent)
 
 
-def check_agent_tool(name: str, given: dict[str, Any]) -> None:
+def check_agent_tool(tool: FunctionTool, given: dict[str, Any]) -> None:
+    name = tool.qualified_name
+    if tool.timeout_seconds is not None:
+        raise InvalidGraph(
+            f"The agent tool {name!r} has a timeout, which would hide a doubt about its own tools. "
+            "Give those and its model the timeouts instead."
+        )
     for option in ("session", "conversation_id"):
         if given[option] is not None:
             raise InvalidGraph(

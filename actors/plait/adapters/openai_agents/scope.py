@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -23,6 +23,7 @@ class Scope:
     turn: Turn
     data: Data
     originals: dict[int, Any]  # the user's own objects, by the id of their twins
+    agents: list[Agent[Any]]  # the user's own, which no step may change
     config: RunConfig  # as the user gave it
     streams: bool
     has_config: bool = False  # or else `config` is the default
@@ -31,11 +32,20 @@ class Scope:
     changes: list[Change] = field(default_factory=list)  # to the context, so far
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # for steps that may change it
     counts: Counter[str] = field(default_factory=Counter)
+    acting: set[asyncio.Task[Any]] = field(default_factory=set)  # calls of its tools
 
     def next_id(self, *names: str) -> str:
         """Counted by name, so that calls side by side cannot take each other's ids."""
         self.counts[key := repr((self.path, *names))] += 1
         return f"{self.path}/{names!r}/{self.counts[key]}"
+
+    async def act(self, call: Coroutine[Any, Any, Any]) -> Any:
+        """An inner agent that fails gives up its calls. They go on, for its caller to wait for."""
+        if not self.path:
+            return await call
+        self.acting.add(task := asyncio.create_task(call))
+        task.add_done_callback(self.acting.discard)
+        return await asyncio.shield(task)
 
     @contextmanager
     def entered(self) -> Iterator[None]:

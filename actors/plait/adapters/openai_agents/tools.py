@@ -1,7 +1,7 @@
 """A function tool's twin, which makes each call a step beneath the SDK's handling of errors."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Final
 
@@ -25,9 +25,11 @@ from plait.adapters.openai_agents.visits import Visit
 from plait.adapters.steps import Arguments, Native, Refusal, ToolEnd
 from plait.graph.plain import plain_data
 
-_EDITED: Final = "plait_edited"  # on a call's context, from its approval to its step
+# On a call's context, from its approval to its step:
+_EDITED: Final = "plait_edited"
+_INVALID: Final = "plait_invalid"
 
-Invoke = Callable[[ToolContext[Any], str], Awaitable[Any]]
+Invoke = Callable[[ToolContext[Any], str], Coroutine[Any, Any, Any]]
 
 
 class InvalidArguments(Fail, ModelBehaviorError):
@@ -50,12 +52,16 @@ class DurableTool:
             *callbacks.tool_guardrails(tool.tool_input_guardrails),
         ]
         twin.tool_output_guardrails = callbacks.tool_guardrails(tool.tool_output_guardrails)
-        twin.needs_approval = False
-        if delegate is None:
-            twin.timeout_seconds = None  # it is the step's
+        twin.needs_approval, twin.timeout_seconds = False, None  # they are the step's
 
     async def _approve(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
         scope, call = current(), data.context
+        if self._is_checked_early(call.tool_arguments):
+            try:
+                private.check_arguments(self._tool, call.tool_arguments)
+            except Exception as error:
+                setattr(call, _INVALID, error)
+                return ToolGuardrailFunctionOutput.allow()
         wanted = self._tool.needs_approval
         if self._policy:
             wanted = await step(self._policy, lambda c: private.needs_approval(self._tool, c), call)
@@ -69,9 +75,22 @@ class DurableTool:
             setattr(call, _EDITED, edited)
         return ToolGuardrailFunctionOutput.allow()
 
+    def _is_checked_early(self, text: str) -> bool:
+        """Functions in `steps=` take the arguments by name, and must not get invalid ones.
+
+        Otherwise they are checked only in the step, since a validator may read the clock.
+        """
+        options = current().turn.steps.options.get(self._name, {})
+        if options.get("approval", True) not in (True, False):
+            return True
+        required = self._tool.params_json_schema.get("required", ())
+        return not (_is_object(text or "{}") and arguments_of(text).keys() >= set(required))
+
     async def _invoke(self, call: ToolContext[Any], _: str) -> Any:
         try:
-            result = await (self._delegate or self._call)(call, call.tool_arguments)
+            if invalid := getattr(call, _INVALID, None):
+                raise invalid
+            result = await current().act((self._delegate or self._call)(call, call.tool_arguments))
         except Exception as error:
             if (result := await self._explain(call, error)) is None:
                 raise
@@ -81,8 +100,6 @@ class DurableTool:
 
     async def _call(self, call: ToolContext[Any], text: str) -> Any:
         scope, tool, arguments = current(), self._tool, arguments_of(text)
-        if not _is_whole(text, tool):  # `reconcile` and `undo` could not be given these arguments
-            private.check_arguments(tool, text)
         visit = Visit(self._name, call, sees_context=private.takes_context(tool))
 
         async def code(own: ToolContext[Any]) -> Any:
@@ -158,11 +175,6 @@ def _is_object(text: str) -> bool:
         return isinstance(json.loads(text), dict)
     except (ValueError, RecursionError):
         return False
-
-
-def _is_whole(text: str, tool: FunctionTool) -> bool:
-    required = tool.params_json_schema.get("required", ())
-    return _is_object(text := text or "{}") and json.loads(text).keys() >= set(required)
 
 
 def _with_remark(call: ToolContext[Any], result: Any, remark: str) -> Any:

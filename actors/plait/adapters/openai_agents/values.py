@@ -95,7 +95,7 @@ def decode(data: Any) -> Any:
     content = decode(data["value"])
     if issubclass(kind, BaseModel):
         return kind.model_construct(**content)
-    if not dataclasses.is_dataclass(kind):
+    if name in _COLLECTIONS or issubclass(kind, Enum):
         return kind(content)
     record = object.__new__(kind)  # its own checks ran when the step made it
     for field, item in content.items():

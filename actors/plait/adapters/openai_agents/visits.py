@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Final
 
-from agents import Agent, RunContextWrapper
+from agents import RunContextWrapper
 from agents.tool_context import ToolContext
 from agents.usage import deserialize_usage, serialize_usage
 
@@ -106,6 +106,7 @@ class Visit:
         return left
 
     def _outlines(self, context: Any) -> list[Any]:
-        agents = (each for each in self._scope.originals.values() if isinstance(each, Agent))
-        fields = [outline_of(part) for agent in agents for part in private.fields_of(agent)]
+        fields = [
+            outline_of(part) for each in self._scope.agents for part in private.fields_of(each)
+        ]
         return [self._scope.data.outline(context), fields]
