@@ -30,7 +30,7 @@ def untimed(settings: Any) -> Any:
 class Delegation:
     def __init__(self, tool: FunctionTool, twin: Agent[Any], callbacks: Callbacks) -> None:
         self._name, self._code = tool.qualified_name, private.code_of(tool)
-        given = self._given = private.held_by(self._code)
+        given = self._given = private.agent_tool_options(tool)
         check_agent_tool(tool, given)
         self._names = {
             option: callbacks.name(given[option], option)

@@ -4,6 +4,7 @@
 
 import asyncio
 import copy
+import inspect
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import fields, replace
@@ -33,6 +34,7 @@ from agents.util._approvals import evaluate_function_tool_approval
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseUsage
 
 _HANDLED: Final = sdk_tool._DEFAULT_FAILURE_HANDLED_ATTR
+_HAS_CHECKPOINTS: Final = hasattr(Model, "with_turn_decision")  # since 0.30
 _BEFORE: Final = "plait_usage_before"
 
 # Closures: `function_tool`, `as_tool` and `handoff` keep their arguments nowhere else.
@@ -55,8 +57,9 @@ def rebound(function: Any, **values: Any) -> Any:
 def agent_tool_twin(code: Any, agent: Agent[Any], config: RunConfig | None, **options: Any) -> Any:
     """The closure that `as_tool` would have made for another agent and other options."""
     if config is not None:
-        options |= {"run_config": config, "resolve_run_config": lambda _: config}
-    return rebound(code, self=agent, **options)
+        options["resolve_run_config"] = lambda _: config
+    twin = rebound(inspect.unwrap(code), self=agent, **options)
+    return rebound(code, func=twin) if hasattr(code, "__wrapped__") else twin  # before 0.30
 
 
 def handoff_code(handoff: Handoff[Any, Any]) -> Any:
@@ -79,13 +82,19 @@ def code_of(tool: FunctionTool) -> Any:
     return getattr(tool.on_invoke_tool, "_invoke_tool_impl", tool.on_invoke_tool)
 
 
-def _held(tool: FunctionTool, name: str) -> Any:
-    return held_by(code_of(tool)).get(name) if code_of(tool) is not tool.on_invoke_tool else None
+def made_with(tool: FunctionTool) -> dict[str, Any]:
+    """Among these are the arguments of `function_tool` or `as_tool`."""
+    code = code_of(tool)
+    return {} if code is tool.on_invoke_tool else held_by(inspect.unwrap(code))
+
+
+def agent_tool_options(tool: FunctionTool) -> dict[str, Any]:
+    held = made_with(tool)
+    return held | {"run_config": held["resolve_run_config"](None)}
 
 
 def agent_in(tool: FunctionTool) -> Agent[Any] | None:
-    agent: Agent[Any] = _held(tool, "self")
-    return agent if tool._is_agent_tool else None
+    return made_with(tool).get("self") if tool._is_agent_tool else None
 
 
 def is_from_mcp(tool: FunctionTool) -> bool:
@@ -93,7 +102,7 @@ def is_from_mcp(tool: FunctionTool) -> bool:
 
 
 def takes_context(tool: FunctionTool) -> bool:
-    return bool(getattr(_held(tool, "schema"), "takes_context", True))
+    return bool(getattr(made_with(tool).get("schema"), "takes_context", True))
 
 
 def tool_twin(tool: FunctionTool, invoke: Callable[..., Any]) -> FunctionTool:
@@ -104,7 +113,7 @@ def tool_twin(tool: FunctionTool, invoke: Callable[..., Any]) -> FunctionTool:
 
 def check_arguments(tool: FunctionTool, text: str, keep_in: ToolContext[Any] | None = None) -> None:
     """Raises as the tool would before it began. `keep_in` saves the tool doing this again."""
-    if prepare := _held(tool, "_prepare_arguments"):
+    if prepare := made_with(tool).get("_prepare_arguments"):
         prepared = prepare(text, tool.name)
         if keep_in:
             keep_in._function_tool_arguments = prepared
@@ -203,11 +212,12 @@ def settings_for(
 
 
 def output_of(response: ModelResponse) -> list[Any]:
-    return list(response._ordered_output())
+    return list(response._ordered_output() if _HAS_CHECKPOINTS else response.output)
 
 
 def make_response(**fields: Any) -> ModelResponse:
-    return ModelResponse._from_provider_output(**fields)
+    make = ModelResponse._from_provider_output if _HAS_CHECKPOINTS else ModelResponse
+    return make(**fields)
 
 
 def usage_of(error: Exception) -> Usage:
@@ -230,8 +240,7 @@ def from_event(event: Any, items: list[Any]) -> ModelResponse:
         usage=sdk_usage._response_usage_to_usage(used) if used else Usage(requests=1),
         response_id=None if response.id == "__fake_id__" else response.id,
         request_id=getattr(response, "_request_id", None),
-        checkpoint_reason=checkpoint,
-        end_turn=control and control.end_turn,
+        **{"checkpoint_reason": checkpoint, "end_turn": control.end_turn} if control else {},
     )
 
 
@@ -242,6 +251,8 @@ def as_event(response: ModelResponse) -> ResponseCompletedEvent:
     whole.output, whole.usage = output_of(response), usage
     event = ResponseCompletedEvent.construct(type="response.completed", sequence_number=0)
     event.response = whole
+    if not _HAS_CHECKPOINTS:
+        return event
     return Model.with_turn_decision(
         event, end_turn=response.end_turn, checkpoint_reason=response.checkpoint_reason
     )
