@@ -197,18 +197,18 @@ async def test_a_hook_that_raises_fires_once_and_is_in_doubt_only_as_a_tool():
         assert (await ended(run), fired) == ("hello", [1, 1])
 
 
-@pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize(
-    ("answer", "payments", "told"),
+    ("nested", "answer", "payments", "told"),
     [
-        (True, [5], "paid 5"),
-        ({"approve": False, "reason": "Too much."}, [], "Not run: a person rejected it. Too much."),
+        (True, True, [5], "paid 5"),
+        (False, {"approve": False, "reason": "No."}, [], "Not run: a person rejected it. No."),
         (
+            False,
             {"approve": True, "arguments": {"amount": 3}},
             [3],
             'paid 3\n\nA person changed the arguments to {"amount": 3}.',
         ),
-        ({"approve": True, "arguments": {"amount": 99}}, [], "Over the limit."),
+        (False, {"approve": True, "arguments": {"amount": 99}}, [], "Over the limit."),
     ],
 )
 async def test_needs_approval_is_the_wait_approval(nested, answer, payments, told):

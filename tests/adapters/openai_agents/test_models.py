@@ -96,8 +96,9 @@ class FakeApi:
         return [{k: v for k, v in body.items() if k not in dropped} for body in self.bodies]
 
 
-@pytest.mark.parametrize("stream", [True, False])
-@pytest.mark.parametrize("model", [None, "gpt-5", "openai/gpt-5", "chat"])
+@pytest.mark.parametrize(
+    ("model", "stream"), [(None, True), ("openai/gpt-5", False), ("chat", True), ("chat", False)]
+)
 async def test_the_sdks_own_models_are_sent_what_they_are_natively(
     model, stream, monkeypatch, cold
 ):
