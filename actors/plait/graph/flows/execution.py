@@ -107,7 +107,7 @@ class Execution:
             )
         if id is None and len(key := self._loop.branch.next_key()) <= _LONGEST_KEY:
             return call_id(self.step, key)
-        # An id may be personal, and a step's name outlasts an erasure.
+        # A digest, since an id may be long, or hold what parts a step's name.
         named = ("task", key) if id is None else ("id", check_name(id, "A call's id"))
         return call_id(self.step, "x" + short_digest(*named)[:16])
 
