@@ -39,6 +39,18 @@ MUTANTS = {
     "five deaths": ("machine/recovery.py", "step.deaths < MAX_DEATHS", "True"),
     "one at a try": ("store/trials.py", "if written or all(", "if True or all("),
     "routing trial": ("engine/routing.py", "if note and note.tries >= _TRIES:", "if False:"),
+    "flow's news": ("machine/flows.py", "calls.more or flow.changed > calls.read", "calls.more"),
+    "flow's calls": (
+        "store/commit.py",
+        "if any(step and step.calls for step in named):",
+        "if False:",
+    ),
+    "result order": (
+        "machine/journals.py",
+        "journal.ended.append(step.id)",
+        "journal.ended.insert(0, step.id)",
+    ),
+    "call's undo": ("machine/journals.py", " and step.id != undoable:", ":"),
 }
 
 

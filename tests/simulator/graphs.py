@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from plait import END, START, Graph, Passage, append, local
 from plait.graph.schema import StateSchema
+from tests.simulator.flows import FlowBuilder
 from tests.simulator.world import GRACE, World
 
 
@@ -32,19 +33,25 @@ def _schema(state) -> StateSchema:
 
 
 class Builder:
-    def __init__(self, name: str, random: Random, world: World, version: str = "1") -> None:
+    def __init__(
+        self, name: str, random: Random, world: World, version: str = "1", *, flows: bool = False
+    ) -> None:
         self._random, self._world, self._names = random, world, iter(range(1000))
         with patch("plait.graph.graph.StateSchema", _schema):
             self.graph = Graph(name, State, version=version)
         self._undoes = random.random() < 0.4
-        self._repeats = False
+        self._repeats, self._flows = False, flows
 
     def build(self, depth: int, theme: str | None = None) -> Graph:
         graph, random = self.graph, self._random
         self._has_mail = random.random() < 0.4
         first = self._sequence(END, depth)
         if theme == "restore" and random.random() < 0.6:
-            first = self._detour(self._tool(first, 0))
+            first = (
+                self._flow(first, 0, detour=True)
+                if self._flows
+                else self._detour(self._tool(first, 0))
+            )
         if theme == "lethal routing":
             first = self._sequence(self._lethal(first), 0)
         if self._has_mail:
@@ -52,6 +59,8 @@ class Builder:
         graph.edge(START, "inbox" if self._has_mail else first)
         if random.random() < 0.25:
             graph.limit(key=lambda s: s.get("tenant"), concurrency=random.randint(1, 2))
+        if self._flows and random.random() < 0.15 and "other" in self._pools():
+            graph.limit(pool="other", concurrency=1)
         if random.random() < 0.1:
             graph.limit(rate=4, per=0.3)
         if random.random() < 0.3:
@@ -62,8 +71,13 @@ class Builder:
 
         return graph
 
+    def _pools(self) -> set[str]:
+        return {pool for flow in self.graph._declared.flows for pool in flow.pools}
+
     def _sequence(self, then: str, depth: int) -> str:
         simple = [self._tool] * 5 + [self._pure] * 2 + [self._wait, self._retrieve]
+        if self._flows:
+            simple = [self._flow] * 6 + [self._tool, self._pure, self._wait]
         nested = [self._fork, self._map, self._child, self._loop, self._branch] if depth else []
         for _ in range(self._random.randint(1, 2 + min(depth, 1) if depth else 1)):
             then = self._random.choice(simple + nested)(then, depth - 1)
@@ -127,6 +141,13 @@ class Builder:
             node.reconcile(find, grace=GRACE)
         return node
 
+    def _flow(self, then: str, depth: int, *, detour: bool = False) -> str:
+        name, on_error = self._name("body"), self._random.choice([None, then])
+        builder = FlowBuilder(self._random, self._world, self._name, undoes=self._undoes)
+        body = builder.build(name, detour=detour)
+        self.graph.edge(self.graph.flow(body, name=name, on_error=on_error, pools=["other"]), then)
+        return name
+
     def _retrieve(self, then: str, depth: int) -> str:
         name = self.graph.retrieve(self._name("find"), _Shelf(), query="q", into="found")
         self.graph.edge(name, then)
@@ -172,7 +193,7 @@ class Builder:
     def _child(self, then: str, depth: int) -> str:
         name = self._name("child")
         inner = Builder(f"{self.graph.name}-{name}", self._random, self._world, self.graph.version)
-        inner._names, inner._repeats = self._names, self._repeats
+        inner._names, inner._repeats, inner._flows = self._names, self._repeats, self._flows
         on_error = self._random.choice([None, then])
         self.graph.child(
             name, inner.build(depth), output=lambda: {"notes": [name]}, on_error=on_error

@@ -28,7 +28,10 @@ class People:
         options = random.choice(
             [{}, {}, {}, {"delay": 0.3}, {"deadline": 1.5}, {"breakpoints": "body0"}]
         )
-        if "body0" not in self._graphs[0]._declared.nodes:
+        declared = self._graphs[0]._declared
+        if declared.flows and "breakpoints" in options:
+            options["breakpoints"] = ["call1", "call2", "call4"]
+        elif "body0" not in declared.nodes:
             options.pop("breakpoints", None)
         await asyncio.sleep(random.random() * within)
         while id not in self.runs:
@@ -62,6 +65,7 @@ class People:
         if self.meddling and self._random.random() < 0.3:
             return
         value, id = ["mail"] if wait.kind == "mailbox" else True, str(next(self._signal_ids))
+        value = wait.question if wait.name.startswith("ask") else value  # as its flow expects
         ids = [id, id if wait.kind == "mailbox" else f"{id}b"]
         sent = (run.signal(wait.name, value, step=wait.step, id=each) for each in ids)
         owner = split_ref(f"{run.id}{SEPARATOR}{wait.step}")[0]
@@ -79,10 +83,12 @@ class People:
             happened = self._world.look_up(run.id, Call(doubt.name, doubt.key))
             if self._world.killer.step == split_ref(f"{run.id}{SEPARATOR}{doubt.step}"):
                 self._world.killer.mended = True
-            notes = happened and not doubt.name.endswith(".undo")
-            await run.resolve(
-                doubt.id, happened=happened, patch={"notes": [doubt.name]} if notes else None
-            )
+            if not happened or doubt.name.endswith(".undo"):
+                await run.resolve(doubt.id, happened=happened)
+            elif doubt.name.startswith("call"):
+                await run.resolve(doubt.id, happened=True, result=doubt.arguments["token"])
+            else:
+                await run.resolve(doubt.id, happened=True, patch={"notes": [doubt.name]})
 
     async def _mend(self, run: Run) -> None:
         """Only r0 and its forks can have routing that kills. An innocent run is left stuck."""

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import logging
 from collections import Counter
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from random import Random
 
@@ -22,6 +22,7 @@ from plait.store.reports import all_runs
 from plait.store.store import Store
 from tests.simulator.claims import failing_tasks, idle_claim
 from tests.simulator.fakes import FakeBroker, FakeError, FakeHeartbeat, FakeLink, Servers, Weather
+from tests.simulator.flows import flow_settings
 from tests.simulator.graphs import Builder
 from tests.simulator.killers import LETHAL
 from tests.simulator.loop import CURRENT, Process, VirtualLoop
@@ -53,6 +54,10 @@ class Result:
         return hashlib.sha256(b"".join(event.hash for event in self.events)).hexdigest()
 
 
+def has_flows(seed: int) -> bool:
+    return seed // 40 % 3 == 0
+
+
 def simulate(seed: int) -> Result:
     loop, result, before = VirtualLoop(), Result(), structlog.get_config()
     configured = structlog.is_configured()
@@ -65,8 +70,10 @@ def simulate(seed: int) -> Result:
 
     structlog.configure([note_error], structlog.make_filtering_bound_logger(logging.ERROR))
     try:
-        simulation = _Simulation(loop, Random(seed), result, THEMES[seed % len(THEMES)])
-        with failing_tasks(simulation.servers, simulation.world):
+        theme, flows = THEMES[seed % len(THEMES)], has_flows(seed)
+        simulation = _Simulation(loop, Random(seed), result, theme, flows=flows)
+        settings = flow_settings(Random(f"caches {seed}")) if flows else nullcontext()
+        with failing_tasks(simulation.servers, simulation.world), settings:
             loop.run_until_complete(simulation.run())
     finally:
         loop.close()
@@ -92,14 +99,15 @@ def _is_busy(run: RunRow) -> bool:
 
 class _Simulation:
     def __init__(
-        self, loop: VirtualLoop, random: Random, result: Result, theme: str | None
+        self, loop: VirtualLoop, random: Random, result: Result, theme: str | None, *, flows: bool
     ) -> None:
         self.loop, self.random, self.result, self.theme = loop, random, result, theme
         self.servers, self.world = Servers(loop, random), World(loop, random)
-        drawn, depth = random.random(), 1 if theme else random.choice([1, 1, 2])
+        drawn, depth = random.random(), 1 if theme or flows else random.choice([1, 1, 2])
         versions = "12" if random.random() < 0.15 else "1"
         self.graphs = [
-            Builder("g", Random(drawn), self.world, v).build(depth, theme) for v in versions
+            Builder("g", Random(drawn), self.world, v, flows=flows).build(depth, theme)
+            for v in versions
         ]
         self.layout, self.shared_broker = random.choice(LAYOUTS), random.random() < 0.8
         self.committed = asyncio.Event()

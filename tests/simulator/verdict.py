@@ -17,28 +17,34 @@ from tests.simulator.world import Call, World
 async def faults(log: Store, world: World, people: People) -> AsyncIterator[str]:
     for finding in await examine_all(log):
         yield f"{finding.run}, event {finding.seq}: {finding.problem}"
+    for wrong in world.wrongs:
+        yield wrong
     logged: set[Call] = set()
     signals: Counter[tuple[str, str]] = Counter()
     async for run in all_runs(log):
         events = [event async for event in log.events(run)]
         folded = fold(run, events)
         forked = max((event.seq for event in events if event.type == "fork"), default=0)
-        shape = await log.shapes.read(folded.run.shape)
+        nodes = (await log.shapes.read(folded.run.shape))["nodes"] | _calls(events)
         for event in events[forked:]:
             node, key = (
-                shape["nodes"].get(event.node, {}),
+                nodes.get(event.node, {}),
                 Call(event.node, step_key(folded.run.nonce, event.step or "")),
             )
             succeeded = event.data.get("result") == "success" or event.data.get("happened")
             if succeeded and node["effect"] != "none":
                 logged.add(key)
-                undoable = f"{event.node}.undo" in shape["nodes"] and not event.step.endswith(UNDO)
+                undoable = f"{event.node}.undo" in nodes and not event.step.endswith(UNDO)
                 owed = undoable and folded.run.undo and not folded.run.undo_failed
                 # Before a restore, it may have been made and undone under another key.
                 if world.undone[key] > 1 or (
                     owed and not world.undone[key] and not world.forgotten
                 ):
                     yield f"{run}: step {event.step} was undone {world.undone[key]} times"
+            if event.type == "stall" and "kills or blocks" not in event.payload["reason"]:
+                yield f"{run} stalled: {event.payload['reason']}"
+            if "nothing will finish" in event.payload.get("error", ""):
+                yield f"{run}: the flow at step {event.step} was left with no call to await"
             if event.type in ("answer", "signal"):
                 signals[run, event.payload.get("id", "")] += 1
         if folded.run.paused:  # with its failed parent: a repeat that is held will settle these
@@ -68,6 +74,13 @@ async def faults(log: Store, world: World, people: People) -> AsyncIterator[str]
     for signal in people.signals:
         if signals[signal] != 1:
             yield f"the signal {signal} was accepted, and is logged {signals[signal]} times"
+
+
+def _calls(events: list[Event]) -> dict[str, dict]:
+    """What a shape would say of the calls of flows, if they were nodes."""
+    calls = [call for event in events if event.type == "calls" for call in event.record.calls]
+    undos = {f"{call.node}.undo": {"effect": "once"} for call in calls if call.undoable}
+    return {call.node: {"effect": call.effect} for call in calls} | undos
 
 
 def unlogged_results(world: World, events: list[Event]) -> Iterator[str]:

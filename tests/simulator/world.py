@@ -36,6 +36,7 @@ class World:
         self.repeating: set[str] = set()  # nodes in a loop or a map
         self.deeds: dict[tuple[str, str], list[Call]] = {}  # of the other nodes, by run and node
         self.forgotten: set[Call] = set()  # made before a restore, so the log may not have them
+        self.wrongs: list[str] = []  # what flows have seen that they never should
 
     async def work(self, ctx: Context) -> None:
         """A body without an effect."""
@@ -61,14 +62,14 @@ class World:
             await asyncio.sleep(delay + self._duration())
             self.returned[ctx.run_id, ctx.step, ctx.attempt] = CURRENT.get()
 
-    async def find(self, ctx: Context, node: str, patch: dict):
+    async def find(self, ctx: Context, node: str, result: object):
         found = self.effects[Call(node, ctx.key)]
         with self._running(ctx):
             await asyncio.sleep(self._duration())
         self._maybe_raise(ConnectionError)
         if self._random.random() < self.trouble:
             return None
-        return patch if found else NOT_DONE
+        return result if found else NOT_DONE
 
     def look_up(self, run: str, call: Call) -> bool:
         """As a person would, who also finds what was done under another key before a restore."""
