@@ -25,7 +25,7 @@ from pydantic_ai import (
     ToolReturn,
     ToolsetTool,
 )
-from pydantic_ai.capabilities import Hooks, ModelFallback, ProcessHistory, SelectModel
+from pydantic_ai.capabilities import Capability, Hooks, ModelFallback, ProcessHistory, SelectModel
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_core import SchemaValidator, core_schema
@@ -330,6 +330,34 @@ def summarised_history(did):
 
     idle = Tool(lambda: 1, name="idle")
     return Agent(model, tools=[idle], capabilities=[ProcessHistory(shorten)]), model
+
+
+@program
+def loaded_on_demand(did):
+    replies = (
+        call("load_capability", id="bank"),
+        call("pay"),
+        call("search_tools", queries=["ship"]),
+    )
+    model = FakeModel(*replies, call("ship"))
+    bank = Capability(id="bank", description="Pays.", instructions="Pay once.", defer_loading=True)
+    bank.tool_plain(name="pay")(lambda: did.append("pay"))
+    ship = Tool(lambda: did.append("ship"), name="ship", defer_loading=True)
+    return Agent(model, tools=[ship], capabilities=[bank]), model
+
+
+@program
+def tool_in_the_flow(did):
+    model = FakeModel(call("twice"))
+
+    async def twice(ctx: RunContext) -> list[int]:
+        return [await ctx.tool_manager.handle_call(call("once")) for _ in range(2)]
+
+    def once() -> int:
+        did.append("once")
+        return len(did)
+
+    return Agent(model, tools=[Tool(twice, durable=False), once]), model
 
 
 @program

@@ -128,6 +128,26 @@ async def test_a_tool_that_a_capability_adds_is_a_step():
         assert [doubt.name for doubt in (await run.settled(20)).doubts] == ["lost"]
 
 
+async def test_a_toolset_that_cannot_be_entered_or_left_leaves_no_doubt():
+    entries, paid = iter([True, False, True, True]), []
+
+    class Flaky(FunctionToolset):
+        async def __aenter__(self):
+            if not next(entries):
+                raise ConnectionError
+            return self
+
+        async def __aexit__(self, *_):
+            if paid == [5]:
+                paid.append("left")
+                raise ConnectionError
+
+    toolset = Flaky([Tool(lambda: paid.append(5), name="pay")])
+    async with started(Agent(FakeModel(call("pay")), toolsets=[toolset])) as run:
+        await finished(run)
+    assert paid == [5, "left"]
+
+
 async def test_only_a_call_that_acted_is_undone(cold):
     model, undone = FakeModel(call("pay", cents=0), call("pay", cents=5), call("ask")), []
 

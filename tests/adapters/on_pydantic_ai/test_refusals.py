@@ -52,6 +52,15 @@ def test_steps_are_named_as_the_model_sees_them():
         adopt(Agent(FakeModel(), toolsets=[toolset]), steps={"bankpay": {"read_only": True}})
 
 
+async def test_a_step_cannot_cancel_the_run():
+    def stop(ctx: RunContext):
+        ctx.cancel()
+
+    agent = Agent(FakeModel(call("stop")), tools=[stop])
+    async with started(agent, steps={"stop": {"read_only": True}}) as run:
+        assert "`cancel` is not supported inside a durable step" in (await run.settled(20)).error
+
+
 @dataclass
 class Deps:
     ledger: list[int] = field(default_factory=list)

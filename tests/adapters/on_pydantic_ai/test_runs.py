@@ -20,6 +20,8 @@ from pydantic_ai import (
     ToolDefinition,
 )
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from benchmarks.adopted.on_pydantic_ai import build
 from plait import Client, InvalidValue, Runtime
@@ -74,11 +76,11 @@ async def test_each_turn_of_a_chat_stores_the_same_though_its_prompt_changes():
 
 async def test_a_long_turn_stores_in_proportion():
     sizes = []
-    for turns in (6, 60):  # the second is beyond the framework's default limit
+    for turns in (6, 52):  # the second is beyond the framework's default limit
         async with started(*build(turns)) as run:
             await finished(run)
             sizes.append(await logged_bytes(run))
-    assert sizes[1] < 10 * sizes[0]
+    assert sizes[1] < 9 * sizes[0]
 
 
 async def test_a_prompt_may_hold_files():
@@ -111,7 +113,7 @@ async def test_every_request_is_recorded_also_those_of_a_delegate(either):
     async def ask() -> list[str]:
         return [(await poet.run(topic)).output for topic in ("Sea.", "Sky.")]
 
-    settings = {"temperature": 0.5, "extra_headers": {"authorization": "secret"}}
+    settings = {"temperature": 0.5, "extra_headers": {"x-team": "secret"}}
     agent = Agent(FakeModel(call("ask")), tools=[ask], instructions="Ask.", model_settings=settings)
     async with started(agent, price={"fake": Price(1e6, 0), "poet": Price(0, 1e6)}) as run:
         await finished(run)
@@ -162,6 +164,34 @@ async def test_text_is_streamed_before_the_reply_has_ended(listens):
                 heard.set()
         assert (await finished(run)).answer.endswith("la!")
     assert bool(events) == listens
+
+
+async def test_a_real_provider_streams_a_call_and_an_answer(cold):
+    function = {"name": "add", "arguments": '{"a": 1, "b": 2}'}
+    replies = [
+        [{"tool_calls": [{"index": 0, "id": "1", "type": "function", "function": function}]}],
+        [{"content": "Th"}, {"content": "ree."}],
+    ]
+    requests = []
+
+    async def fake_api(reader, writer):
+        head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
+        length = int(head.partition("content-length:")[2].split()[0])
+        requests.append(json.loads(await reader.readexactly(length)))
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
+        choices = [{"delta": delta} for delta in replies.pop(0)]
+        for choice in [*choices, {"delta": {}, "finish_reason": "stop"}]:
+            chunk = {"id": "1", "created": 1, "model": "fake", "choices": [{"index": 0, **choice}]}
+            writer.write(f"data: {json.dumps(chunk)}\n\n".encode())
+        writer.close()
+
+    async with await asyncio.start_server(fake_api, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        model = OpenAIChatModel("fake", provider=OpenAIProvider(base_url=url, api_key="secret"))
+        async with started(Agent(model, tools=[add])) as run:
+            assert (await finished(run)).output == "Three."
+            assert "secret" not in str([event.payload for event in await run.events()])
+    assert requests[1]["messages"][-1] == {"role": "tool", "tool_call_id": "1", "content": "3"}
 
 
 def test_the_command_line_runs_a_file_that_never_imports_plait(tmp_path):

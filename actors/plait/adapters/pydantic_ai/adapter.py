@@ -87,8 +87,12 @@ class PydanticAI:
             lambda schema: seen(functions.output_step(schema)),
             lambda validator: seen(functions.validator_step(validator, self._output_types)),
         )
-        added = [AddedToolsets(), *([] if Durability.from_agent(agent) else [Durability()])]
-        private.with_capabilities(agent, lambda each: functions.history_step(each, seen), added)
+        private.with_capabilities(
+            agent,
+            lambda each: functions.history_step(each, seen),
+            first=[AddedToolsets()] if private.may_add_toolsets(agent) else [],
+            last=[] if Durability.from_agent(agent) else [Durability()],
+        )
         return agent
 
 

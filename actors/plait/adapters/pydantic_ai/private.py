@@ -16,7 +16,8 @@ from pydantic_ai._output import _flatten_output_spec, types_from_output_spec
 from pydantic_ai._run_context import set_current_run_context
 from pydantic_ai._system_prompt import SystemPromptRunner
 from pydantic_ai._utils import is_async_callable
-from pydantic_ai.capabilities import AbstractCapability, CombinedCapability
+from pydantic_ai.agent import _AUTO_INJECT_CAPABILITY_TYPES
+from pydantic_ai.capabilities import CombinedCapability
 from pydantic_ai.capabilities.abstract import reject_durable_unsupported
 from pydantic_ai.durable_exec import BaseDurabilityCapability, DurabilityEngineSpec
 from pydantic_ai.durable_exec._model_error_codec import decode_model_error, encode_model_error
@@ -135,12 +136,18 @@ def shared_limits(agent: AnyAgent) -> list[str]:
     return [name for name, is_set in limits.items() if is_set]
 
 
-def with_capabilities(agent: AnyAgent, wrap: Wrap, added: list[AbstractCapability[Any]]) -> None:
+def may_add_toolsets(agent: AnyAgent) -> bool:
+    """The capabilities that every agent has add none, and one more would slow each request."""
+    kinds = {type(each) for each in agent.root_capability.capabilities}
+    return not kinds.issubset(_AUTO_INJECT_CAPABILITY_TYPES)
+
+
+def with_capabilities(agent: AnyAgent, wrap: Wrap, *, first: list[Any], last: list[Any]) -> None:
     root = agent._root_capability.visit_and_replace(wrap)
     assert root is not None
     agent._root_capability = CombinedCapability([root])
-    bound = [each.for_agent(agent) for each in added]
-    agent._root_capability = CombinedCapability([*bound[:1], root, *bound[1:]])
+    bound = [each.for_agent(agent) for each in last]
+    agent._root_capability = CombinedCapability([*first, root, *bound])
 
 
 def with_prompts(agent: AnyAgent, wrap: Wrap) -> None:
