@@ -53,5 +53,10 @@ def refund(order: str, amount: int) -> str:
     return f"receipt-{order}"
 
 
+def refunds() -> list[str]:
+    """All that has been paid, for `plait crashtest --effects refunds`."""
+    return LEDGER.read_text().splitlines() if LEDGER.exists() else []
+
+
 if __name__ == "__main__":
     print(agent.run_sync("Refund order A-7.").output)

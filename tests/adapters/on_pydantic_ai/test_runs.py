@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -194,11 +195,15 @@ async def test_a_real_provider_streams_a_call_and_an_answer(cold):
     assert requests[1]["messages"][-1] == {"role": "tool", "tool_call_id": "1", "content": "3"}
 
 
-def test_the_command_line_runs_a_file_that_never_imports_plait(tmp_path):
+def test_the_command_line_runs_a_file_that_never_imports_plait(backend, tmp_path):
     assert "import plait" not in EXAMPLE.read_text() and "from plait" not in EXAMPLE.read_text()
     command = ["plait", "run", f"{EXAMPLE}:agent", "--json", "--input", '{"input": "Refund A-7."}']
     done = subprocess.run(
-        [sys.executable, "-m", *command], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "-m", *command],
+        cwd=tmp_path,
+        env=os.environ | backend.env,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     ended = json.loads(done.stdout)
