@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload, runtime_checkable
 
 from structlog.typing import FilteringBoundLogger
 
@@ -18,6 +18,7 @@ from plait.protocol.names import UNDO, step_key
 T = TypeVar("T")
 
 
+@runtime_checkable  # so that a pydantic model, or a framework's tool, can hold a Context
 class Db(Protocol):
     """An open transaction. Await its methods in an `async def`; in a plain `def` they block."""
 
@@ -28,6 +29,7 @@ class Db(Protocol):
         """The same, but gives its rows, as a list of dicts."""
 
 
+@runtime_checkable
 class Caller(Protocol):
     """The flow that a context belongs to."""
 
