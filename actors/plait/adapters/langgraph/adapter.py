@@ -11,10 +11,8 @@ from pydantic import BeforeValidator, PlainSerializer
 from plait import InvalidValue
 from plait.adapters.adapter import Ending, Turn
 from plait.adapters.langgraph import changes, private
-from plait.adapters.langgraph.bodies import SILENT
 from plait.adapters.langgraph.copies import same
 from plait.adapters.langgraph.graphs import Invocation
-from plait.adapters.langgraph.models import Guard
 from plait.adapters.langgraph.plans import AnyGraph, Plan
 from plait.adapters.langgraph.session import Session
 from plait.adapters.langgraph.values import decode, encode, shown
@@ -38,25 +36,25 @@ class LangGraphAdapter:
     def _read(self, input: Any) -> Any:
         """It may come from anyone who can start a run, so it may name only the state's classes."""
         try:
-            return decode(_stored(input), self._classes)
+            return decode(_stored(input), only=self._classes)
         except (InvalidValue, KeyError, TypeError, AttributeError) as error:
             raise ValueError(str(error)) from None
 
     async def run(self, turn: Turn) -> Ending:
-        session, graph, input = Session(turn), self._plan.graph, turn.input
+        graph, input = self._plan.graph, turn.input
+        session = Session(turn, graph.context_schema)
         if isinstance(input, str) and "messages" in graph.channels:
             input = {"messages": [{"role": "user", "content": input}]}
         own = (graph.config or {}).get("configurable", {})
         config: RunnableConfig = {
-            "callbacks": [Guard()],
             "configurable": {
                 "thread_id": own.get("thread_id", turn.ctx.run_id),
                 private.RUNTIME: Runtime(store=graph.store, stream_writer=session.emit),
-                private.STREAM: SILENT,
+                **private.SILENT,
             },
         }
         output = await Invocation(session, self._plan, "", "").run(
-            input, config, context=turn.context
+            input, config, context=session.context
         )
         if not turn.chat:
             return Ending(encode(output), _answer(output))

@@ -29,8 +29,8 @@ def between(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[dict[str
 def applied(changes: list[dict[str, Any]]) -> dict[str, Any]:
     whole: dict[str, Any] = {"": {}}
     for change in clone(changes):
-        *path, last = ["", *change["at"]]
-        holder = whole
+        path = ["", *change["at"]]
+        holder, last = whole, path.pop()
         for key in path:
             holder = holder[key]
         if "set" in change:

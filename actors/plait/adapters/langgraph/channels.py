@@ -1,6 +1,7 @@
 """A graph's channels for one invocation: they start from what a chat has kept, and replay alike."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import is_
 from typing import Any, Self
 from uuid import UUID
 
@@ -19,14 +20,19 @@ class Replayable(Channel):
         self._inner, self._ids, self._series = inner, ids, series
 
     def update(self, values: Sequence[Any]) -> bool:
-        if not values:
+        if all(each is None for each in values):  # as in the channels that are edges
             return self._inner.update(values)
         values = [with_message_ids(self._inner, each, next(self._series)) for each in values]
         self._ids.settle(values, self._series)
+        old = self._items()
         changed = self._inner.update(values)
-        if self.is_available():  # a reducer of the user's own may have made messages
-            self._ids.settle(self.get(), self._series)
+        new = self._items()  # among which a reducer of the user's own may have made messages
+        self._ids.settle(new[len(old) - 1 :] if all(map(is_, old, new)) else new, self._series)
         return changed
+
+    def _items(self) -> list[Any]:
+        value = self.get() if self.is_available() else None
+        return [None, *value] if type(value) is list else [value]
 
     def checkpoint(self) -> Any:
         """Two kinds of channel would leave their value to a checkpointer."""

@@ -6,7 +6,11 @@ is used again for as long as it equals the message.
 
 import dataclasses
 from collections import deque
+from collections.abc import Sequence
 from copy import copy
+from functools import partial
+from itertools import takewhile
+from operator import is_not
 from typing import Any, Final
 
 from langchain_core.messages import BaseMessage
@@ -18,17 +22,22 @@ _ATOMS: Final = frozenset({str, int, float, bool, type(None)})
 
 class Copies:
     def __init__(self) -> None:
-        self._messages: dict[int, tuple[BaseMessage, BaseMessage]] = {}
+        self._twins: dict[int, BaseMessage] = {}  # by the id of the message
+        self._originals: dict[int, BaseMessage] = {}  # kept alive, so that no id is reused
 
     def of(self, value: Any) -> Any:
         """What is no data, such as a client, is shared."""
-        if (kept := self._messages.get(id(value))) and _equal(vars(kept[1]), vars(value)):
-            return kept[1]
         kind = type(value)
         if kind in _ATOMS:
             return value
-        if kind is list or kind is tuple:
-            return kind(map(self.of, value))
+        if (kept := self._twins.get(id(value))) is not None and _alike([kept], [value]):
+            return kept
+        if kind is list:
+            known = list(takewhile(partial(is_not, None), map(self._twins.get, map(id, value))))
+            known = known if known and _alike(known, value[: len(known)]) else []
+            return [*known, *map(self.of, value[len(known) :])]
+        if kind is tuple:
+            return tuple(map(self.of, value))
         if isinstance(value, dict):
             twin: Any = copy(value)
             for key, item in value.items():
@@ -40,7 +49,7 @@ class Copies:
         for name, item in fields.items():
             object.__setattr__(twin, name, self.of(item))
         if isinstance(value, BaseMessage):
-            self._messages[id(value)] = value, twin
+            self._originals[id(value)], self._twins[id(value)] = value, twin
         return twin
 
 
@@ -61,13 +70,21 @@ def same(one: Any, other: Any) -> bool:
     if type(one) is not type(other):
         return False
     if type(one) is list or type(one) is tuple:
+        if one and isinstance(one[0], BaseMessage) and _alike(one, other):
+            return True
         return len(one) == len(other) and all(map(same, one, other))
     if isinstance(one, dict):
         return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
-    if hasattr(one, "__pydantic_fields_set__") and _equal(vars(one), vars(other)):
-        return True
     fields = fields_of(one)
     return _equal(one, other) if fields is None else same(fields, fields_of(other))
+
+
+def _alike(messages: Sequence[Any], others: Sequence[Any]) -> bool:
+    """By their fields, with no Python code for each message."""
+    try:
+        return _equal(list(map(vars, messages)), list(map(vars, others)))
+    except TypeError:
+        return False
 
 
 def _equal(one: Any, other: Any) -> bool:

@@ -16,6 +16,7 @@ from langgraph.store.base import BaseStore, Op, PutOp, Result
 
 from plait.adapters.langgraph import private
 from plait.adapters.langgraph.copies import same
+from plait.adapters.langgraph.models import Guard
 from plait.adapters.langgraph.session import Session, Unsupported, start
 from plait.adapters.langgraph.steps import ask
 from plait.adapters.langgraph.threads import FlowThread
@@ -79,7 +80,8 @@ class Frame:
         if runtime.store is not None:
             runtime = runtime.override(store=_LoggedStore(self, runtime.store))
         resumed = private.with_answers(self.config, answers, _refuse_subgraph)
-        return {**self.config, "configurable": given | resumed | {private.RUNTIME: runtime} | own}
+        own = given | resumed | {private.RUNTIME: runtime} | own
+        return {**self.config, "configurable": own, "callbacks": [Guard()]}
 
 
 class _LoggedStore(BaseStore):

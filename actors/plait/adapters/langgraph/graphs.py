@@ -19,7 +19,8 @@ from plait.adapters.langgraph.channels import Replayable
 from plait.adapters.langgraph.copies import fields_of
 from plait.adapters.langgraph.frames import Frame
 from plait.adapters.langgraph.functional import Entrypoint
-from plait.adapters.langgraph.plans import NodePlan, Plan, with_innermost
+from plait.adapters.langgraph.models import Guard
+from plait.adapters.langgraph.plans import NodePlan, Plan, innermost, with_innermost
 from plait.adapters.langgraph.private import MISSING
 from plait.adapters.langgraph.session import Async, Session
 from plait.adapters.langgraph.steps import arguments_among, ask, perform, unless_refused
@@ -122,6 +123,7 @@ class Invocation:
             arguments,
             node.writers,
             node.timeout,
+            given=fields,
         )
         result = await self._perform(work, key)
         if not isinstance(result, Native):  # it is from `reconcile` or a person
@@ -131,7 +133,7 @@ class Invocation:
         session = self._session
         result = unless_refused(work, await session.once(key, partial(perform, session, work, key)))
         if isinstance(result, Native):
-            writes = decode(result.data["writes"])
+            writes = decode(result.data["writes"], given=work.given)
             work.config["configurable"][private.SEND](map(tuple, writes))
         return result
 
@@ -151,6 +153,8 @@ class Invocation:
             core = Async(
                 Invocation(session, inner, key, f"{self._path}/{plan.name}", callbacks).run
             )
+        if plan.node.bound is not innermost(plan.node.bound):  # it may have fallbacks
+            config = {**config, "callbacks": [Guard()]}
         try:
             return await with_innermost(plan.node.bound, core).ainvoke(input, config)
         except ParentCommand as raised:

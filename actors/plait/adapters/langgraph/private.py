@@ -10,6 +10,7 @@ from typing import Any, Final
 from uuid import UUID
 
 import langgraph._internal._constants as names
+import langgraph.pregel._algo as algorithm
 import langgraph.pregel._retry as retries
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
@@ -18,24 +19,19 @@ from langgraph._internal._typing import MISSING as MISSING
 from langgraph.channels import BaseChannel
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.pregel import Pregel
-from langgraph.pregel._algo import local_read
+from langgraph.pregel import Pregel, main
 from langgraph.pregel._call import get_runnable_for_task as get_runnable_for_task
 from langgraph.pregel._messages import ensure_message_ids
 from langgraph.pregel._read import PregelNode as PregelNode
+from langgraph.pregel.protocol import StreamProtocol
 
 # The keys of a task's `configurable`:
 CALL: Final = names.CONFIG_KEY_CALL
-DURABILITY: Final = names.CONFIG_KEY_DURABILITY
 NAMESPACE: Final = names.CONFIG_KEY_CHECKPOINT_NS
-NODE_ERROR: Final = names.CONFIG_KEY_NODE_ERROR
-READ: Final = names.CONFIG_KEY_READ
 RUNTIME: Final = names.CONFIG_KEY_RUNTIME
 SEND: Final = names.CONFIG_KEY_SEND
-STREAM: Final = names.CONFIG_KEY_STREAM
 
 # Channels:
-INTERRUPT: Final = names.INTERRUPT
 PREVIOUS: Final = names.PREVIOUS
 RESUME: Final = names.RESUME
 TASKS: Final = names.TASKS
@@ -43,8 +39,37 @@ TASKS: Final = names.TASKS
 Writes = list[tuple[str, Any]]
 
 
-def is_own_key(key: str) -> bool:
-    return key.startswith(("__pregel_", "checkpoint_"))
+# With it, a graph keeps the stream writer of the runtime that it is given.
+SILENT: Final = {names.CONFIG_KEY_STREAM: StreamProtocol(lambda _: None, set())}
+
+
+def own_task(
+    config: RunnableConfig, saver: Any, answered: list[Any], answers: dict[str, Any] | None
+) -> dict[str, Any]:
+    """The `configurable` of a task like this one, but the same in every process.
+
+    Of the `answers`, one that is for the task itself is added to `answered`.
+    """
+    own, pad = config["configurable"], config["configurable"][names.CONFIG_KEY_SCRATCHPAD]
+    task, earlier = "step", [("step", RESUME, answered)]
+    namespace = f"{config['metadata']['langgraph_node']}{names.NS_END}{task}"
+    pad = algorithm._scratchpad(None, earlier, task, namespace, answers, pad.step, pad.stop)  # noqa: SLF001
+    return own | {
+        NAMESPACE: namespace,
+        SEND: lambda _: None,
+        names.CONFIG_KEY_SCRATCHPAD: pad,
+        names.CONFIG_KEY_CHECKPOINTER: saver,
+        names.CONFIG_KEY_CHECKPOINT_MAP: {},
+        names.CONFIG_KEY_RESUMING: answers is not None,
+        names.CONFIG_KEY_RESUME_MAP: answers,
+    }
+
+
+def beneath(config: RunnableConfig, place: str) -> dict[str, Any]:
+    """What gives a subgraph's checkpoints this place, whichever subgraph starts first."""
+    own = config["configurable"]
+    pad = replace(own[names.CONFIG_KEY_SCRATCHPAD], subgraph_counter=lambda: 0)
+    return {NAMESPACE: f"{own[NAMESPACE]}{names.NS_SEP}{place}", names.CONFIG_KEY_SCRATCHPAD: pad}
 
 
 def with_answers(config: RunnableConfig, answers: list[Any], on_subgraph: Any) -> dict[str, Any]:
@@ -54,16 +79,22 @@ def with_answers(config: RunnableConfig, answers: list[Any], on_subgraph: Any) -
     return {names.CONFIG_KEY_SCRATCHPAD: replace(pad, resume=list(answers), **counters)}
 
 
-def reader(config: RunnableConfig, writes: Writes, twin: Callable[[Any], Any]) -> Any:
-    """Reads the state as a task's edges do: with its `writes`, and from twins of the channels."""
-    pad, channels, managed, task = config["configurable"][READ].args
+def readers(config: RunnableConfig, writes: Writes, copy: Callable[[Any], Any]) -> dict[str, Any]:
+    """What makes a task read copies of the state, to which its edges apply these `writes`."""
+    own = config["configurable"]
+    pad, channels, managed, task = own[names.CONFIG_KEY_READ].args
 
     def read(pad: Any, channels: Any, select: Any, fresh: bool = False) -> Any:
         wanted = [select] if isinstance(select, str) else select
-        twins = {name: twin(channels[name]) for name in wanted if name in channels}
-        return local_read(pad, twins, managed, task._replace(writes=writes), select, fresh)
+        twins = {name: channels[name].twin(copy) for name in wanted if name in channels}
+        own_task = task._replace(writes=writes)
+        return algorithm.local_read(pad, twins, managed, own_task, select, fresh)
 
-    return partial(read, pad, channels)  # a ToolNode looks among its arguments
+    read_state = own.get(names.CONFIG_KEY_READ_STATE)
+    return {
+        names.CONFIG_KEY_READ: partial(read, pad, channels),  # a ToolNode uses its arguments
+        names.CONFIG_KEY_READ_STATE: read_state and (lambda: copy(read_state())),
+    }
 
 
 def with_message_ids(channel: BaseChannel[Any, Any, Any], value: Any, seed: UUID) -> Any:
@@ -76,6 +107,10 @@ def with_message_ids(channel: BaseChannel[Any, Any, Any], value: Any, seed: UUID
 def classes_of_state(graph: Pregel[Any, Any, Any, Any], schemas: list[Any]) -> set[tuple[str, ...]]:
     """By module and name. Messages are among them."""
     return build_serde_allowlist(schemas=schemas, channels=graph.channels)
+
+
+def as_context(schema: Any, given: Any) -> Any:
+    return main._coerce_context(schema, given)  # noqa: SLF001
 
 
 def should_retry(policy: Any, error: Exception) -> bool:

@@ -13,7 +13,8 @@ from langgraph.errors import GraphBubbleUp
 
 from plait import InvalidGraph
 from plait.adapters.adapter import Turn
-from plait.adapters.langgraph import changes
+from plait.adapters.langgraph import changes, private
+from plait.adapters.langgraph.contexts import unchanged
 from plait.adapters.langgraph.copies import Copies
 from plait.adapters.langgraph.message_ids import MessageIds
 from plait.adapters.langgraph.values import decode, encode, shown
@@ -39,7 +40,7 @@ class Async(Runnable[Any, Any]):
 
 
 class Session:
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, context_schema: Any) -> None:
         self.turn, self.copies = turn, Copies()
         self.kept = changes.applied(turn.thread)  # by graph and channel, as the turn found it
         self.memory: dict[str, dict[str, Any]] = decode(self.kept)  # the same, as it is now
@@ -47,8 +48,16 @@ class Session:
         told = [turn.ctx.step, encode(turn.input)]
         self.ids = MessageIds(hashlib.sha256(json.dumps(told).encode()).hexdigest())
         self.ids.logged([told, self.kept])
+        first, second = (
+            private.as_context(context_schema, each) for each in (turn.context, turn.make_context())
+        )
+        self.context, self._is_unchanged = first, unchanged(first, second)
         self._work: dict[str, asyncio.Task[Any]] = {}
         self._uses = Counter[str]()
+
+    @property
+    def context_has_changed(self) -> bool:
+        return not self._is_unchanged(self.context)
 
     def fresh(self, key: str) -> str:
         """An id for a call. Those of one key come one after another, so timing plays no part."""

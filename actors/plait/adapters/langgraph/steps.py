@@ -47,7 +47,7 @@ async def perform(session: Session, work: Work, key: str) -> ToolEnd:
             return ToolEnd(end.result, edited)
         asked = stop["interrupts"]
         answers = await asyncio.gather(*[ask(session, each, key) for each in asked.values()])
-        resume = Resume(stop["checkpoints"], dict(zip(asked, answers, strict=True)))
+        resume = Resume(stop["saved"], dict(zip(asked, answers, strict=True)))
 
 
 def ask(session: Session, question: Any, key: str, answer: Any = Any) -> Any:

@@ -43,6 +43,18 @@ class Tools:
         return await private.around_each_call(self._node, around).ainvoke(input, config)
 
     async def _one(self, key: str, call: ToolCall, input_type: str, runtime: Any) -> Any:
+        if any(private.tool_wrappers(self._node)):
+            return await self._in_middleware(key, call, input_type, runtime)
+
+        async def step(request: ToolCallRequest) -> Any:
+            work = self._work(request, runtime)
+            return _response(await perform(self._session, work, f"{key}/tool/0"), call)
+
+        return await private.beneath_handlers(self._node, step, sync=False)(
+            call, input_type, runtime
+        )
+
+    async def _in_middleware(self, key: str, call: ToolCall, input_type: str, runtime: Any) -> Any:
         frame = Frame(self._session, key, runtime.config)
 
         async def step(request: ToolCallRequest) -> Any:

@@ -9,9 +9,10 @@ import json
 import math
 from base64 import b64decode, b64encode
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from enum import Enum
+from functools import lru_cache
 from typing import Any, Final
 
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
@@ -23,6 +24,7 @@ from pydantic_core import to_jsonable_python
 
 from plait import InvalidValue
 from plait.adapters.langgraph.classes import find, name_of
+from plait.adapters.langgraph.copies import same
 
 TAG: Final = "$python"
 _LEAVES: Final = JsonPlusSerializer(pickle_fallback=False, allowed_msgpack_modules=None)
@@ -38,8 +40,12 @@ _BASES: Final[tuple[Any, ...]] = (str, int, float, list, dict)
 _FACTORIES: Final[dict[str, Any]] = {c.__name__: c for c in (list, dict, set, int, float, str)}
 
 
-def encode(value: Any, *, or_repr: bool = False) -> Any:
-    """With `or_repr`, an object that is no data is kept as text. Otherwise it is refused."""
+def encode(value: Any, *, or_repr: bool = False, given: Mapping[str, Any] = {}) -> Any:
+    """With `or_repr`, an object that is no data is kept as text. Otherwise it is refused.
+
+    A node may return or send on a history that it was `given`, of which only the name is kept.
+    """
+    lists = {n: v for n, v in given.items() if type(n) is str and type(v) is list and len(v) > 1}
 
     def each(value: Any) -> Any:
         kind = type(value)
@@ -49,6 +55,9 @@ def encode(value: Any, *, or_repr: bool = False) -> Any:
             is_plain = _is_text(value) if kind is str else math.isfinite(value)
             return value if is_plain else {TAG: "json", "value": json.dumps(value)}
         if kind is list:
+            for name, start in lists.items():
+                if len(value) >= len(start) and same(start, value[: len(start)]):
+                    return {TAG: "after", "field": name, "value": each(value[len(start) :])}
             return [each(item) for item in value]
         if kind is dict and all(type(k) is str and k != TAG and _is_text(k) for k in value):
             return {key: each(item) for key, item in value.items()}
@@ -64,26 +73,32 @@ def encode(value: Any, *, or_repr: bool = False) -> Any:
     return each(value)
 
 
-def decode(plain: Any, only: Collection[tuple[str, ...]] | None = None) -> Any:
+def decode(
+    plain: Any, *, only: Collection[tuple[str, ...]] | None = None, given: Mapping[str, Any] = {}
+) -> Any:
     """`only` names the classes that may be made, for what comes from outside."""
-    if type(plain) is list:
-        return [decode(item, only) for item in plain]
-    if type(plain) is not dict:
-        return plain
-    if TAG not in plain:
-        return {key: decode(item, only) for key, item in plain.items()}
-    if plain[TAG] == "message":
-        fields = {name: decode(item, only) for name, item in plain.items() if name != TAG}
-        return _MESSAGES[plain["type"]].model_construct(**fields)
-    tag, parts = plain[TAG], decode(plain["value"], only)
-    if ":" not in tag:
-        return _built_in(tag, parts)
-    cls = find(tag)
-    if only is not None and (cls.__module__, cls.__name__) not in only:
-        raise InvalidValue(
-            f"The graph's state declares no {cls.__name__}. Declare it, or use JSON."
-        )
-    return _instance(cls, parts)
+
+    def each(plain: Any) -> Any:
+        if type(plain) is list:
+            return [each(item) for item in plain]
+        if type(plain) is not dict:
+            return plain
+        fields = {key: each(item) for key, item in plain.items() if key != TAG}
+        match plain.get(TAG):
+            case None:
+                return fields
+            case "message":
+                return _instance(_MESSAGES[fields["type"]], fields)
+            case "after":
+                return given[fields["field"]] + fields["value"]
+            case tag if ":" not in tag:
+                return _built_in(tag, fields["value"])
+        cls = find(plain[TAG])
+        if only is not None and (cls.__module__, cls.__name__) not in only:
+            raise InvalidValue(f"The state declares no {cls.__name__}. Declare it, or use JSON.")
+        return _instance(cls, fields["value"])
+
+    return each(plain)
 
 
 def is_plain(encoded: Any) -> bool:
@@ -147,6 +162,12 @@ def _fields_of_model(model: BaseModel) -> dict[str, Any]:
     return fields | (model.model_extra or {})
 
 
+@lru_cache(maxsize=256)
+def _empty_defaults(cls: type[BaseModel]) -> dict[str, Any]:
+    factories = {name: field.default_factory for name, field in cls.model_fields.items()}
+    return {name: factory for name, factory in factories.items() if factory in (list, dict)}
+
+
 def _leaf(value: Any, or_repr: bool) -> Any:
     if not isinstance(value, Secret | SecretStr | SecretBytes):
         with suppress(TypeError):
@@ -180,7 +201,9 @@ def _built_in(tag: str, parts: Any) -> Any:
 def _instance(cls: Any, parts: Any) -> Any:
     """Validators have had their say, and might change a value that they saw again."""
     if issubclass(cls, BaseModel):
-        return cls.model_construct(**parts)
+        # pydantic would work out the signature of `list` and `dict` for each of these.
+        empty = {name: factory() for name, factory in _empty_defaults(cls).items()}
+        return cls.model_construct(set(parts), **empty | parts)
     if issubclass(cls, Enum):
         return cls(parts)
     if issubclass(cls, Item):
