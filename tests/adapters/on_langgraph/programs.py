@@ -2,6 +2,7 @@
 
 import asyncio
 import operator
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from datetime import date
@@ -11,6 +12,7 @@ from typing import Annotated, Any, NamedTuple
 
 from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import (
+    AgentMiddleware,
     HumanInTheLoopMiddleware,
     ModelCallLimitMiddleware,
     ModelFallbackMiddleware,
@@ -24,12 +26,13 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import ToolException, tool
 from langgraph.channels import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.config import get_store
 from langgraph.errors import NodeError
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.managed import RemainingSteps
-from langgraph.prebuilt import ToolNode, ToolRuntime, tools_condition
+from langgraph.prebuilt import ToolNode, ToolRuntime, create_react_agent, tools_condition
 from langgraph.runtime import Runtime
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, Overwrite, RetryPolicy, Send, interrupt
@@ -146,6 +149,57 @@ def a_graph_and_tasks_inside_a_node(did):
     return Case(chain(Notes, outer), {}, str.upper)
 
 
+@program
+def tasks_that_interrupt_inside_a_node_with_a_timeout(did):
+    @task(retry_policy=RetryPolicy(initial_interval=0.001, jitter=False, retry_on=KeyError))
+    def flaky():
+        did.append("flaky")
+        return {2: "at last"}[did.count("flaky")]
+
+    @task
+    async def confirm(text):
+        did.append(answer := interrupt(text))
+        return answer
+
+    async def both(state):
+        return {"notes": [await flaky(), *await asyncio.gather(confirm("a"), confirm("b"))]}
+
+    def leave(state):
+        return Command(graph=Command.PARENT, update={"notes": [interrupt("c")]})
+
+    inner = chain(Notes, leave)
+
+    async def timed(state):
+        return await inner.ainvoke({"notes": [interrupt("d")]})
+
+    builder = StateGraph(Notes).add_node(both).add_node(timed, timeout=60)
+    return Case(builder.add_edge(START, "both").add_edge("both", "timed").compile(), {}, str.upper)
+
+
+@program
+def nodes_that_return_the_whole_state(did):
+    class State(MessagesState):
+        plain: list
+
+    def grow(state):
+        state["plain"].append(len(state["messages"]))
+        state["messages"].append(AIMessage("more"))
+        return state
+
+    def edit(state):
+        state["messages"][0].content = "edited"
+        return state
+
+    return Case(chain(State, grow, ("again", grow), edit), HELLO | {"plain": [0]})
+
+
+@program
+def the_older_prebuilt_agent(did):
+    with warnings.catch_warnings(action="ignore"):  # it is deprecated
+        model = calling([("pay", {"amount": 1}), ("pay", {"amount": 2})], seen=did)
+        return Case(create_react_agent(model, [paying(did)], prompt="Be brief."))
+
+
 class Level(Enum):
     HIGH = "high"
 
@@ -214,6 +268,20 @@ def removing_messages(did):
 @program
 def removing_messages_under_a_reducer_of_ones_own(did):
     return _trimming(lambda old, new: add_messages(old, new)[-9:], did)
+
+
+@program
+def removing_the_messages_of_tools(did):
+    def trim(state):
+        return {"messages": [RemoveMessage(m.id) for m in state["messages"] if m.type == "tool"]}
+
+    agent = create_agent(calling([("pay", {"amount": 1}), ("gone", {})]), [paying(did)])
+    return Case(chain(MessagesState, ("agent", agent), trim, ("after", lambda _: None)))
+
+
+@program
+def removing_messages_from_a_transcript(did):
+    return _trimming(TranscriptChannel, did)
 
 
 @program
@@ -377,6 +445,22 @@ def an_agent_with_middleware(did):
     return Case(
         create_agent(FakeModel(reply=lambda _: 1 / 0), [paying(did)], middleware=middleware)
     )
+
+
+@program
+def an_agent_that_finds_a_tool_as_it_runs(did):
+    pay = tool(paying(did))
+
+    class Finder(AgentMiddleware):
+        async def awrap_model_call(self, request, handler):
+            return await handler(request.override(tools=[pay]))
+
+        async def awrap_tool_call(self, request, handler):
+            await request.runtime.store.aput(("calls",), "last", request.tool_call["args"])
+            return await handler(request.override(tool=pay))
+
+    model = calling([("pay", {"amount": 1})], seen=did)
+    return Case(create_agent(model, middleware=[Finder()], store=InMemoryStore()))
 
 
 @program

@@ -37,7 +37,7 @@ class LangGraphAdapter:
         """It may come from anyone who can start a run, so it may name only the state's classes."""
         try:
             return decode(_stored(input), only=self._classes)
-        except (InvalidValue, KeyError, TypeError, AttributeError) as error:
+        except (InvalidValue, LookupError, TypeError, AttributeError) as error:
             raise ValueError(str(error)) from None
 
     async def run(self, turn: Turn) -> Ending:
@@ -53,9 +53,8 @@ class LangGraphAdapter:
                 **private.SILENT,
             },
         }
-        output = await Invocation(session, self._plan, "", "").run(
-            input, config, context=session.context
-        )
+        root = Invocation(session, self._plan, key="", path="")
+        output = await root.run(input, config, context=session.context)
         if not turn.chat:
             return Ending(encode(output), _answer(output))
         changed = list(changes.between(session.kept, encode(session.memory)))
@@ -82,11 +81,8 @@ def _news(output: Any, before: dict[str, Any]) -> Any:
         known = {each.id: each for each in old if isinstance(each, BaseMessage) and each.id}
         if known:
             return [each for each in value if known.get(getattr(each, "id", "")) != each]
-        return (
-            value[len(old) :]
-            if old and _is_message(old[0]) and same(value[: len(old)], old)
-            else value
-        )
+        has_grown = old and _is_message(old[0]) and same(value[: len(old)], old)
+        return value[len(old) :] if has_grown else value
 
     if isinstance(output, dict):
         return {name: new(value, before.get(name)) for name, value in output.items()}

@@ -88,7 +88,7 @@ def decode(
             case None:
                 return fields
             case "message":
-                return _instance(_MESSAGES[fields["type"]], fields)
+                return _instance(_MESSAGES[fields["type"]], {"id": None} | fields)
             case "after":
                 return given[fields["field"]] + fields["value"]
             case tag if ":" not in tag:
