@@ -10,6 +10,7 @@ def test_no_module_imports_a_private_name():
     found = [
         f"{path}:{node.lineno} imports {alias.name}"
         for path in Path(plait.__file__).parent.rglob("*.py")
+        if not path.match("adapters/*/private.py")  # each has all its uses of a framework's
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.ImportFrom)
         for alias in node.names
