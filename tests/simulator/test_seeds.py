@@ -14,7 +14,7 @@ def test_the_promises_hold(first):
         assert not simulate(seed).faults, f"scripts/simulate --seed {seed} tells the story"
 
 
-@pytest.mark.parametrize("seed", [755, 900, 1093, 1277, 1506, 2008, 8821])
+@pytest.mark.parametrize("seed", [755, 900, 1093, 1277, 1506, 2008, 4321, 8821])
 def test_seeds_that_are_known_to_be_hard(seed):
     assert not simulate(seed).faults
 

@@ -218,7 +218,8 @@ class Worker:
         running = self.timed.spawn(self._call(turn, body, state))
         await asyncio.wait([running], timeout=timeout)
         if not running.done() and body.is_async:
-            running.cancel()
+            if not (turn.task and turn.task.done()):  # or it has returned just in time
+                running.cancel()
             await asyncio.wait([running], timeout=_UNWIND)
         if running.done() and not running.cancelled():
             return await self._finish(turn, self._read(turn, running.result()))
