@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 from plait.causes import Causes
 from plait.dispatch.consumer import Job
@@ -25,6 +25,11 @@ from plait.hooks import BodyCall, Hooks
 from plait.protocol.messages import View
 from plait.protocol.names import flow_of
 from plait.protocol.requests import OutcomeRequest
+
+_FALSE: Final = (
+    "it returned False. Return plait.NOT_DONE if the call did not happen, or annotate the "
+    "call's function with `-> bool` if False is its result."
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -66,6 +71,8 @@ class Turn:
             return Report("unknown")
         if self.grant.check and value is NOT_DONE:
             return Report("not_done")
+        if self.grant.check and value is False and self.returns and not self.returns.is_bool:
+            return Report("error", error=_FALSE)  # as a result, it would say the opposite
         if self.node.duty == "hook" or (flow_of(self.grant.step) and not self.returns):
             return Report("success")
         program = self.program

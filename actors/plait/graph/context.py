@@ -142,7 +142,7 @@ class Context:
         if self._flow is None:
             raise InvalidGraph(
                 f"Only a flow's own code has ctx.{method}, and no node or call does. "
-                "Declare the function with @graph.flow."
+                "Declare a node with @graph.flow, and await a helper directly, without ctx.call."
             )
         return self._flow
 

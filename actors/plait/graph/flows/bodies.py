@@ -44,6 +44,12 @@ class CallBody(Body):
             for each in self._parameters
         )
 
+    def defaults_for(self, other: Any, what: str) -> dict[str, Any]:
+        """Its own defaults, for the arguments that its `reconcile` or `undo` cannot do without."""
+        needed = {each.name for each in _parameters(other, what) if each.default is each.empty}
+        optional = (each for each in self._parameters if each.default is not each.empty)
+        return {each.name: each.default for each in optional if each.name in needed}
+
     def _call(self, state: None, ctx: Context) -> Any:
         self._enter(ctx)
         value = call_taking(self._parameters, self.function, deepcopy(self._arguments()), ctx)

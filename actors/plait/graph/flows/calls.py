@@ -10,6 +10,8 @@ from plait.graph.flows.bodies import CallBody
 from plait.graph.flows.returns import RESULT, Returns, result_type, returns
 from plait.graph.nodes import (
     FlowSpec,
+    Options,
+    ToolOptions,
     WaitSpec,
     WorkSpec,
     duration,
@@ -23,6 +25,7 @@ from plait.protocol.errors import InvalidGraph
 from plait.protocol.shape import CALL_KINDS
 
 _FOR_NODES: Final = {"on_error", "yields_to", "on_yield"}
+_FOR_CALLS: Final = {"kind", "id", "reconcile", "grace", "undo"}
 
 
 @dataclass(slots=True)
@@ -45,10 +48,7 @@ def work(
     name = node_name(options.pop("name", None) or _name_of(function), "A call's name")
     if kind not in CALL_KINDS:
         raise InvalidGraph(f"The kind of {name!r} must be one of: {', '.join(CALL_KINDS)}.")
-    if misplaced := _FOR_NODES & options.keys():
-        raise InvalidGraph(
-            f"The call {name!r} cannot take {min(misplaced)}=. Catch plait.CallFailed in the flow."
-        )
+    _check_options(name, kind, options)
     arguments = _arguments(given, name)
     plain = plain_data(arguments, f"an argument of {name!r}", limit)
     arguments = deepcopy(arguments)  # the flow may change them before the call is made
@@ -67,18 +67,21 @@ def work(
         if node.effect == "none":
             raise InvalidGraph(f"{name!r} can never be in doubt, so it needs no reconcile.")
         what = f"The reconcile function of {name!r}"
-        node.reconcile = CallBody(reconcile, what, arguments, lambda: arguments)
+        known = body.defaults_for(reconcile, what) | arguments
+        node.reconcile = CallBody(reconcile, what, known, lambda: known)
         node.grace = duration(30 if grace is None else grace, name, "grace")
     elif grace is not None:
         raise InvalidGraph(f"The call {name!r} has grace= but no reconcile=. Give it one.")
     if undo is not None:
         if node.effect == "none" and not node.transactional:
             raise InvalidGraph(f"{name!r} has no effect, so it needs no undo.")
+        what = f"The undo of {name!r}"
+        defaults = body.defaults_for(undo, what)
         body = CallBody(
             undo,
-            f"The undo of {name!r}",
-            [*arguments, RESULT],
-            lambda: {RESULT: asked.returns.read(asked.result), **arguments},
+            what,
+            [*defaults | arguments, RESULT],
+            lambda: {**defaults, RESULT: asked.returns.read(asked.result), **arguments},
         )
         settings = {"name": f"{name}.undo", "pool": node.pool, "transactional": node.transactional}
         node.undo = work_spec("tool", body, settings, duty="undo")
@@ -103,6 +106,20 @@ def sleep(length: Any) -> Asked:
     """Its length is no argument: a timer that is running keeps its time through a deploy."""
     node = WaitSpec("sleep", "wait", style="sleep", until=until(length, "sleep", "duration"))
     return Asked(node, None, returns(Any, "sleep"))
+
+
+def _check_options(name: str, kind: str, options: dict[str, Any]) -> None:
+    if misplaced := _FOR_NODES & options.keys():
+        raise InvalidGraph(
+            f"The call {name!r} cannot take {min(misplaced)}=. Catch plait.CallFailed in the flow."
+        )
+    known = (ToolOptions if kind == "tool" else Options).__optional_keys__ - _FOR_NODES | _FOR_CALLS
+    if unknown := options.keys() - known:
+        raise InvalidGraph(
+            f"The call {name!r} cannot take the option {min(unknown)!r}. Give a function's "
+            f"arguments as a dict: ctx.call({name}, {{{min(unknown)!r}: …}}). "
+            f"The options are: {', '.join(sorted(known))}."
+        )
 
 
 def _name_of(function: Any) -> object:

@@ -22,4 +22,7 @@ class FlowContext(Context):
 
 
 def refuse_chunk(chunk: Any) -> None:
-    raise InvalidGraph("A flow's own code may run again, so it cannot emit. Emit from a call.")
+    raise InvalidGraph(
+        "A flow's own code may run again, so it cannot emit, or ask a model. "
+        "Move that into a function, and await ctx.call(function)."
+    )

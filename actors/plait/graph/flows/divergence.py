@@ -14,7 +14,10 @@ _EFFECTS: Final = {
     "idempotent": "idempotent",
     "once": "unsafe to repeat",
 }
-_REMEDY: Final = "Bring back the code that it ran with, and give changed code a new version"
+_REMEDY: Final = (
+    "If the flow reads the clock, a random number or the like, move that into a call. "
+    "Otherwise bring back the code that it ran with, and give changed code a new version"
+)
 
 
 def differs(logged: LoggedCall, asked: Asked, *, is_open: bool) -> str | None:

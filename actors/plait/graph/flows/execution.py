@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from copy import deepcopy
+from functools import partial
 from itertools import islice
 from typing import Any, Final, NamedTuple
 
@@ -12,6 +13,7 @@ from plait.graph.flows.calls import Asked
 from plait.graph.flows.context import FlowContext, refuse_chunk
 from plait.graph.flows.divergence import differs, missing, shown
 from plait.graph.flows.loop import FlowLoop
+from plait.graph.flows.pending import PendingCall, not_awaited
 from plait.graph.nodes import FlowSpec, WaitSpec, WorkSpec
 from plait.graph.outcomes import describe_error
 from plait.graph.program import Program
@@ -24,6 +26,11 @@ from plait.protocol.names import call_id, check_name, short_digest
 
 PATIENCE: Final = 10.0  # for a library's own thread, which the flow may be waiting for
 _LONGEST_KEY: Final = 24
+_POLLS: Final = "it polls without end, so no call of it can run. Await the task, or an Event."
+_NO_CALL: Final = (
+    "it awaits something that is no call, and that nothing will finish. A flow can share a lock, "
+    "queue or event only among its own tasks. Between runs, use graph.limit."
+)
 
 Watched = Callable[[Callable[[], None]], None]
 
@@ -64,12 +71,16 @@ class Execution:
         self._steps: set[str] = set()  # all that it has asked for
         self._unlogged: dict[str, None] = {}  # as far as the journal has been compared
         self._cancelled: dict[str, None] = {}
+        self._forgotten: str | None = None  # the name of a call that lacks its `await`
         self._fed = self._compared = 0
         self._loop = FlowLoop(self._start_timer, watched)
         self._task = self._loop.start(self._run(state))
 
     async def _run(self, state: Any) -> Any:
-        return await self.node.body.call(state, self.ctx)
+        patch = await self.node.body.call(state, self.ctx)
+        if self._forgotten:
+            raise not_awaited(self._forgotten)
+        return patch
 
     def close(self) -> None:
         self._loop.close()
@@ -105,14 +116,23 @@ class Execution:
                 "Only a flow's own async code can make calls, and no call or thread of it can. "
                 "Return to the flow, and make the next call there."
             )
+        if self._forgotten:
+            raise not_awaited(self._forgotten)
         if id is None and len(key := self._loop.branch.next_key()) <= _LONGEST_KEY:
             return call_id(self.step, key)
         # A digest, since an id may be long, or hold what parts a step's name.
         named = ("task", key) if id is None else ("id", check_name(id, "A call's id"))
         return call_id(self.step, "x" + short_digest(*named)[:16])
 
-    async def _await(self, step: str, asked: Asked) -> Any:
-        return await self._ask_for(step, asked)
+    def _await(self, step: str, asked: Asked) -> PendingCall:
+        async def begin() -> Any:
+            return await self._ask_for(step, asked)
+
+        def dropped(made_in: int) -> None:
+            if made_in == self._loop.ticks:  # one that was kept for later may prove needless
+                self._forgotten = asked.node.name
+
+        return PendingCall(asked.node.name, begin, partial(dropped, self._loop.ticks))
 
     def _ask_for(self, step: str, asked: Asked) -> asyncio.Future[Any]:
         future = self._loop.create_future()
@@ -160,13 +180,14 @@ class Execution:
 
     @property
     def has_ended(self) -> bool:
-        return self._task.done()
+        return self._task.done() or self._loop.spins
 
     def outcome(self) -> tuple[Any, BaseException | None] | None:
         """What it returned or raised. None while it awaits a call."""
+        if self._loop.spins:
+            return None, InvalidGraph(_POLLS)
         if not self._task.done():
-            why = "it awaits something that is no call, and that nothing will finish"
-            return None if self._is_waiting else (None, InvalidGraph(why))
+            return None if self._is_waiting else (None, InvalidGraph(_NO_CALL))
         try:
             return self._task.result(), None
         except BaseException as error:

@@ -16,9 +16,11 @@ from itertools import count
 from typing import Any, Final, NoReturn
 
 from plait.diagnostics import logger
+from plait.graph.flows.pending import PendingCall
 from plait.protocol.errors import InvalidGraph
 
 _SLICE: Final = 0.01  # seconds, after which other work gets a turn
+MAX_TICKS: Final = 1_000_000  # callbacks between two results; more are taken for a busy loop
 _CANCELS: Final = 5  # times that a task is asked to end, before it is left to the collector
 
 
@@ -53,13 +55,22 @@ def _check_order(coro: Any) -> None:
     frame = sys._getframe(2)  # noqa: SLF001
     while frame.f_back and frame.f_globals is vars(asyncio.tasks):
         if frame.f_code.co_qualname.startswith(("as_completed", "_AsCompleted")):
-            if getattr(coro, "__qualname__", "") == "Execution._await":  # it has its key already
+            if isinstance(coro, PendingCall):  # it has its key already
                 return
             raise InvalidGraph(
                 "asyncio.as_completed starts coroutines in no fixed order, which a flow needs. "
                 "Give it tasks: as_completed([asyncio.create_task(each) for each in coroutines])."
             )
         frame = frame.f_back
+
+
+def _deliver(done: Future[Any], result: Future[Any]) -> None:
+    if done.cancelled() or result.done():
+        result.cancel()
+    elif error := done.exception():
+        result.set_exception(error)
+    else:
+        result.set_result(done.result())
 
 
 def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
@@ -85,10 +96,12 @@ class FlowLoop(_Sealed):  # type: ignore[misc]
         self._branches: dict[Task[Any] | None, Branch] = {None: Branch("0_")}  # None: callbacks
         self._timers: dict[int, Future[Any]] = {}  # by the id of their handle
         self._numbers = count()
-        self._in_threads = 0
+        self._in_threads = deque[tuple[Future[Any], Future[Any]]]()  # the host's, and the flow's
+        self._finalizers = Branch("0_0_")
         self._stirred = asyncio.Event()
         self._now = 0.0
-        self.closed = False
+        self.ticks = 0  # callbacks that it has run
+        self.closed = self.spins = False
 
     def start(self, flow: Any) -> Task[Any]:
         return self._track(_Task(next(self._numbers), flow, loop=self, context=Context()), Branch())
@@ -99,11 +112,17 @@ class FlowLoop(_Sealed):  # type: ignore[misc]
 
     async def settle(self) -> None:
         """Run the flow until all of it waits for calls, or has ended."""
-        while self._ready or self._in_threads:
-            if self._ready:
+        most = self.ticks + MAX_TICKS
+        while (self._ready or self._in_threads) and not self.spins:
+            if self.ticks > most:
+                self.spins = True
+            elif self._ready:
                 # From a callback, since one task may not run inside another.
                 self._host.call_soon(self._run_slice, ran := self._host.create_future())
                 await ran
+            elif self._in_threads[0][0].done():
+                # In the order that they began, since the order in which they end is not logged.
+                _deliver(*self._in_threads.popleft())
             else:
                 await self.stirs(within=None)
 
@@ -144,6 +163,7 @@ class FlowLoop(_Sealed):  # type: ignore[misc]
         until = time.monotonic() + _SLICE
         while self._ready and time.monotonic() < until:
             handle, context, callback, args = self._ready.popleft()
+            self.ticks += 1
             try:
                 if not handle.cancelled():
                     context.run(callback, *args)
@@ -153,7 +173,7 @@ class FlowLoop(_Sealed):  # type: ignore[misc]
                 self.call_exception_handler({"message": "a callback raised", "exception": error})
 
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
-        self.call_soon(lambda: self._track(Task(generator.aclose(), loop=self), Branch("0_0_")))
+        self.call_soon(lambda: self._track(Task(generator.aclose(), loop=self), self._finalizers))
 
     def _track(self, task: Task[Any], branch: Branch) -> Task[Any]:
         self._branches[task] = branch
@@ -217,20 +237,9 @@ class FlowLoop(_Sealed):  # type: ignore[misc]
         return self._track(task, self.branch.next_branch())
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Future[Any]:
-        result = self.create_future()
-
-        def deliver(done: Future[Any]) -> None:
-            self._in_threads -= 1
-            self._stirred.set()
-            if done.cancelled() or result.done():
-                result.cancel()
-            elif error := done.exception():
-                result.set_exception(error)
-            else:
-                result.set_result(done.result())
-
-        self._host.run_in_executor(executor, func, *args).add_done_callback(deliver)
-        self._in_threads += 1
+        running, result = self._host.run_in_executor(executor, func, *args), self.create_future()
+        running.add_done_callback(lambda _: self._stirred.set())
+        self._in_threads.append((running, result))
         return result
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:

@@ -72,7 +72,10 @@ def _end(
             return CollectRequest(run, payload | ({"patch": patch} if patch else {}), due, True)
         except BaseException as invalid:  # the schema's own validators may raise anything
             error = invalid
-    said, traceback = describe_error(error), caught(error)
+    traceback = caught(error)
+    while isinstance(error, BaseExceptionGroup):  # a TaskGroup's own message names no cause
+        error = error.exceptions[0]
+    said = describe_error(error)
     if isinstance(failed := error.__cause__ or error, CallFailed):
         said = str(error) if error is failed else said
         if failed.traceback:
