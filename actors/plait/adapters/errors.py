@@ -4,11 +4,11 @@ A framework's fallbacks and handlers go by the class of an error. So that is log
 error of the same class is made again. Nothing is imported or called for that, nor unpickled.
 """
 
-import sys
 from contextlib import suppress
 from typing import Any, Final
 
 from plait import CallFailed
+from plait.adapters.classes import in_module
 from plait.protocol.values import clean_text
 
 RAISED: Final = "raised"  # the fact that holds it
@@ -27,11 +27,7 @@ def describe(error: BaseException) -> dict[str, Any]:
 def revive(described: Any) -> Exception | None:
     """Of the nearest of its classes that this process has."""
     for name in described["classes"] if described else ():
-        module, _, path = name.partition(":")
-        found: Any = sys.modules.get(module)
-        for part in path.split("."):
-            found = getattr(found, "__dict__", {}).get(part)
-        if isinstance(found, type) and issubclass(found, Exception):
+        if (found := in_module(name)) and issubclass(found, Exception):
             with suppress(Exception):  # some classes cannot be made this way
                 return _like(found, described["text"], described["attributes"])
     return None

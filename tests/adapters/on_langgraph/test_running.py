@@ -17,8 +17,7 @@ from langgraph.store.sqlite.aio import AsyncSqliteStore
 from langgraph.types import interrupt
 
 from plait import Client, Runtime
-from plait.adapters import adopt
-from plait.adapters.langgraph import classes
+from plait.adapters import adopt, classes
 from plait.adapters.langgraph.values import decode, encode
 from plait.agents import Price, model_calls
 from plait.testing import sandbox

@@ -110,7 +110,7 @@ def lock(ctx: RunContext[Deps]):
     ("reply", "reason"),
     [
         ([call("count"), call("count")], "both changed ctx.deps.count"),
-        (call("lock"), "changed ctx.deps.anything to something that cannot be logged"),
+        (call("lock"), "changed ctx.deps.anything. A lock cannot be logged"),
     ],
 )
 async def test_a_change_that_would_be_lost_fails_the_run(reply, reason, either):

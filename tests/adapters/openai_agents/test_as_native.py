@@ -105,7 +105,7 @@ def results_that_json_cannot_hold(w):
     results = [
         Quote(price=Decimal("1.50"), until=date(2030, 1, 2)),
         [Line("tea", Size.SMALL)],
-        {2: (1, b"\xff"), "$type": float("inf")},
+        {2: (1, b"\xff"), "$python": float("inf")},
         {"b": 1, "a": None},
         Opaque(),
         None,

@@ -12,7 +12,8 @@ from agents.tool_context import ToolContext
 from pydantic import BaseModel, PrivateAttr, SecretStr
 
 import plait
-from plait.adapters.openai_agents import values
+from plait.adapters import classes, values
+from plait.adapters.openai_agents.results import pack, unpack
 from tests.adapters.openai_agents.fakes import FakeModel, call, output_of
 
 
@@ -105,7 +106,7 @@ async def test_a_change_that_cannot_be_logged_fails_the_run_even_within_an_agent
     inner = changing(lambda context: context.append(value), times=1)
     tools = [inner.as_tool("inner", "")]
     agent = Agent("outer", model=FakeModel(call("inner", input="go")), tools=tools)
-    with pytest.raises(plait.RunFailed, match=r"'write' changed the context, .* cannot be logged"):
+    with pytest.raises(plait.RunFailed, match=r"'write' changed context. A .* cannot be logged"):
         await output_of(agent, context=lambda ctx: [])
 
 
@@ -126,14 +127,14 @@ def test_a_process_that_is_new_to_a_class_finds_it_or_falls_back_on_the_text():
     class Local:
         items: set = field(default_factory=lambda: {1})
 
-    packed, text = values.pack(Local()), str(Local())
-    values._classes.clear()
-    assert values.unpack(packed) == Local()
+    packed, text = pack(Local()), str(Local())
+    classes._known.clear()
+    assert unpack(packed) == Local()
     Local = None
     gc.collect()
-    assert values.unpack(packed) == text
+    assert unpack(packed) == text
 
 
 def test_a_log_cannot_name_a_class_that_is_no_data():
-    with pytest.raises(plait.InvalidValue, match="does not have"):
-        values.decode({"$type": "threading:Thread", "value": {}})
+    with pytest.raises(plait.InvalidValue, match="no class of data"):
+        values.decode({"$python": "threading:Thread", "value": {}})

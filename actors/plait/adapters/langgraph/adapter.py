@@ -37,7 +37,7 @@ class LangGraphAdapter:
         """It may come from anyone who can start a run, so it may name only the state's classes."""
         try:
             return decode(_stored(input), only=self._classes)
-        except (InvalidValue, LookupError, TypeError, AttributeError) as error:
+        except (InvalidValue, LookupError, TypeError, AttributeError, ArithmeticError) as error:
             raise ValueError(str(error)) from None
 
     async def run(self, turn: Turn) -> Ending:

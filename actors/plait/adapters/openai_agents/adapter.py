@@ -19,7 +19,7 @@ from typing_extensions import TypedDict
 
 from plait import InvalidGraph
 from plait.adapters.adapter import Ending, Turn
-from plait.adapters.openai_agents.drafts import Data
+from plait.adapters.drafts import Data
 from plait.adapters.openai_agents.models import MODEL
 from plait.adapters.openai_agents.scope import Scope
 from plait.adapters.openai_agents.threads import Thread

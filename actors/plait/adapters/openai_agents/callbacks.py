@@ -14,8 +14,8 @@ from agents import (
     ToolGuardrailFunctionOutput,
 )
 
+from plait.adapters.openai_agents.results import pack, unpack
 from plait.adapters.openai_agents.scope import current
-from plait.adapters.openai_agents.values import pack, unpack
 from plait.adapters.openai_agents.visits import Visit
 
 Durable = Callable[..., Awaitable[Any]]

@@ -12,7 +12,7 @@ from openai.types.responses import Response
 
 from plait.adapters.model_record import ModelRecord
 from plait.adapters.openai_agents import private
-from plait.adapters.openai_agents.values import decode, encode
+from plait.adapters.values import decode, encode
 from plait.agents import Message, Usage
 
 _FIELDS: Final = ("response_id", "request_id", "raw_usage", "checkpoint_reason", "end_turn")

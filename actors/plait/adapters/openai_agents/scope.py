@@ -11,7 +11,7 @@ from typing import Any
 from agents import Agent, RunConfig
 
 from plait.adapters.adapter import Turn
-from plait.adapters.openai_agents.drafts import Change, Data
+from plait.adapters.drafts import Change, Data
 
 Listener = Callable[[Agent[Any], Any], Awaitable[None]]
 

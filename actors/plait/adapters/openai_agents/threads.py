@@ -6,8 +6,8 @@ from typing import Any
 from agents import Agent, ItemHelpers, RunResult
 
 from plait import Replace
-from plait.adapters.openai_agents.drafts import Change, apply
-from plait.adapters.openai_agents.values import decode, encode
+from plait.adapters.drafts import Change, apply
+from plait.adapters.values import decode, encode
 
 
 class Thread:

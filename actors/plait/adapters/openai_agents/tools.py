@@ -19,10 +19,11 @@ from agents.tool_context import ToolContext
 from plait import CallFailed, Fail, InvalidGraph, InvalidValue
 from plait.adapters.openai_agents import private
 from plait.adapters.openai_agents.callbacks import Callbacks, resolved, step
+from plait.adapters.openai_agents.results import pack, unpack
 from plait.adapters.openai_agents.scope import current
-from plait.adapters.openai_agents.values import encode, pack, unpack
 from plait.adapters.openai_agents.visits import Visit
 from plait.adapters.steps import Arguments, Native, Refusal, ToolEnd
+from plait.adapters.values import encode
 from plait.graph.plain import plain_data
 
 # On a call's context, from its approval to its step:

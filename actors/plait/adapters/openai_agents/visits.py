@@ -9,8 +9,8 @@ from agents.tool_context import ToolContext
 from agents.usage import deserialize_usage, serialize_usage
 
 from plait import CallFailed, InvalidGraph, InvalidValue
+from plait.adapters.drafts import Draft, apply, outline_of
 from plait.adapters.openai_agents import private
-from plait.adapters.openai_agents.drafts import Draft, apply, outline_of
 from plait.adapters.openai_agents.scope import current
 
 _LEFT: Final = "left"  # the fact that holds the changes of a step that failed
@@ -96,10 +96,7 @@ class Visit:
         try:
             changes = draft.changes()
         except InvalidValue as error:
-            return {
-                "refused": f"changed the context, and {error}. Keep only JSON's types, dataclasses "
-                "and pydantic models in it, and make clients in context=."
-            }
+            return {"refused": str(error)}
         left: Left = {"changes": changes} if changes else {}
         if used := private.added_usage(wrapper):
             left["usage"] = serialize_usage(used)

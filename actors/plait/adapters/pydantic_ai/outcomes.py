@@ -13,8 +13,8 @@ from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, RunCancelled,
 from pydantic_core import from_json
 
 from plait import InvalidValue
+from plait.adapters.drafts import Draft, apply
 from plait.adapters.pydantic_ai import private
-from plait.adapters.pydantic_ai.drafts import Draft
 from plait.adapters.pydantic_ai.records import record_runs
 from plait.adapters.pydantic_ai.turns import Body, Flow, Runs
 
@@ -22,6 +22,7 @@ Function = Callable[[RunContext[Any]], Awaitable[Any]]
 Outcome = dict[str, Any]  # its `value`, or what it `raised`; and what it has changed
 
 SIGNALS: Final = (ModelRetry, ToolFailed, ApprovalRequired, CallDeferred, RunCancelled)
+_LENT: Final = ("ctx.deps", "ctx.metadata")
 _RESULTS: Final = TypeAdapter[Any](
     CallToolResult, config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 )
@@ -37,13 +38,13 @@ class Loan:
     def __init__(self, flow: Flow, ctx: RunContext[Any], name: str) -> None:
         self._flow, self._ctx, self._name = flow, ctx, name
         self._usage = copy(ctx.usage)
-        self._drafts = {
-            field: Draft(getattr(ctx, field), flow.shared, f"ctx.{field}")
-            for field in ("deps", "metadata")
-        }
+        # Taken as the flow asks for the step, so that the step sees the same in any process.
+        self._root = [ctx.deps, ctx.metadata]
+        self._before = Draft(flow.data, self._root, _LENT)
 
     async def run(self, function: Function, write: Callable[[Any], Outcome], runs: Runs) -> Outcome:
-        lent: dict[str, Any] = {field: draft.lend() for field, draft in self._drafts.items()}
+        draft = Draft(self._flow.data, self._before.value, _LENT)
+        lent = dict(zip(("deps", "metadata"), draft.value, strict=True))
         ctx = replace(self._ctx, usage=copy(self._usage), messages=[*self._ctx.messages], **lent)
         ctx = private.guard_run_context(ctx, unit_noun="step", container_noun="flow")
         try:
@@ -56,16 +57,18 @@ class Loan:
             "usage": used.has_values() and JSON_CODEC.dump(RunUsage, used),
             "effects": did and JSON_CODEC.dump(private.UnitSideEffects, did),
             "recorded": recorded,
-            **{field: draft.changes(getattr(ctx, field)) for field, draft in self._drafts.items()},
         }
+        try:
+            changes["changes"] = draft.changes()
+        except InvalidValue as error:  # for the flow to raise, since the step has finished
+            changes["refused"] = str(error)
         return outcome | {name: change for name, change in changes.items() if change}
 
     async def settle(self, outcome: Outcome) -> None:
         """In the flow. Raises what the function raised."""
         self._flow.turn.models.logged(outcome.get("recorded", ()))
         with self._flow.ending_on_error():
-            for field, draft in self._drafts.items():
-                draft.apply(outcome.get(field, []), self._name)
+            self._apply(outcome)
             if "unstorable" in outcome:
                 raise InvalidValue(
                     f"The result of {self._name!r} cannot be logged: {outcome['unstorable']}. "
@@ -78,6 +81,18 @@ class Loan:
             await private.apply_unit_side_effects(self._ctx, effects, run_here=set())
         if "raised" in outcome:
             read_result(outcome["raised"])
+
+    def _apply(self, outcome: Outcome) -> None:
+        if "refused" in outcome:
+            raise InvalidValue(f"{self._name!r} {outcome['refused']}")
+        changes = outcome.get("changes", ())
+        for place in filter(None, map(self._before.conflict, changes)):
+            raise InvalidValue(
+                f"{self._name!r} and a step beside it both changed {place}, so one change would "
+                "be lost. Declare the tool with sequential=True, or append to a list."
+            )
+        for change in changes:
+            apply(self._root, change)
 
 
 async def retrieve(

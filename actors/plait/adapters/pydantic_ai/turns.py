@@ -11,8 +11,8 @@ from pydantic_ai.messages import ModelMessage
 
 from plait import Context, InvalidValue
 from plait.adapters.adapter import Turn
+from plait.adapters.drafts import Data
 from plait.adapters.pydantic_ai import private
-from plait.adapters.pydantic_ai.drafts import shared_by
 from plait.adapters.steps import Arguments
 
 Runs = list[list[ModelMessage]]  # the messages of each agent that a step has run
@@ -21,8 +21,7 @@ Runs = list[list[ModelMessage]]  # the messages of each agent that a step has ru
 class Flow:
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
-        self._twin = turn.make_context()  # kept, so that its ids stay its own
-        self.shared = shared_by(turn.context, self._twin)
+        self.data = Data(turn.context, turn.make_context())
         self.approved: dict[tuple[int, str | None], Arguments | None] = {}  # with any edit
         self._counts = Counter[str]()
         self._refusal: InvalidValue | None = None

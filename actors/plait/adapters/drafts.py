@@ -8,23 +8,25 @@ import copy
 import dataclasses
 import operator
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any, Final
 
-from plait.adapters.openai_agents.values import decode, encode, is_record, is_scalar
+from plait import InvalidValue
+from plait.adapters.values import decode, encode, is_record, is_scalar, is_secret
 
 Change = list[Any]  # a path, a verb and a value
 
 _SEQUENCES: Final = (list, deque)
 _CONTAINERS: Final = (dict, list, deque, set, tuple)
+_ABSENT: Final = object()
 
 
 class Data:
     """Which objects of a context are the run's own. `other` is the same context, made again."""
 
     def __init__(self, context: Any, other: Any) -> None:
-        self._root = context
+        self._root = type(context)
         self._shared: dict[int, Any] = {}  # they outlive the run, so a change to them is an effect
         self._compare(context, other, set())
 
@@ -33,7 +35,7 @@ class Data:
             return False
         if _is_data(value):
             return True
-        return _has_attributes(value) and (value is self._root or _is_all_data(value, set()))
+        return _has_attributes(value) and (type(value) is self._root or _is_all_data(value, set()))
 
     def can_change(self, value: Any, depth: int = 0) -> bool:
         """Whether it holds data that one step might read and another write."""
@@ -66,20 +68,62 @@ class Data:
 
 
 class Draft:
-    def __init__(self, data: Data, original: list[Any]) -> None:
-        self._data, self._original = data, original
-        self._copies: dict[int, Any] = {}
+    """Of a list of values. `names` are what an error calls them."""
+
+    def __init__(
+        self, data: Data, original: list[Any], names: Sequence[str] = ("context",)
+    ) -> None:
+        self._data, self._original, self._names = data, original, names
+        self._copies: dict[int, Any] = {}  # by the id of their originals
+        self._kept: list[Any] = []  # so that no other object takes the id of one
         self.value: list[Any] = self._copy(original)
 
     def changes(self) -> list[Change]:
-        """Raises `InvalidValue` for a new value that cannot be logged."""
-        return list(self._compare(self._original, self.value, [], set()))
+        """Raises `InvalidValue`, to follow the step's name, for one that cannot be logged."""
+        changes = []
+        for path, verb, value in self._compare(self._original, self.value, [], set()):
+            try:
+                changes.append([encode(path), verb, encode(value)])
+            except InvalidValue as error:
+                raise InvalidValue(f"changed {self._place(path)}. {error}") from None
+        return changes
+
+    def conflict(self, change: Change) -> str | None:
+        """The place of a change, if the original has changed there since this draft was made."""
+        path, verb = decode(change[0]), change[1]
+        now, then = self._original, self.value
+        for depth, key in enumerate(path, 1):
+            now, then = _parts(now).get(key, _ABSENT), _parts(then).get(key, _ABSENT)
+            is_replaced = verb != "add" and depth == len(path)
+            if not (self._same(now, then) if is_replaced else self._is_copy(then, now)):
+                return self._place(path)
+        return None
+
+    def _place(self, path: list[Any]) -> str:
+        name = self._names[path[0]] if path[0] < len(self._names) else "its argument"
+        return ".".join(map(str, [name, *path[1:]]))
+
+    def _is_copy(self, new: Any, old: Any) -> bool:
+        return id(old) in self._copies and new is self._copies[id(old)]
+
+    def _same(self, one: Any, other: Any, within: tuple[int, ...] = ()) -> bool:
+        if one is other or type(one) is not type(other) or id(one) in within:
+            return type(one) is type(other)
+        if not self._data.owns(one):
+            return is_scalar(one) and repr(one) == repr(other)
+        if isinstance(one, set):
+            return bool(one == other)
+        ours, theirs, within = _parts(one), _parts(other), (*within, id(one))
+        return ours.keys() == theirs.keys() and all(
+            self._same(part, theirs[key], within) for key, part in ours.items()
+        )
 
     def _copy(self, value: Any) -> Any:
         if id(value) in self._copies:
             return self._copies[id(value)]
         if not self._data.owns(value):
             return value
+        self._kept.append(value)
         if isinstance(value, tuple):
             twin: Any = tuple.__new__(type(value), map(self._copy, value))
             return self._copies.setdefault(id(value), twin)
@@ -95,26 +139,24 @@ class Draft:
         seen.add(id(new))
         if isinstance(old, set):
             if new != old:
-                yield [path, "add", encode(new - old)] if new > old else [path, "be", encode(new)]
+                yield [path, "add", new - old] if new > old else [path, "be", new]
             return
         before, after = _parts(old), _parts(new)
         if isinstance(old, _SEQUENCES) and len(new) < len(old):
-            yield [path, "be", encode(list(new))]
+            yield [path, "be", list(new)]
             return
         for key, was in before.items():
             if key not in after:
-                yield [[*path, encode(key)], "delete", None]
-            elif (now := after[key]) is was or (is_scalar(was) and repr(was) == repr(now)):
-                continue
-            elif self._continues(now, was):
-                yield from self._compare(was, now, [*path, encode(key)], seen)
-            else:
-                yield [[*path, encode(key)], "set", encode(now)]
+                yield [[*path, key], "delete", None]
+            elif self._continues(now := after[key], was):
+                yield from self._compare(was, now, [*path, key], seen)
+            elif not self._same(was, now):
+                yield [[*path, key], "set", now]
         added = {key: part for key, part in after.items() if key not in before}
         if added and isinstance(old, _SEQUENCES):
-            yield [path, "add", encode(list(added.values()))]
+            yield [path, "add", list(added.values())]
         else:
-            yield from ([[*path, encode(key)], "set", encode(now)] for key, now in added.items())
+            yield from ([[*path, key], "set", now] for key, now in added.items())
 
     def _continues(self, new: Any, old: Any) -> bool:
         """Whether it is the draft's copy, or a list made as by `items = items + [item]`."""
@@ -156,8 +198,7 @@ def _is_data(value: Any) -> bool:
 
 def _has_attributes(value: Any) -> bool:
     is_code = callable(value) or isinstance(value, ModuleType)
-    is_secret = hasattr(type(value), "get_secret_value")
-    return not (is_code or is_secret) and bool(hasattr(value, "__dict__") or _slots(value))
+    return not (is_code or is_secret(value)) and bool(hasattr(value, "__dict__") or _slots(value))
 
 
 def _is_all_data(value: Any, seen: set[int]) -> bool:

@@ -19,11 +19,12 @@ def name_of(cls: type) -> str:
 def find(name: str) -> Any:
     if (found := _known.get(name)) is None:
         module, _, path = name.partition(":")
-        found = _known[name] = _in_module(module, path) or _anywhere(module, path)
+        found = _known[name] = in_module(name) or _anywhere(module, path)
     return found
 
 
-def _in_module(module: str, path: str) -> type | None:
+def in_module(name: str) -> type | None:
+    module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in path.split("."):
         found = getattr(found, "__dict__", {}).get(part)
