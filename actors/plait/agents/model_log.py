@@ -50,7 +50,7 @@ def _by_claim(events: list[Event]) -> dict[int, list[dict[str, Any]]]:
     for event in events:
         if event.type == "claim":
             claims[event.step, event.attempt] = event.seq
-        elif event.type == "outcome":
+        elif event.type == "outcome" and (event.step, event.attempt) in claims:  # a flow has none
             calls = event.payload.get("facts", {}).get("calls")
             if isinstance(calls, list):  # a body may record "calls" of its own
                 ours = [
