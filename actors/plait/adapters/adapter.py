@@ -1,11 +1,12 @@
 """What an adapter for one framework provides, and what it is given."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from plait import Context, Replace
 from plait.adapters.model_record import ModelRecord
+from plait.adapters.options import Step
 from plait.adapters.steps import Steps
 
 
@@ -38,8 +39,8 @@ class Adapter(Protocol):
         """The agent's own, if it has one."""
 
     @property
-    def step_names(self) -> Collection[str]:
-        """Of its tools, nodes and models."""
+    def steps(self) -> Mapping[str, Step]:
+        """Its tools, nodes and models, by name."""
 
     @property
     def finds_tools(self) -> bool:

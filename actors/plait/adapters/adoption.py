@@ -36,7 +36,7 @@ def adopt(
     `context` makes the framework's own context or deps. `price` is one, or one for each model.
     """
     adapter = adapter_for(agent)
-    options = check_options(steps, adapter.step_names, adapter.finds_tools)
+    options = check_options(steps, adapter.steps, adapter.finds_tools)
     check_prices(price)
     if context is not None and (not callable(context) or inspect.iscoroutinefunction(context)):
         raise InvalidGraph("context= takes a plain function of ctx, such as lambda ctx: Deps(…).")

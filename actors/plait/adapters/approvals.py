@@ -1,26 +1,37 @@
 """Asking a person about a call, under the same waits and with the same answers as `agent()`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from plait import CallFailed, Context, InvalidValue
+from plait.adapters.signatures import needs
 from plait.agents import Approval, Verdict
 from plait.agents.tools import timeouts_of
 from plait.graph.callables import call_with
 
 
-def needed(option: Any, arguments: Mapping[str, Any], ctx: Context) -> Approval | None:
+def needed(
+    option: Any, arguments: Mapping[str, Any], optional: Collection[str], ctx: Context
+) -> Approval | None:
+    """A function cannot excuse a call by an argument that it does not see, such as a long one."""
     if not option:
         return None
     when = option if callable(option) else None
     approval = option if isinstance(option, Approval) else Approval(when=when)
-    return approval if approval.when is None or call_with(approval.when, arguments, ctx) else None
+    if approval.when is None or needs(approval.when) - {*arguments, *optional}:
+        return approval
+    return approval if call_with(approval.when, arguments, ctx) else None
 
 
 async def ask(
-    ctx: Context, approval: Approval, tool: str, arguments: Mapping[str, Any], id: str
+    ctx: Context,
+    approval: Approval,
+    tool: str,
+    arguments: Mapping[str, Any],
+    read: Mapping[str, Any],
+    id: str,
 ) -> Verdict | None:
-    """None if nobody answered in time."""
+    """None if nobody answered in time. People see the `arguments`, and functions get `read`."""
     first, second = timeouts_of(approval)
     rounds = [("approval", approval.allow, first)]
     if approval.escalate_to:
@@ -31,7 +42,7 @@ async def ask(
                 name,
                 {"tool": tool, "arguments": dict(arguments)},
                 answer=bool | Verdict,
-                allow=_roles(roles, tool, arguments),
+                allow=_roles(roles, tool, read),
                 timeout=timeout,
                 id=f"{name} of {id}",
             )

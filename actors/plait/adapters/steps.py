@@ -3,12 +3,16 @@
 import hashlib
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Final
 
-from plait import CallFailed, Context, Fail, Retry
+from plait import CallFailed, Context, Fail, InvalidValue, Retry
 from plait.adapters import approvals
 from plait.adapters.errors import RAISED, as_raised, describe
+from plait.adapters.options import check_functions
+from plait.adapters.signatures import Signature
 from plait.agents import Approval
 from plait.agents.messages import CONFIRMED
 from plait.graph.callables import call_with
@@ -67,6 +71,7 @@ class Steps:
         id: str,
         kind: str,
         arguments: Arguments | None = None,
+        signature: Signature | None = None,
         **defaults: Any,
     ) -> Any:
         """One step, whose body gives JSON. What `steps=` says comes before `kind` and `defaults`.
@@ -78,7 +83,10 @@ class Steps:
         if options["kind"] != "tool":
             options = {key: value for key, value in options.items() if key not in _FOR_TOOLS}
         if undo := options.get("undo"):
-            options["undo"] = _undoing(undo)
+            options["undo"] = _undoing(undo, arguments or {}, signature)
+        if signature and (reconcile := options.get("reconcile")):
+            recall = partial(signature.recall, arguments or {}, reconcile)
+            options["reconcile"] = lambda ctx: call_with(reconcile, recall(), ctx)
 
         async def attempt(**_: Any) -> Any:
             try:
@@ -102,15 +110,15 @@ class Steps:
         body: Callable[[Arguments], Awaitable[Any]],
         *,
         id: str,
-        needs_approval: bool = False,
         asked: bool = False,
+        signature: Signature | None = None,
         **defaults: Any,
     ) -> ToolEnd:
         """A call that a model has asked for. Its body gives JSON, or `Native`.
 
-        `needs_approval` is the framework's own word on that. `asked` says that `approve` has run.
+        `asked` says that `approve` has run.
         """
-        edited = None if asked else await self.approve(name, arguments, id, needs_approval)
+        edited = None if asked else await self.approve(name, arguments, id, False, signature)
         if isinstance(edited, Refusal):
             return ToolEnd(edited)
         approved = arguments if edited is None else edited
@@ -118,27 +126,39 @@ class Steps:
         async def run() -> Any:
             return _stored(await body(approved))
 
-        result = await self.call(name, run, id=id, kind="tool", arguments=approved, **defaults)
+        result = await self.call(
+            name, run, id=id, kind="tool", arguments=approved, signature=signature, **defaults
+        )
         return ToolEnd(CONFIRMED if result is None else _loaded(result), edited)
 
     async def approve(
-        self, name: str, arguments: Arguments, id: str, wanted: bool
+        self,
+        name: str,
+        arguments: Arguments,
+        id: str,
+        wanted: bool,
+        signature: Signature | None = None,
     ) -> Refusal | Arguments | None:
         """Ask a person, if that is wanted or `steps=` says so. Gives any edited arguments."""
-        if not (approval := self._approval(name, arguments, wanted)):
-            return None
-        verdict = await approvals.ask(self._ctx, approval, name, arguments, _key(id))
+        options = self.options.get(name, {})
+        check_functions(name, options, signature)  # `adopt` has not seen a tool that a run finds
+        option, read = options.get("approval", False), arguments
+        if signature and not isinstance(option, bool):
+            try:
+                read = signature.read(arguments)
+            except InvalidValue as error:
+                return Refusal(f"Not run: its arguments are invalid. {error}")
+        optional = (signature and signature.names) or ()
+        if not (approval := approvals.needed(option, read, optional, self._ctx)):
+            if not wanted:
+                return None
+            approval = option if isinstance(option, Approval) else Approval()
+        verdict = await approvals.ask(self._ctx, approval, name, arguments, read, _key(id))
         if verdict is None:
             return Refusal("Not run: nobody approved it in time.")
         if not verdict.approve:
             return Refusal(f"Not run: a person rejected it. {verdict.reason}".strip())
         return verdict.arguments
-
-    def _approval(self, name: str, arguments: Arguments, wanted: bool) -> Approval | None:
-        option = self.options.get(name, {}).get("approval")
-        if found := approvals.needed(option, arguments, self._ctx):
-            return found
-        return (option if isinstance(option, Approval) else Approval()) if wanted else None
 
 
 def _stored(result: Any) -> Any:
@@ -159,15 +179,18 @@ def _loaded(stored: Any) -> Any:
     return stored
 
 
-def _undoing(undo: Callable[..., Any]) -> Callable[..., Any]:
+def _undoing(
+    undo: Callable[..., Any], arguments: Arguments, signature: Signature | None
+) -> Callable[..., Any]:
     """It gets the tool's result, and not the form in which that is stored."""
 
-    def call(ctx: Context, **arguments: Any) -> Any:
-        result = _loaded(arguments["result"])
+    def call(ctx: Context, result: Any) -> Any:
+        result = _loaded(result)
         if isinstance(result, Native) and result.declined:
             return None
         given = {"result": result.value if isinstance(result, Native) else result}
-        return call_with(undo, arguments | given, ctx)
+        read = signature.recall(arguments, undo) if signature else deepcopy(arguments)
+        return call_with(undo, read | given, ctx)
 
     return call
 

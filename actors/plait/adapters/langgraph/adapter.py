@@ -26,7 +26,7 @@ class LangGraphAdapter:
     def __init__(self, graph: AnyGraph) -> None:
         self._plan = Plan(graph)
         self.name = None if graph.name == "LangGraph" else graph.name
-        self.step_names, self.finds_tools = self._plan.step_names(), self._plan.finds_tools()
+        self.steps, self.finds_tools = self._plan.steps(), self._plan.finds_tools()
         schemas = list(graph.builder.schemas) if isinstance(graph, CompiledStateGraph) else []
         self._classes = private.classes_of_state(graph, schemas)
         self.input_type: Any = Annotated[

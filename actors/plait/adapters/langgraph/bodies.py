@@ -18,6 +18,7 @@ from plait.adapters.langgraph.models import Recorder
 from plait.adapters.langgraph.private import Writes
 from plait.adapters.langgraph.session import Session
 from plait.adapters.langgraph.values import decode, encode, is_plain, shown
+from plait.adapters.signatures import Signature
 from plait.adapters.steps import Arguments, Native
 
 
@@ -39,6 +40,7 @@ class Work:
     timeout: TimeoutPolicy | None = None
     or_repr: bool = False
     given: Mapping[str, Any] = field(default_factory=dict)  # the fields of a node's input
+    signature: Signature | None = None  # a tool's
 
 
 @dataclass(frozen=True)

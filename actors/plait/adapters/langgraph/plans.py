@@ -1,12 +1,15 @@
 """What each node of a graph is, found when it is adopted. Here too is what is refused."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final
 
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.constants import START
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
@@ -15,6 +18,8 @@ from langgraph.pregel import Pregel
 from plait import InvalidGraph
 from plait.adapters.langgraph import private
 from plait.adapters.langgraph.private import PregelNode
+from plait.adapters.options import Step, tool_step
+from plait.adapters.signatures import Signature
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 
@@ -57,12 +62,17 @@ class Plan:
             if isinstance(each.inner, Plan):
                 yield from each.inner.all_nodes()
 
-    def step_names(self) -> set[str]:
-        names: set[str] = set()
+    def steps(self) -> dict[str, Step]:
+        steps: dict[str, Step] = {}
         for _, each in self.all_nodes():
-            tools = each.inner.tools_by_name if isinstance(each.inner, ToolNode) else ()
-            names.update(tools, filter(None, [each.name if each.kind else each.edges]))
-        return names
+            if isinstance(each.inner, ToolNode):
+                for name, tool in each.inner.tools_by_name.items():
+                    steps[name] = tool_step(Signature(schema_of(tool)))
+            if each.kind:
+                steps[each.name] = Step(each.kind, True, None)
+            elif each.edges:
+                steps.setdefault(each.edges, Step("compute", True))
+        return steps
 
     def finds_tools(self) -> bool:
         return any(plan.is_entrypoint or _may_add_tools(n.inner) for plan, n in self.all_nodes())
@@ -96,6 +106,12 @@ class Plan:
             if not _module_of(branch.path).startswith(_AGENTS):
                 return edge
         return None
+
+
+def schema_of(tool: BaseTool) -> dict[str, Any]:
+    with suppress(Exception):  # a tool that no model is shown need not have one
+        return dict(convert_to_openai_tool(tool)["function"]["parameters"])
+    return {}
 
 
 def innermost(runnable: Any) -> Any:

@@ -184,5 +184,5 @@ def sees_state(node: ToolNode, tool: BaseTool) -> bool:
     return known is None or bool(known.state or known.runtime)
 
 
-def parse_arguments(tool: BaseTool, arguments: Mapping[str, Any], id: str | None) -> None:
-    tool._to_args_and_kwargs(dict(arguments), id)  # noqa: SLF001
+def parse_arguments(tool: BaseTool, arguments: Mapping[str, Any], id: str | None) -> dict[str, Any]:
+    return tool._to_args_and_kwargs(dict(arguments), id)[1]  # noqa: SLF001

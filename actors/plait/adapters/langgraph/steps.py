@@ -27,7 +27,9 @@ async def perform(session: Session, work: Work, key: str) -> ToolEnd:
     turn = session.turn
     options = {"kind": work.kind, **turn.steps.options.get(work.name, {})}
     steps = Steps(turn.ctx, {work.name: options})
-    edited = await steps.approve(work.name, work.arguments, session.fresh(key), False)
+    edited = await steps.approve(
+        work.name, work.arguments, session.fresh(key), False, work.signature
+    )
     if isinstance(edited, Refusal):
         return ToolEnd(edited)
     arguments = work.arguments if edited is None else edited
@@ -36,7 +38,9 @@ async def perform(session: Session, work: Work, key: str) -> ToolEnd:
     while True:
         body = partial(_attempt, session, work, edited, resume)
         id = session.fresh(key)
-        end = await steps.tool(work.name, arguments, body, id=id, asked=True)
+        end = await steps.tool(
+            work.name, arguments, body, id=id, asked=True, signature=work.signature
+        )
         ended = end.result.data if isinstance(end.result, Native) else {}
         turn.models.logged(ended.get("recorded", ()))
         session.ids.logged(ended or end.result)

@@ -18,10 +18,12 @@ from langgraph.types import Command
 from plait.adapters.langgraph import private
 from plait.adapters.langgraph.bodies import Body, Declined, Work
 from plait.adapters.langgraph.frames import Frame
+from plait.adapters.langgraph.plans import schema_of
 from plait.adapters.langgraph.session import Session
 from plait.adapters.langgraph.steps import perform
 from plait.adapters.langgraph.values import decode, shown
-from plait.adapters.steps import Native, Refusal, ToolEnd
+from plait.adapters.signatures import Signature
+from plait.adapters.steps import Arguments, Native, Refusal, ToolEnd
 
 
 class Tools:
@@ -90,7 +92,21 @@ class Tools:
             return _simplest(response, asked)
 
         arguments = shown(call["args"])
-        return Work(tool.name, run, outer.config, self._callbacks, "tool", arguments, or_repr=True)
+        work = Work(tool.name, run, outer.config, self._callbacks, "tool", arguments, or_repr=True)
+        has_options = tool.name in self._session.turn.steps.options
+        return replace(work, signature=_signature(node, request)) if has_options else work
+
+
+def _signature(node: ToolNode, request: ToolCallRequest) -> Signature:
+    tool, call = request.tool, request.tool_call
+    assert tool
+
+    def validate(given: Arguments) -> Arguments:
+        asked = request.override(tool_call=call | {"args": given})
+        return private.parse_arguments(tool, private.injected(node, asked), call["id"])
+
+    # LangChain checks nothing against a schema that is given as JSON.
+    return Signature(schema_of(tool), validate if isinstance(tool.args_schema, type) else None)
 
 
 async def _execute(node: ToolNode, request: ToolCallRequest) -> Any:

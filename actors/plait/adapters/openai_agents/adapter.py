@@ -20,7 +20,6 @@ from typing_extensions import TypedDict
 from plait import InvalidGraph
 from plait.adapters.adapter import Ending, Turn
 from plait.adapters.drafts import Data
-from plait.adapters.openai_agents.models import MODEL
 from plait.adapters.openai_agents.scope import Scope
 from plait.adapters.openai_agents.threads import Thread
 from plait.adapters.openai_agents.twins import Twins
@@ -41,7 +40,7 @@ class OpenAIAgents:
     def __init__(self, agent: Agent[Any]) -> None:
         self._agent, twins = agent, Twins(agent)
         self.name = agent.name
-        self.step_names, self.finds_tools = twins.names, twins.has_servers
+        self.steps, self.finds_tools = twins.steps, twins.has_servers
         self.output_type = _output_type(twins.speakers())
 
     async def run(self, turn: Turn) -> Ending:
@@ -49,7 +48,6 @@ class OpenAIAgents:
             raise InvalidGraph('The run has no input. Start it with {"input": "Hello"}.')
         given = turn.input if isinstance(turn.input, dict) else {"input": turn.input}
         twins, data = Twins(self._agent), Data(turn.context, turn.make_context())
-        _check_options(turn, twins)
         thread = Thread(turn.thread, twins.speakers())
         thread.restore(turn.context)
         # A replay would upload its spans again, so there are none, for runs within steps either.
@@ -71,18 +69,6 @@ class OpenAIAgents:
             )
         added = thread.addition(result, scope.changes) if turn.chat else ()
         return Ending(result.final_output, _answer(result), added)
-
-
-def _check_options(turn: Turn, twins: Twins) -> None:
-    for name, options in turn.steps.options.items():
-        if name in twins.agent_tools - twins.tools and (rest := options.keys() - {"approval"}):
-            raise InvalidGraph(
-                f"{name!r} is an agent, whose own tools are the steps. Give {min(rest)} to those."
-            )
-        if name == MODEL and name not in twins.tools and options.get("kind") == "tool":
-            raise InvalidGraph("A model request has no effect, so its kind cannot be 'tool'.")
-        if "approval" in options and name in twins.names - twins.tools - twins.agent_tools:
-            raise InvalidGraph(f"{name!r} is no tool or handoff, so it cannot take an approval.")
 
 
 def _output_type(speakers: list[Agent[Any]]) -> Any:

@@ -11,6 +11,7 @@ from plait.adapters.openai_agents.callbacks import Callbacks, resolved
 from plait.adapters.openai_agents.scope import current
 from plait.adapters.openai_agents.tools import InvalidArguments, arguments_of, is_misuse
 from plait.adapters.openai_agents.visits import Visit
+from plait.adapters.signatures import Signature
 from plait.adapters.steps import Arguments, Native, Refusal
 
 
@@ -38,12 +39,14 @@ def handoff_twin(
     name, code = handoff.tool_name, private.handoff_code(handoff)
     callback = private.held_by(code)["on_handoff"]
     check = private.rebound(code, agent=target, on_handoff=callback and (lambda *_: None))
+    signature = Signature(handoff.input_json_schema)
 
     async def invoke(wrapper: RunContextWrapper[Any], text: str | None = None) -> Agent[Any]:
         await check(wrapper, text)
         scope, visit, arguments = current(), Visit(name, wrapper), arguments_of(text)
         steps, id = scope.turn.steps, scope.next_id("handoff", name)
-        if isinstance(edited := await steps.approve(name, arguments, id, False), Refusal):
+        edited = await steps.approve(name, arguments, id, False, signature)
+        if isinstance(edited, Refusal):
             raise _Refused(edited.text)
         if edited is not None:
             arguments, text = edited, json.dumps(edited)
@@ -59,7 +62,7 @@ def handoff_twin(
             return Native((await visit.run(run))[1])
 
         async with visit.in_turn():
-            end = await steps.tool(name, arguments, body, id=id, asked=True)
+            end = await steps.tool(name, arguments, body, id=id, asked=True, signature=signature)
             if isinstance(end.result, Native):
                 visit.apply(end.result.data)
         return target

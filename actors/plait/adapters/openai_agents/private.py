@@ -33,6 +33,8 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseUsage
 
+from plait.adapters.signatures import Signature
+
 _HANDLED: Final = sdk_tool._DEFAULT_FAILURE_HANDLED_ATTR
 _HAS_CHECKPOINTS: Final = hasattr(Model, "with_turn_decision")  # since 0.30
 _BEFORE: Final = "plait_usage_before"
@@ -86,6 +88,11 @@ def made_with(tool: FunctionTool) -> dict[str, Any]:
     """Among these are the arguments of `function_tool` or `as_tool`."""
     code = code_of(tool)
     return {} if code is tool.on_invoke_tool else held_by(inspect.unwrap(code))
+
+
+def signature_of(tool: FunctionTool) -> Signature:
+    model = getattr(made_with(tool).get("schema"), "params_pydantic_model", None)
+    return Signature(tool.params_json_schema, model and (lambda given: vars(model(**given))))
 
 
 def agent_tool_options(tool: FunctionTool) -> dict[str, Any]:

@@ -42,6 +42,7 @@ class DurableTool:
 
     def __init__(self, tool: FunctionTool, callbacks: Callbacks, delegate: Invoke | None) -> None:
         self._tool, self._delegate, self._name = tool, delegate, tool.qualified_name
+        self._signature = private.signature_of(tool)
         self._policy = callable(tool.needs_approval) and callbacks.name(
             tool.needs_approval, "needs_approval"
         )
@@ -68,7 +69,9 @@ class DurableTool:
             wanted = await step(self._policy, lambda c: private.needs_approval(self._tool, c), call)
         id = scope.next_id("approval", self._name, call.tool_call_id)
         arguments = arguments_of(call.tool_arguments)
-        edited = await scope.turn.steps.approve(self._name, arguments, id, bool(wanted))
+        edited = await scope.turn.steps.approve(
+            self._name, arguments, id, bool(wanted), self._signature
+        )
         if isinstance(edited, Refusal):
             return ToolGuardrailFunctionOutput.reject_content(edited.text)
         if edited is not None:
@@ -77,7 +80,7 @@ class DurableTool:
         return ToolGuardrailFunctionOutput.allow()
 
     def _is_checked_early(self, text: str) -> bool:
-        """Functions in `steps=` take the arguments by name, and must not get invalid ones.
+        """A call that is plainly invalid, or that an approval would read, gets the SDK's own reply.
 
         Otherwise they are checked only in the step, since a validator may read the clock.
         """
@@ -117,7 +120,7 @@ class DurableTool:
         limit: dict[str, Any] = {"timeout": tool.timeout_seconds} if tool.timeout_seconds else {}
         async with visit.in_turn():
             end = await scope.turn.steps.tool(
-                self._name, arguments, body, id=id, asked=True, **limit
+                self._name, arguments, body, id=id, asked=True, signature=self._signature, **limit
             )
             if not isinstance(end.result, Native):
                 if isinstance(end.result, str) and not _is_object(end.result):

@@ -11,6 +11,8 @@ from plait.adapters.openai_agents.delegation import Delegation, untimed
 from plait.adapters.openai_agents.models import MODEL, DurableModel
 from plait.adapters.openai_agents.refusals import check_agent
 from plait.adapters.openai_agents.tools import DurableTool
+from plait.adapters.options import Step, tool_step
+from plait.adapters.signatures import Signature
 
 
 class Twins:
@@ -18,8 +20,7 @@ class Twins:
 
     def __init__(self, root: Agent[Any]) -> None:
         self.originals: dict[int, Any] = {}  # by the id of their twins
-        self.tools: set[str] = set()  # the names of steps that a model asks for
-        self.agent_tools: set[str] = set()
+        self._tools: dict[str, Step] = {}  # the steps that a model asks for
         self.has_servers = False
         self._callbacks = Callbacks()
         self._twins: dict[int, Agent[Any]] = {}  # by the id of their originals
@@ -27,8 +28,9 @@ class Twins:
         self.root = self._agent(root)
 
     @property
-    def names(self) -> set[str]:
-        return {MODEL} | self.tools | self.agent_tools | self._callbacks.names
+    def steps(self) -> dict[str, Step]:
+        callbacks = dict.fromkeys(self._callbacks.names, Step("compute"))
+        return callbacks | {MODEL: Step("model")} | self._tools
 
     def speakers(self) -> list[Agent[Any]]:
         """The twins that a conversation can be handed to, beginning with the root."""
@@ -62,7 +64,9 @@ class Twins:
         if not isinstance(tool, FunctionTool):
             return tool
         inner = private.agent_in(tool)
-        (self.agent_tools if inner else self.tools).add(tool.qualified_name)
+        if not (inner and tool.qualified_name in self._tools):
+            step = Step("agent" if inner else "tool", True, private.signature_of(tool))
+            self._tools[tool.qualified_name] = step
         delegate = Delegation(tool, self._agent(inner), self._callbacks) if inner else None
         twin = DurableTool(tool, self._callbacks, delegate).twin
         self.originals[id(twin)] = tool
@@ -74,7 +78,7 @@ class Twins:
             return self._agent(handoff)
         target = self._agent(handoffs.target_of(handoff))
         if handoffs.has_callback(handoff):
-            self.tools.add(handoff.tool_name)
+            self._tools[handoff.tool_name] = tool_step(Signature(handoff.input_json_schema))
         return handoffs.handoff_twin(handoff, target, self._callbacks)
 
     def _serve(self, twin: Agent[Any], agent: Agent[Any]) -> None:

@@ -19,12 +19,14 @@ from pydantic_ai.durable_exec import BaseDurabilityCapability
 
 from plait import InvalidGraph, InvalidValue
 from plait.adapters.adapter import Ending, Turn
+from plait.adapters.options import Step, tool_step
 from plait.adapters.pydantic_ai import functions, history, private
 from plait.adapters.pydantic_ai.backend import MODEL_STEPS
 from plait.adapters.pydantic_ai.durability import AddedToolsets, Durability
 from plait.adapters.pydantic_ai.inputs import Input, arguments_of
 from plait.adapters.pydantic_ai.toolsets import LIST_TOOLS, is_local, steps_beside_tools
 from plait.adapters.pydantic_ai.turns import Flow
+from plait.adapters.signatures import Schema, Signature
 from plait.agents.replies import valid_text
 
 
@@ -49,14 +51,15 @@ class PydanticAI:
         toolset = CombinedToolset(agent.toolsets)
         toolset = agent.root_capability.get_wrapper_toolset(toolset) or toolset
         toolset.apply(lambda leaf: steps.extend(steps_beside_tools(leaf)))
-        tools = list(_tool_names(toolset))
+        tools = dict(_tools(toolset))
         self.finds_tools = None in tools
-        self.step_names = {
-            *filter(None, tools),
-            *(step.__name__ for step in steps if hasattr(step, "__name__")),
-            *durability.operation_names,
-            *MODEL_STEPS.values(),
-            LIST_TOOLS,
+        named = [step for step in steps if hasattr(step, "__name__")]
+        self.steps = {
+            **dict.fromkeys([LIST_TOOLS, *(step.__name__ for step in named)], Step("retrieve")),
+            **dict.fromkeys(durability.operation_names, Step("tool")),
+            **dict.fromkeys(MODEL_STEPS.values(), Step("model")),
+            **{s.__name__: tool_step(s.signature) for s in named if hasattr(s, "signature")},
+            **{name: tool_step(Signature(schema)) for name, schema in tools.items() if name},
         }
 
     async def run(self, turn: Turn) -> Ending:
@@ -120,19 +123,19 @@ def _check(agent: Any) -> None:
         )
 
 
-def _tool_names(toolset: AbstractToolset[Any]) -> Iterator[str | None]:
-    """As the model sees them. None stands for those that are known only in a run."""
+def _tools(toolset: AbstractToolset[Any]) -> Iterator[tuple[str | None, Schema]]:
+    """As the model sees them. The name None stands for those that are known only in a run."""
     if isinstance(toolset, CombinedToolset):
         for each in toolset.toolsets:
-            yield from _tool_names(each)
+            yield from _tools(each)
     elif isinstance(toolset, PrefixedToolset):
-        yield from (name and f"{toolset.prefix}_{name}" for name in _tool_names(toolset.wrapped))
+        yield from ((n and f"{toolset.prefix}_{n}", s) for n, s in _tools(toolset.wrapped))
     elif isinstance(toolset, RenamedToolset):
         new: dict[str | None, str] = {old: name for name, old in toolset.name_map.items()}
-        yield from (new.get(name, name) for name in _tool_names(toolset.wrapped))
+        yield from ((new.get(name, name), schema) for name, schema in _tools(toolset.wrapped))
     elif isinstance(toolset, WrapperToolset):
-        yield from _tool_names(toolset.wrapped)
+        yield from _tools(toolset.wrapped)
     elif isinstance(toolset, FunctionToolset) and is_local(toolset):
-        yield from toolset.tools
+        yield from ((n, tool.function_schema.json_schema) for n, tool in toolset.tools.items())
     else:
-        yield None
+        yield None, {}

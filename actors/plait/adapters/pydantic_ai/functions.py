@@ -12,9 +12,10 @@ from pydantic_ai.durable_exec import JSON_CODEC
 
 from plait.adapters.pydantic_ai import history, private
 from plait.adapters.pydantic_ai.outcomes import Tell, retrieve
-from plait.adapters.pydantic_ai.tools import call_tool
+from plait.adapters.pydantic_ai.tools import call_tool, signature_of
 from plait.adapters.pydantic_ai.turns import current
 from plait.adapters.pydantic_ai.values import read, write, write_any
+from plait.adapters.signatures import Signature
 from plait.adapters.steps import Arguments, Refusal
 from plait.graph.flows.returns import result_type
 
@@ -91,13 +92,16 @@ def output_step(schema: Any) -> Any:
         # The validated arguments may hold defaults that differ each time, such as a new id.
         call = private.tool_call(ctx)
         arguments = call.args_as_dict() if call else _texts(args)
-        end = await call_tool(flow, name, arguments, ctx, run, lambda v: {"value": write(hint, v)})
+        signature = signature_of(schema.json_schema, schema.validator, ctx, arguments, args)
+        end = await call_tool(
+            flow, name, arguments, ctx, run, lambda v: {"value": write(hint, v)}, signature
+        )
         if isinstance(end.result, Refusal):
             raise ModelRetry(end.result.text)
         with flow.ending_on_error():  # a person may have given a result of another type
             return read(hint, end.result["value"])
 
-    step.output_type = hint  # type: ignore[attr-defined]
+    vars(step).update(output_type=hint, signature=Signature(schema.json_schema))
     return _named(step, schema.function, name)
 
 

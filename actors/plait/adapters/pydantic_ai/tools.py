@@ -13,23 +13,49 @@ from pydantic_ai import (
     ToolDenied,
     ToolReturn,
 )
+from pydantic_core import SchemaValidator, core_schema
 
 from plait import InvalidValue
 from plait.adapters.pydantic_ai.outcomes import Loan, Outcome, Tell, read_result, write_result
 from plait.adapters.pydantic_ai.turns import Body, Flow, Runs
+from plait.adapters.signatures import Schema, Signature
 from plait.adapters.steps import Arguments, Native, Refusal, ToolEnd
 from plait.graph.outcomes import describe_error
 
 Tool = Callable[[RunContext[Any], Arguments | None], Awaitable[Any]]  # given any edited arguments
 
+ANYTHING: Final = SchemaValidator(core_schema.any_schema())  # for a tool that a step validates
 _REJECTED: Final = (-32600, -32601, -32602)  # JSON-RPC's codes for a call that never began
+
+
+def signature_of(
+    schema: Schema, validator: Any, ctx: RunContext[Any], *known: Arguments
+) -> Signature:
+    """`known` are the model's arguments and what the agent, with its hooks, has made of them."""
+    if validator is ANYTHING:
+        return Signature(schema)
+
+    def validate(given: Arguments) -> Arguments:
+        is_known = known and given == known[0]
+        valid = known[1] if is_known else validator.validate_python(given, context=context)
+        if len(valid) == 1 and valid.keys().isdisjoint(schema.get("properties", ())):
+            [only] = valid.values()  # whose fields the model is shown as the arguments
+            return dict(only if isinstance(only, dict) else getattr(only, "__dict__", {}))
+        return dict(valid)
+
+    context = ctx.validation_context
+    return Signature(schema, validate)
 
 
 async def approve(
     flow: Flow, ctx: RunContext[Any], call: ToolCallPart
 ) -> ToolApproved | ToolDenied:
     id = flow.next_id("approval", ctx.run_step, call.tool_call_id)
-    answer = await flow.turn.steps.approve(call.tool_name, call.args_as_dict(), id, True)
+    tool = ((ctx.tool_manager and ctx.tool_manager.tools) or {}).get(call.tool_name)
+    signature = tool and signature_of(
+        tool.tool_def.parameters_json_schema, tool.args_validator, ctx
+    )
+    answer = await flow.turn.steps.approve(call.tool_name, call.args_as_dict(), id, True, signature)
     if isinstance(answer, Refusal):
         return ToolDenied(answer.text)
     flow.approved[ctx.run_step, call.tool_call_id] = answer
@@ -43,6 +69,7 @@ async def call_tool(
     ctx: RunContext[Any],
     tool: Tool,
     write: Callable[[Any], Outcome],
+    signature: Signature,
 ) -> ToolEnd:
     """Its result is a `Refusal`, or an outcome that has been settled."""
     loan, call = Loan(flow, ctx, name), (ctx.run_step, ctx.tool_call_id)
@@ -57,7 +84,9 @@ async def call_tool(
 
     with Body(flow, work) as body:
         id, asked = flow.next_id(name, *call), call in flow.approved
-        end = await flow.turn.steps.tool(name, arguments, body, id=id, asked=asked)
+        end = await flow.turn.steps.tool(
+            name, arguments, body, id=id, asked=asked, signature=signature
+        )
     edited = flow.approved.pop(call, end.edited)
     if isinstance(result := end.result, Refusal):
         return end

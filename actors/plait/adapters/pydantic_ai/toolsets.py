@@ -19,7 +19,6 @@ from pydantic_ai import (
 )
 from pydantic_ai.durable_exec import JSON_CODEC, DynamicToolsResult
 from pydantic_ai.toolsets import DynamicToolset
-from pydantic_core import SchemaValidator, core_schema
 
 from plait import Retry
 from plait.adapters.pydantic_ai import private, tools
@@ -31,7 +30,6 @@ from plait.diagnostics import logger
 from plait.graph.outcomes import describe_error
 
 LIST_TOOLS: Final = "list_tools"
-_ANYTHING: Final = SchemaValidator(core_schema.any_schema())
 
 Toolset = AbstractToolset[Any]
 Context = RunContext[Any]
@@ -89,7 +87,11 @@ class _Leaf(WrapperToolset[Any]):
         async def wrapped(own: Context, edited: Arguments | None) -> Any:
             return await private.as_result(await run(own, edited))
 
-        end = await tools.call_tool(flow, step, arguments, ctx, wrapped, tools.write_return)
+        schema = tool.tool_def.parameters_json_schema
+        signature = tools.signature_of(schema, tool.args_validator, ctx, arguments, tool_args)
+        end = await tools.call_tool(
+            flow, step, arguments, ctx, wrapped, tools.write_return, signature
+        )
         return tools.read_return(end)
 
     async def _call(
@@ -152,7 +154,7 @@ class Remote(_Leaf):
                 toolset=self.wrapped,
                 tool_def=info.tool_def,
                 max_retries=info.max_retries,
-                args_validator=_ANYTHING,
+                args_validator=tools.ANYTHING,
                 args_validator_func=self._validator(info.tool_def)
                 if info.has_args_validator
                 else None,
