@@ -51,10 +51,9 @@ async def approve(
     flow: Flow, ctx: RunContext[Any], call: ToolCallPart
 ) -> ToolApproved | ToolDenied:
     id = flow.next_id("approval", ctx.run_step, call.tool_call_id)
-    tool = ((ctx.tool_manager and ctx.tool_manager.tools) or {}).get(call.tool_name)
-    signature = tool and signature_of(
-        tool.tool_def.parameters_json_schema, tool.args_validator, ctx
-    )
+    tools, signature = ctx.tool_manager and ctx.tool_manager.tools, None
+    if tools and (tool := tools.get(call.tool_name)):
+        signature = signature_of(tool.tool_def.parameters_json_schema, tool.args_validator, ctx)
     answer = await flow.turn.steps.approve(call.tool_name, call.args_as_dict(), id, True, signature)
     if isinstance(answer, Refusal):
         return ToolDenied(answer.text)
