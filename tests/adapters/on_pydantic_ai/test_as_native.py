@@ -371,7 +371,16 @@ def hooks(did):
     return Agent(model, tools=[Tool(lambda: "hi", name="idle")], capabilities=[hooks]), model
 
 
-@pytest.mark.parametrize("build", PROGRAMS, ids=lambda build: build.__name__)
+# Only where a step is handed the flow's own objects might a flow that is kept behave otherwise.
+WARM = [changed_deps, validated_output, delegation, summarised_history, tool_in_the_flow]
+
+
+@pytest.mark.parametrize(
+    ("build", "either"),
+    [(each, "cold") for each in PROGRAMS] + [(each, "warm") for each in WARM],
+    ids=lambda each: getattr(each, "__name__", each),
+    indirect=["either"],
+)
 async def test_a_program_runs_as_it_does_alone(build, either):
     agent, model = build(did := [])
     async with started(agent, context=lambda ctx: Basket()) as run:

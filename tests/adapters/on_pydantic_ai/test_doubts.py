@@ -12,6 +12,7 @@ from pydantic_ai import (
     ModelRetry,
     RunContext,
     Tool,
+    ToolCallPart,
     ToolReturn,
 )
 from pydantic_ai.capabilities import AbstractCapability, Hooks
@@ -90,7 +91,7 @@ async def test_a_tool_can_say_that_nothing_happened():
     assert (paid, model.results) == ([5, 5], ["It failed. Try again."])
 
 
-async def test_reconcile_finds_a_payment_by_the_key_that_the_tool_had(either):
+async def test_reconcile_finds_a_payment_by_the_key_that_the_tool_had(cold):
     @dataclass
     class Deps:
         ctx: plait.Context
@@ -116,6 +117,17 @@ async def test_an_output_function_that_raises_is_in_doubt():
         assert (doubt.name, doubt.arguments) == ("book", {"seat": 4})
         await run.resolve(happened=True, result=[4])
         assert (await finished(run)).output == [4]
+
+
+async def test_an_output_cannot_be_settled_without_a_result():
+    def book(seat: float) -> list[int]:
+        raise ConnectionError
+
+    model = FakeModel(ToolCallPart("final_result", '{"seat": NaN}'))  # which the log cannot hold
+    async with started(Agent(model, output_type=book)) as run:
+        assert (await run.settled(20)).doubts[0].arguments == {"arguments": "{'seat': nan}"}
+        await run.resolve(happened=True)
+        assert "give result=" in (await run.settled(20)).error
 
 
 async def test_a_tool_that_a_capability_adds_is_a_step():

@@ -11,9 +11,10 @@ from pydantic_ai.capabilities import AbstractCapability, Hooks
 from pydantic_ai.durable_exec import BaseDurabilityCapability
 from pydantic_ai.output import Choice, Choices
 
-from plait import InvalidGraph
+from plait import InvalidGraph, InvalidValue
 from plait.adapters import adopt
 from plait.adapters.pydantic_ai.durability import Durability
+from plait.testing import sandbox
 from tests.adapters.on_pydantic_ai.fakes import FakeModel, call, finished, started
 
 
@@ -50,6 +51,14 @@ def test_steps_are_named_as_the_model_sees_them():
     toolset = FunctionToolset([Tool(lambda: 1, name="pay")]).prefixed("bank")
     with pytest.raises(InvalidGraph, match="Did you mean 'bank_pay'"):
         adopt(Agent(FakeModel(), toolsets=[toolset]), steps={"bankpay": {"read_only": True}})
+
+
+async def test_an_override_is_refused_before_the_real_model_is_asked():
+    graph = adopt(agent := Agent(real := FakeModel()))
+    async with sandbox(graph) as runtime:
+        with agent.override(model=FakeModel()), pytest.raises(InvalidValue, match="real model"):
+            await runtime.start(graph, {"input": "go"})
+    assert not real.seen
 
 
 async def test_a_step_cannot_cancel_the_run():
@@ -102,6 +111,10 @@ def count(ctx: RunContext[Deps]):
     ctx.deps.count += 1
 
 
+def forget(ctx: RunContext[Deps]):
+    del ctx.messages[0]
+
+
 def lock(ctx: RunContext[Deps]):
     ctx.deps.anything = threading.Lock()
 
@@ -110,13 +123,14 @@ def lock(ctx: RunContext[Deps]):
     ("reply", "reason"),
     [
         ([call("count"), call("count")], "both changed ctx.deps.count"),
+        (call("forget"), "changed ctx.messages"),
         (call("lock"), "changed ctx.deps.anything. A lock cannot be logged"),
     ],
 )
-async def test_a_change_that_would_be_lost_fails_the_run(reply, reason, either):
+async def test_a_change_that_would_be_lost_fails_the_run(reply, reason, cold):
     hooks, model = Hooks(), FakeModel(reply)
     hooks.on.tool_execute_error(lambda ctx, **_: "It failed. Try again.")
-    agent = Agent(model, tools=[count, lock], capabilities=[hooks])
+    agent = Agent(model, tools=[count, forget, lock], capabilities=[hooks])
     async with started(agent, context=lambda ctx: Deps()) as run:
         snapshot = await run.settled(20)
     assert (snapshot.status, len(model.seen)) == ("failed", 1)

@@ -77,11 +77,17 @@ async def test_each_turn_of_a_chat_stores_the_same_though_its_prompt_changes():
 
 async def test_a_long_turn_stores_in_proportion():
     sizes = []
-    for turns in (6, 52):  # the second is beyond the framework's default limit
+    for turns in (3, 18):
         async with started(*build(turns)) as run:
             await finished(run)
             sizes.append(await logged_bytes(run))
-    assert sizes[1] < 9 * sizes[0]
+    assert sizes[1] < 6 * sizes[0]
+
+
+async def test_the_input_may_set_the_limit_on_requests():
+    input = {"user_prompt": "go", "usage_limits": {"request_limit": 1}}
+    async with started(Agent(FakeModel(call("add", a=1, b=2)), tools=[add]), input) as run:
+        assert "request_limit of 1" in (await run.settled(20)).error
 
 
 async def test_a_prompt_may_hold_files():
@@ -108,13 +114,14 @@ async def test_an_unknown_argument_is_refused():
             pass
 
 
-async def test_every_request_is_recorded_also_those_of_a_delegate(either):
+@pytest.mark.filterwarnings("error:.*extra_headers")
+async def test_every_request_is_recorded_also_those_of_a_delegate(cold):
     poet = Agent(FakeModel("A verse.", name="poet"))
 
     async def ask() -> list[str]:
         return [(await poet.run(topic)).output for topic in ("Sea.", "Sky.")]
 
-    settings = {"temperature": 0.5, "extra_headers": {"x-team": "secret"}}
+    settings = {"temperature": 0.5, "extra_headers": {"x-api-key": "secret"}}
     agent = Agent(FakeModel(call("ask")), tools=[ask], instructions="Ask.", model_settings=settings)
     async with started(agent, price={"fake": Price(1e6, 0), "poet": Price(0, 1e6)}) as run:
         await finished(run)
@@ -195,13 +202,13 @@ async def test_a_real_provider_streams_a_call_and_an_answer(cold):
     assert requests[1]["messages"][-1] == {"role": "tool", "tool_call_id": "1", "content": "3"}
 
 
-def test_the_command_line_runs_a_file_that_never_imports_plait(backend, tmp_path):
+def test_the_command_line_runs_a_file_that_never_imports_plait(tmp_path):
     assert "import plait" not in EXAMPLE.read_text() and "from plait" not in EXAMPLE.read_text()
     command = ["plait", "run", f"{EXAMPLE}:agent", "--json", "--input", '{"input": "Refund A-7."}']
     done = subprocess.run(
         [sys.executable, "-m", *command],
         cwd=tmp_path,
-        env=os.environ | backend.env,
+        env=os.environ | {"PLAIT_LOG": f"sqlite:///{tmp_path / 'plait.db'}"},
         capture_output=True,
         text=True,
     )

@@ -307,7 +307,16 @@ def a_function_that_picks_the_output(w):
     return Agent("a", model=model, tools=[w.tool()], tool_use_behavior=pick, output_type=Quote)
 
 
-@pytest.mark.parametrize("build", PROGRAMS, ids=lambda build: build.__name__)
+# Only where a step is handed the flow's own objects might a flow that is kept behave otherwise.
+WARM = [agents_as_tools, a_context_that_tools_change, tool_guardrails, hooks_and_a_dynamic_prompt]
+
+
+@pytest.mark.parametrize(
+    ("build", "warm_or_cold"),
+    [(each, "cold") for each in PROGRAMS] + [(each, "warm") for each in WARM],
+    ids=lambda each: getattr(each, "__name__", each),
+    indirect=["warm_or_cold"],
+)
 async def test_a_program_does_what_it_does_natively(build, warm_or_cold):
     native, adopted = World(), World()
     expected = (await Runner.run(build(native), "go", context=Basket())).final_output

@@ -22,7 +22,7 @@ import plait
 from plait.agents.messages import CONFIRMED
 from tests.adapters.openai_agents.fakes import FakeModel, call, ended, output_of, started
 
-pytestmark = pytest.mark.usefixtures("warm_or_cold")
+pytestmark = pytest.mark.usefixtures("cold")
 
 
 class Receipt(BaseModel):
@@ -246,3 +246,31 @@ async def test_a_tool_that_ends_the_run_does_not_strand_its_sibling():
         with pytest.raises(plait.RunFailed, match="no funds"):
             await run.result(30)
     assert paid == []
+
+
+async def test_an_outage_after_an_inner_agent_has_acted_fails_the_run_until_it_is_retried():
+    paid = []
+    pay = function_tool(lambda: paid.append(1), name_override="pay")
+    replies = call("pay"), ConnectionError("down"), "Paid."
+    clerk = Agent("clerk", model=FakeModel(*replies, name="k"), tools=[pay])
+    desk = Agent("desk", model=FakeModel(call("clerk", input="Pay."), name="d"))
+    desk.tools = [clerk.as_tool("clerk", "")]
+    agent = Agent(
+        "a", model=FakeModel(call("desk", input="Pay.")), tools=[desk.as_tool("desk", "")]
+    )
+    async with started(agent, steps={"model": {"attempts": 1}}) as run:
+        assert "Retry the run" in (await run.settled(30)).error
+        await run.retry()
+        assert (await ended(run), paid) == ("Paid.", [1])
+
+
+async def test_a_guardrail_whose_doubt_is_settled_without_a_verdict_lets_nothing_through():
+    @input_guardrail
+    def screen(ctx, agent, input):
+        raise ConnectionError
+
+    agent = Agent("a", model=FakeModel("Hi."), input_guardrails=[screen])
+    async with started(agent, steps={"screen": {"kind": "tool"}}) as run:
+        await run.settled(30)
+        await run.resolve(happened=True)
+        assert "happened=False" in (await run.settled(30)).error

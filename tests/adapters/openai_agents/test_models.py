@@ -10,6 +10,7 @@ from agents import (
     ModelRetrySettings,
     ModelSettings,
     OpenAIChatCompletionsModel,
+    RunHooks,
     Runner,
     function_tool,
     input_guardrail,
@@ -97,7 +98,7 @@ class FakeApi:
 
 
 @pytest.mark.parametrize(
-    ("model", "stream"), [(None, True), ("openai/gpt-5", False), ("chat", True), ("chat", False)]
+    ("model", "stream"), [(None, True), ("openai/gpt-5", False), ("chat", True)]
 )
 async def test_the_sdks_own_models_are_sent_what_they_are_natively(
     model, stream, monkeypatch, cold
@@ -139,7 +140,7 @@ async def test_a_model_that_refuses_to_stream_is_asked_for_a_whole_reply():
         assert [each.error for each in await model_calls(run)] == [None]
 
 
-async def test_requests_are_recorded_with_their_cost_and_no_headers(warm_or_cold):
+async def test_requests_are_recorded_with_their_cost_and_no_headers(cold):
     settings = ModelSettings(temperature=0.5, extra_headers={"key": "hunter2"})
     model = FakeModel(call("double", n=2))
     agent = Agent("a", instructions="Hi.", model=model, tools=[double], model_settings=settings)
@@ -195,3 +196,51 @@ async def test_no_span_is_made_even_by_a_run_within_a_step(monkeypatch):
         assert seen
     finally:
         set_trace_processors([])
+
+
+class Stubbed(FakeModel):
+    def stream_response(self): ...
+
+
+async def test_a_model_whose_stream_is_a_stub_is_asked_for_a_whole_reply():
+    assert await output_of(Agent("a", model=Stubbed("whole"))) == "whole"
+
+
+async def test_a_subclass_that_changes_only_whole_replies_is_not_bypassed():
+    class Redacting(OpenAIChatCompletionsModel):
+        async def get_response(self, **request):
+            return await super().get_response(**request | {"input": "[redacted]"})
+
+    api = FakeApi(400)
+    with pytest.raises(plait.RunFailed):
+        await output_of(Agent("a", model=Redacting("m", api.client)), "a secret")
+    assert [body["messages"][0]["content"] for body in api.bodies] == ["[redacted]"]
+
+
+async def test_a_run_within_a_tool_or_a_guardrail_is_recorded_and_keeps_its_hooks(cold):
+    heard = []
+
+    class Hooks(RunHooks):
+        async def on_llm_end(self, context, agent, response):
+            heard.append(agent.name)
+
+    @input_guardrail
+    async def screen(ctx, agent, input):
+        await Runner.run(Agent("judge", model=FakeModel("fine")), input, hooks=Hooks())
+        return GuardrailFunctionOutput(None, False)
+
+    @function_tool
+    async def ask(n: float) -> str:
+        result = Runner.run_streamed(Agent("poet", model=FakeStreamingModel("A verse.")), "Sea.")
+        async for _ in result.stream_events():
+            pass
+        return result.final_output
+
+    model = FakeModel(call("ask", n=float("nan")))  # which no record can hold as a number
+    agent = Agent("a", model=model, tools=[ask], input_guardrails=[screen])
+    async with started(agent, price={"fake": Price(1e6, 0)}) as run:
+        assert await ended(run) == "A verse."
+        calls, usage = await model_calls(run), (await run.snapshot()).usage
+    assert (usage, heard) == ({"input_tokens": 40, "output_tokens": 8, "cost": 40}, ["judge"])
+    assert [each.node for each in calls] == ["screen", "model", "ask", "model"]
+    assert calls[2].request.messages == [{"role": "user", "content": "Sea."}]

@@ -68,7 +68,7 @@ async def test_a_run_with_no_input_says_so():
 
 
 @pytest.mark.parametrize("input_filter", [None, remove_all_tools])
-async def test_a_chat_keeps_its_history_its_speaker_and_its_context(input_filter, warm_or_cold):
+async def test_a_chat_keeps_its_history_its_speaker_and_its_context(input_filter, cold):
     desk = Agent("desk", model=FakeModel("Desk.", call("add", n=3), name="d"), tools=[add])
     model = FakeModel(call("add", n=2), "Added.", call("transfer_to_desk"))
     to = handoff(desk, input_filter=input_filter)

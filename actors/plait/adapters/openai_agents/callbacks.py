@@ -14,6 +14,7 @@ from agents import (
     ToolGuardrailFunctionOutput,
 )
 
+from plait import InvalidValue
 from plait.adapters.openai_agents.results import pack, unpack
 from plait.adapters.openai_agents.scope import current
 from plait.adapters.openai_agents.visits import Visit
@@ -120,7 +121,7 @@ class Callbacks:
             return [pack(verdict.output_info), bool(verdict.tripwire_triggered)]
 
         async def check(wrapper: Any, agent: Any, value: Any) -> GuardrailFunctionOutput:
-            info, tripped = await step(name, code, wrapper, agent, value, kind="model")
+            info, tripped = _pair(name, await step(name, code, wrapper, agent, value, kind="model"))
             return GuardrailFunctionOutput(unpack(info), tripped)
 
         if hasattr(twin, "run_in_parallel"):
@@ -137,10 +138,19 @@ class Callbacks:
                 return [pack(verdict.output_info), dict(verdict.behavior)]
 
             output = [data.output] if hasattr(data, "output") else []
-            info, behavior = await step(name, code, data.context, data.agent, *output)
+            info, behavior = _pair(name, await step(name, code, data.context, data.agent, *output))
             return ToolGuardrailFunctionOutput(unpack(info), behavior)
 
         return _checking(copy.copy(guardrail), check, guardrail.get_name())
+
+
+def _pair(name: str, verdict: Any) -> list[Any]:
+    if isinstance(verdict, list) and len(verdict) == 2:
+        return verdict
+    raise InvalidValue(
+        f"The doubt of the guardrail {name!r} was settled without its verdict. Fork the run from "
+        "before that, and settle it with happened=False, so that the guardrail runs."
+    )
 
 
 def _checking(twin: Any, check: Durable, name: str) -> Any:

@@ -19,6 +19,7 @@ from plait.adapters.openai_agents import private
 from plait.adapters.openai_agents.callbacks import Callbacks, resolved, step
 from plait.adapters.openai_agents.refusals import check_agent_tool
 from plait.adapters.openai_agents.scope import Listener, current
+from plait.adapters.openai_agents.tools import Unfinished
 
 
 def untimed(settings: Any) -> Any:
@@ -62,10 +63,15 @@ class Delegation:
         try:
             with scope.entered():
                 return await run(call, text)
-        except Exception:
+        except Exception as error:
             # The outer model might try again, so it hears nothing while a call may be in doubt.
             if scope.acting:
                 await asyncio.wait(scope.acting)
+            if error in scope.outages and any(p.startswith(scope.path) for p in scope.acted):
+                raise Unfinished(
+                    f"The model of {self._name!r} failed after that agent had acted, so calling it "
+                    f"again might repeat a tool. Retry the run. The cause: {error!r}"
+                ) from error
             raise
 
     async def _report(self, call: ToolContext[Any], payload: dict[str, Any]) -> None:

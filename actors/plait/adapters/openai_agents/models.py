@@ -41,7 +41,11 @@ class DurableModel(Model):
         timeout = (overrides and overrides.timeout) or self._agent.model_settings.timeout
         limit: dict[str, Any] = {"timeout": timeout} if timeout else {}
         body, id = partial(self._request, scope, request), scope.next_id(MODEL)
-        logged = await scope.turn.steps.call(MODEL, body, id=id, kind="model", **limit)
+        try:
+            logged = await scope.turn.steps.call(MODEL, body, id=id, kind="model", **limit)
+        except Exception as error:
+            scope.outages.append(error)
+            raise
         scope.turn.models.logged(logged["digests"])
         return records.load_response(logged["response"])
 
@@ -62,9 +66,10 @@ class DurableModel(Model):
                 ),
                 "tools": [own.get(id(tool), tool) for tool in request["tools"]],
             }
-            name = _name(chosen, model)
+            name = records.name_of(chosen, model)
             try:
-                response = await self._streamed(scope, model, request) if scope.streams else None
+                streams = scope.streams and _streams(model)
+                response = await self._streamed(scope, model, request) if streams else None
                 response = response or await model.get_response(**request)
             except Exception as error:
                 records.record(scope.turn.models, name, request, private.usage_of(error), error)
@@ -79,7 +84,9 @@ class DurableModel(Model):
             request = request | {"model_settings": replace(settings, include_usage=True)}
         items, last, began = [], None, False
         try:
-            events: Any = await resolved(model.stream_response(**request))
+            named = dict(request)  # as the runner passes them
+            given = [named.pop(name) for name in _ORDER]
+            events: Any = await resolved(model.stream_response(*given, **named))
             if events is None:
                 return None
             async for event in events:
@@ -93,12 +100,18 @@ class DurableModel(Model):
                 elif scope.listener:
                     await scope.listener(self._agent, event)
         except Exception as error:
-            # Some providers refuse to stream a model that they do serve, and say so.
-            if began or not (isinstance(error, NotImplementedError) or _REFUSAL.search(str(error))):
+            if began or not _cannot_stream(error):
                 raise
         return private.from_event(last, items) if began else None
 
 
-def _name(chosen: Any, model: Model) -> str:
-    names = (chosen, getattr(model, "model", None), type(model).__name__)
-    return next(name for name in names if isinstance(name, str))
+def _streams(model: Model) -> bool:
+    """A subclass that changes only `get_response` would be bypassed by a stream."""
+    methods = (vars(k).keys() & {"get_response", "stream_response"} for k in type(model).__mro__)
+    return "stream_response" in next(filter(None, methods)) and "get_response" not in vars(model)
+
+
+def _cannot_stream(error: Exception) -> bool:
+    """A stub fails with one of Python's own errors. A provider that refuses to stream says so."""
+    is_stub = type(error).__module__ == "builtins" and not isinstance(error, OSError)
+    return is_stub or bool(_REFUSAL.search(str(error)))

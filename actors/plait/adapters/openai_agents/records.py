@@ -69,6 +69,11 @@ def record(
     )
 
 
+def name_of(chosen: Any, model: Any) -> str:
+    names = (chosen, getattr(model, "model", None), type(model).__name__)
+    return next(name for name in names if isinstance(name, str))
+
+
 def _described(tool: Any) -> dict[str, Any]:
     if not isinstance(tool, FunctionTool):
         return {"name": tool.name, "description": "", "parameters": {}}
@@ -84,7 +89,9 @@ def _messages(item: dict[str, Any]) -> Iterator[Message]:
     if kind == "function_call":
         arguments = item["arguments"]
         with suppress(ValueError, RecursionError):
-            arguments = parsed if isinstance(parsed := json.loads(arguments), dict) else arguments
+            parsed = json.loads(arguments)
+            json.dumps(parsed, allow_nan=False)  # which the log could not hold
+            arguments = parsed if isinstance(parsed, dict) else arguments
         call: Any = {"id": id, "name": item["name"], "arguments": arguments}
         yield {"role": "assistant", "content": "", "tool_calls": [call]}
     elif kind == "function_call_output":

@@ -33,6 +33,8 @@ class Scope:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # for steps that may change it
     counts: Counter[str] = field(default_factory=Counter)
     acting: set[asyncio.Task[Any]] = field(default_factory=set)  # calls of its tools
+    acted: set[str] = field(default_factory=set)  # the paths of runs whose tools had an effect
+    outages: list[Exception] = field(default_factory=list)  # the errors of requests that failed
 
     def next_id(self, *names: str) -> str:
         """Counted by name, so that calls side by side cannot take each other's ids."""

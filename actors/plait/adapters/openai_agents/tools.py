@@ -37,6 +37,10 @@ class InvalidArguments(Fail, ModelBehaviorError):
     """The tool never began."""
 
 
+class Unfinished(Exception):
+    """An agent that is a tool was cut short. The run fails, so that a retry can take it up."""
+
+
 class DurableTool:
     """`delegate` runs an agent that is a tool. It runs in the flow, and makes its own steps."""
 
@@ -122,6 +126,8 @@ class DurableTool:
             end = await scope.turn.steps.tool(
                 self._name, arguments, body, id=id, asked=True, signature=self._signature, **limit
             )
+            if not scope.turn.steps.options.get(self._name, {}).get("read_only"):
+                scope.acted.add(scope.path)
             if not isinstance(end.result, Native):
                 if isinstance(end.result, str) and not _is_object(end.result):
                     private.skip_output_schema(call)
@@ -168,7 +174,7 @@ def as_logged(result: Any, left: dict[str, Any]) -> Any:
 def is_misuse(error: BaseException | None) -> bool:
     """Plait's refusal of the program, which the SDK must not turn into text for the model."""
     while error is not None and not isinstance(error.__cause__, CallFailed):
-        if isinstance(error, InvalidGraph | InvalidValue):
+        if isinstance(error, InvalidGraph | InvalidValue | Unfinished):
             return True
         error = error.__cause__
     return False

@@ -11,6 +11,7 @@ from agents.usage import deserialize_usage, serialize_usage
 from plait import CallFailed, InvalidGraph, InvalidValue
 from plait.adapters.drafts import Draft, apply, outline_of
 from plait.adapters.openai_agents import private
+from plait.adapters.openai_agents.inner_runs import recorded_in
 from plait.adapters.openai_agents.scope import current
 
 _LEFT: Final = "left"  # the fact that holds the changes of a step that failed
@@ -56,7 +57,8 @@ class Visit:
             wrapper.agent = self._scope.originals.get(id(wrapper.agent), wrapper.agent)
             wrapper.run_config = self._scope.config
         try:
-            result = await code(wrapper, *draft.value[1:])
+            with recorded_in(self._scope.turn.models):
+                result = await code(wrapper, *draft.value[1:])
         except Exception:
             if left := self._left(draft, wrapper, fixed):
                 with suppress(InvalidValue):  # which must not hide the code's own error

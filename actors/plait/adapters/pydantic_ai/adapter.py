@@ -1,9 +1,11 @@
 """A Pydantic AI agent, as `adopt` needs it."""
 
+import warnings
 from collections.abc import Iterator
 from copy import copy
-from typing import Any, Union
+from typing import Annotated, Any, Union
 
+from pydantic import AfterValidator
 from pydantic_ai import (
     AbstractToolset,
     Agent,
@@ -31,12 +33,13 @@ from plait.agents.replies import valid_text
 
 
 class PydanticAI:
-    input_type: Any = Input
-
     def __init__(self, agent: Any) -> None:
         _check(agent)
         self._agent: Agent[Any, Any] = agent
         self.name: str | None = agent.name
+        self.input_type: Any = Annotated[Input, AfterValidator(self._unless_overridden)]
+        # It takes every durable engine to log a request's headers, which Plait does not.
+        warnings.filterwarnings("ignore", "The .* header in `extra_headers` is recorded")
         self._output_types = list(private.types_from_output_spec(agent.output_type))
         steps: list[Any] = []
         try:
@@ -75,6 +78,15 @@ class PydanticAI:
         answer = result.output if isinstance(result.output, str) else next(said, None)
         thread = history.for_thread(before, result.all_messages()) if turn.chat else ()
         return Ending(result.output, answer and valid_text(answer), thread)
+
+    def _unless_overridden(self, input: Any) -> Any:
+        """An override holds only in its caller's context, and that is where an input is checked."""
+        if private.is_overridden(self._agent):
+            raise ValueError(
+                "agent.override does not reach a durable run, which would use the real model and "
+                "tools. Set agent.model, or adopt an agent that is made for the test"
+            )
+        return input
 
     def _durable(self, steps: list[Any]) -> Agent[Any, Any]:
         """A copy of the agent as it is now. `steps` gets what stands in for its functions."""

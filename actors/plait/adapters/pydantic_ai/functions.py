@@ -10,8 +10,10 @@ from pydantic_ai import InstructionPart, ModelMessage, ModelRetry, RunContext, T
 from pydantic_ai.capabilities import AbstractCapability, ProcessHistory
 from pydantic_ai.durable_exec import JSON_CODEC
 
+from plait import InvalidValue
 from plait.adapters.pydantic_ai import history, private
 from plait.adapters.pydantic_ai.outcomes import Tell, retrieve
+from plait.adapters.pydantic_ai.records import arguments_of
 from plait.adapters.pydantic_ai.tools import call_tool, signature_of
 from plait.adapters.pydantic_ai.turns import current
 from plait.adapters.pydantic_ai.values import read, write, write_any
@@ -91,15 +93,21 @@ def output_step(schema: Any) -> Any:
             return await run(ctx, None)
         # The validated arguments may hold defaults that differ each time, such as a new id.
         call = private.tool_call(ctx)
-        arguments = call.args_as_dict() if call else _texts(args)
+        arguments = arguments_of(call) if call else _texts(args)
         signature = signature_of(schema.json_schema, schema.validator, ctx, arguments, args)
         end = await call_tool(
             flow, name, arguments, ctx, run, lambda v: {"value": write(hint, v)}, signature
         )
         if isinstance(end.result, Refusal):
             raise ModelRetry(end.result.text)
-        with flow.ending_on_error():  # a person may have given a result of another type
-            return read(hint, end.result["value"])
+        with flow.ending_on_error():
+            try:
+                return read(hint, end.result["value"])
+            except InvalidValue as error:
+                raise InvalidValue(
+                    f"The doubt of {name!r} was settled without a result that can be the run's "
+                    "output. Fork the run from before that, and give result= as the function would."
+                ) from error
 
     vars(step).update(output_type=hint, signature=Signature(schema.json_schema))
     return _named(step, schema.function, name)

@@ -45,7 +45,8 @@ class Loan:
     async def run(self, function: Function, write: Callable[[Any], Outcome], runs: Runs) -> Outcome:
         draft = Draft(self._flow.data, self._before.value, _LENT)
         lent = dict(zip(("deps", "metadata"), draft.value, strict=True))
-        ctx = replace(self._ctx, usage=copy(self._usage), messages=[*self._ctx.messages], **lent)
+        given = [*self._ctx.messages]
+        ctx = replace(self._ctx, usage=copy(self._usage), messages=[*given], **lent)
         ctx = private.guard_run_context(ctx, unit_noun="step", container_noun="flow")
         try:
             with private.set_current_run_context(ctx), private.recording_unit_side_effects() as did:
@@ -53,7 +54,7 @@ class Loan:
         finally:
             recorded = record_runs(self._flow.turn, runs)
         used = ctx.usage - self._usage
-        changes = {
+        changes: Outcome = {
             "usage": used.has_values() and JSON_CODEC.dump(RunUsage, used),
             "effects": did and JSON_CODEC.dump(private.UnitSideEffects, did),
             "recorded": recorded,
@@ -62,6 +63,8 @@ class Loan:
             changes["changes"] = draft.changes()
         except InvalidValue as error:  # for the flow to raise, since the step has finished
             changes["refused"] = str(error)
+        if ctx.messages != given:
+            changes["changed_messages"] = True
         return outcome | {name: change for name, change in changes.items() if change}
 
     async def settle(self, outcome: Outcome) -> None:
@@ -69,6 +72,11 @@ class Loan:
         self._flow.turn.models.logged(outcome.get("recorded", ()))
         with self._flow.ending_on_error():
             self._apply(outcome)
+            if "changed_messages" in outcome:
+                raise InvalidValue(
+                    f"{self._name!r} changed ctx.messages, which a step cannot do. Add a message "
+                    "with ctx.enqueue, or rewrite the history in a history processor."
+                )
             if "unstorable" in outcome:
                 raise InvalidValue(
                     f"The result of {self._name!r} cannot be logged: {outcome['unstorable']}. "

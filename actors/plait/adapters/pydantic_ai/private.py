@@ -128,6 +128,10 @@ def tool_call(ctx: RunContext[Any]) -> ToolCallPart | None:
     return ctx._tool_call
 
 
+def is_overridden(agent: AnyAgent) -> bool:
+    return agent._override_active.get()
+
+
 def shared_limits(agent: AnyAgent) -> list[str]:
     limits = {
         "max_concurrency": agent._concurrency_limiter,

@@ -9,17 +9,20 @@ from pydantic_ai import (
     ModelResponse,
     RequestUsage,
     SystemPromptPart,
+    ToolCallPart,
     ToolDefinition,
     ToolReturnPart,
     UserPromptPart,
 )
 from pydantic_ai.models import ModelRequestParameters
 
+from plait import InvalidValue
 from plait.adapters.adapter import Turn
 from plait.adapters.pydantic_ai import private
 from plait.agents import Message, Usage
 from plait.agents.messages import ToolCall
 from plait.agents.replies import valid_text
+from plait.graph.plain import plain_data
 
 
 def record(
@@ -62,6 +65,15 @@ def record_runs(turn: Turn, runs: list[list[ModelMessage]]) -> list[str]:
     ]
 
 
+def arguments_of(call: ToolCallPart) -> dict[str, Any]:
+    """What the model wrote. If the log cannot hold that, such as a NaN, it is kept as text."""
+    arguments = call.args_as_dict()
+    try:
+        return plain_data(arguments, "an argument")
+    except InvalidValue:
+        return {"arguments": ascii(arguments)}
+
+
 def _system(messages: Sequence[ModelMessage], parameters: ModelRequestParameters) -> Iterator[str]:
     for part in messages[0].parts if messages else ():
         if isinstance(part, SystemPromptPart):
@@ -87,7 +99,7 @@ def _converted(message: ModelMessage) -> Iterator[Message]:
         reply: Message = {"role": "assistant", "content": message.text or ""}
         if calls := message.tool_calls:
             reply["tool_calls"] = [
-                ToolCall(id=each.tool_call_id, name=each.tool_name, arguments=each.args_as_dict())
+                ToolCall(id=each.tool_call_id, name=each.tool_name, arguments=arguments_of(each))
                 for each in calls
             ]
         yield reply

@@ -17,6 +17,7 @@ from pydantic_core import SchemaValidator, core_schema
 
 from plait import InvalidValue
 from plait.adapters.pydantic_ai.outcomes import Loan, Outcome, Tell, read_result, write_result
+from plait.adapters.pydantic_ai.records import arguments_of
 from plait.adapters.pydantic_ai.turns import Body, Flow, Runs
 from plait.adapters.signatures import Schema, Signature
 from plait.adapters.steps import Arguments, Native, Refusal, ToolEnd
@@ -54,7 +55,7 @@ async def approve(
     tools, signature = ctx.tool_manager and ctx.tool_manager.tools, None
     if tools and (tool := tools.get(call.tool_name)):
         signature = signature_of(tool.tool_def.parameters_json_schema, tool.args_validator, ctx)
-    answer = await flow.turn.steps.approve(call.tool_name, call.args_as_dict(), id, True, signature)
+    answer = await flow.turn.steps.approve(call.tool_name, arguments_of(call), id, True, signature)
     if isinstance(answer, Refusal):
         return ToolDenied(answer.text)
     flow.approved[ctx.run_step, call.tool_call_id] = answer

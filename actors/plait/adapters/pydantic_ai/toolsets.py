@@ -24,6 +24,7 @@ from plait import Retry
 from plait.adapters.pydantic_ai import private, tools
 from plait.adapters.pydantic_ai.functions import prompt_step
 from plait.adapters.pydantic_ai.outcomes import Tell, retrieve
+from plait.adapters.pydantic_ai.records import arguments_of
 from plait.adapters.pydantic_ai.turns import current
 from plait.adapters.steps import Arguments
 from plait.diagnostics import logger
@@ -80,7 +81,7 @@ class _Leaf(WrapperToolset[Any]):
         if (flow := current()) is None:
             return await run(ctx, None)
         call = private.tool_call(ctx)
-        step, arguments = (call.tool_name, call.args_as_dict()) if call else (name, tool_args)
+        step, arguments = (call.tool_name, arguments_of(call)) if call else (name, tool_args)
         if self._stays_in_flow(tool) and step not in flow.turn.steps.options:
             return await run(ctx, None)
 
