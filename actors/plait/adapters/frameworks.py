@@ -20,7 +20,7 @@ class Framework(NamedTuple):
 
 FRAMEWORKS: Final = (
     Framework("langgraph", "Pregel", "langgraph", "langgraph", (1, 3, 6), (1, 4)),
-    Framework("pydantic_ai", "AbstractAgent", "pydantic-ai-slim", "pydantic_ai", (2, 82), (3,)),
+    Framework("pydantic_ai", "AbstractAgent", "pydantic-ai-slim", "pydantic_ai", (2, 82), (2, 85)),
     Framework("agents", "Agent", "openai-agents", "openai_agents", (0, 28), (0, 31)),
 )
 
