@@ -186,6 +186,15 @@ def union_output(did):
 
 
 @program
+def outputs_that_look_alike(did):
+    class Town(City):
+        pass
+
+    model = FakeModel(call("final_result_Town", name="Bath", founded="0060-01-01"))
+    return Agent(model, output_type=[City, Town]), model
+
+
+@program
 def output_function(did):
     model = FakeModel(call("final_result", name=""), call("final_result", name="Oslo"))
 

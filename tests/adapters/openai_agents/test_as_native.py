@@ -156,6 +156,12 @@ def typed_output_after_a_handoff(w):
 
 
 @program
+def an_output_that_looks_like_another_agents(w):
+    calendar = Agent("b", model=w.model('{"response": "2020-01-02"}'), output_type=date)
+    return Agent("a", model=w.model(call("transfer_to_b")), handoffs=[calendar])
+
+
+@program
 def cyclic_handoffs_with_a_callback_and_a_filter(w):
     async def escalated(ctx, line: Line):
         await w.io(line)

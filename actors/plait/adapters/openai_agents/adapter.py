@@ -1,6 +1,6 @@
 """Running an agent of the OpenAI Agents SDK as a flow."""
 
-from typing import Annotated, Any, NotRequired, Union
+from typing import Annotated, Any, NotRequired
 
 from agents import (
     Agent,
@@ -23,6 +23,7 @@ from plait.adapters.drafts import Data
 from plait.adapters.openai_agents.scope import Scope
 from plait.adapters.openai_agents.threads import Thread
 from plait.adapters.openai_agents.twins import Twins
+from plait.adapters.outputs import one_of
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -84,7 +85,7 @@ def _output_type(speakers: list[Agent[Any]]) -> Any:
             is_open |= kind is not str and agent.tool_use_behavior != "run_llm_again"
     if not kinds:
         return Any
-    known = Union[tuple(kinds)]  # type: ignore[valid-type]  # noqa: UP007
+    known = one_of(kinds)
     if not is_open:
         return known
     return Annotated[Annotated[known, Field()] | Any, Field(union_mode="left_to_right")]

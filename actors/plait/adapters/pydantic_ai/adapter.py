@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from copy import copy
-from typing import Annotated, Any, Union
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 from pydantic_ai import (
@@ -22,6 +22,7 @@ from pydantic_ai.durable_exec import BaseDurabilityCapability
 from plait import InvalidGraph, InvalidValue
 from plait.adapters.adapter import Ending, Turn
 from plait.adapters.options import Step, tool_step
+from plait.adapters.outputs import one_of
 from plait.adapters.pydantic_ai import functions, history, private
 from plait.adapters.pydantic_ai.backend import MODEL_STEPS
 from plait.adapters.pydantic_ai.durability import AddedToolsets, Durability
@@ -50,7 +51,7 @@ class PydanticAI:
         assert durability is not None
         # An output function's own annotation counts, also where it has none.
         types = [*self._output_types, *(s.output_type for s in steps if hasattr(s, "output_type"))]
-        self.output_type: Any = Union[tuple(types)]  # noqa: UP007
+        self.output_type: Any = one_of(types)
         toolset = CombinedToolset(agent.toolsets)
         toolset = agent.root_capability.get_wrapper_toolset(toolset) or toolset
         toolset.apply(lambda leaf: steps.extend(steps_beside_tools(leaf)))
