@@ -81,7 +81,7 @@ class LangChainModel(Model):
             async with aclosing(chat.astream(self._prompt(request), **request.settings)) as chunks:
                 async for chunk in chunks:
                     reply = chunk if reply is None else reply + chunk
-                    progress.usage = _usage(reply.usage_metadata or {})
+                    progress.usage = usage_of(reply.usage_metadata or {})
                     if chunk.text:
                         progress.text(str(chunk.text))
         except Exception as error:
@@ -167,7 +167,7 @@ def _finish_reason(reply: Any) -> str:
     return reason or ""
 
 
-def _usage(counts: Mapping[str, Any]) -> Usage:
+def usage_of(counts: Mapping[str, Any]) -> Usage:
     """LangChain counts cached tokens within the input."""
     details = counts.get("input_token_details") or {}
     read, written = details.get("cache_read") or 0, details.get("cache_creation") or 0

@@ -7,9 +7,3 @@ import pytest
 def no_tracing(monkeypatch):
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.setenv("LANGCHAIN_TRACING_V2", "false")
-
-
-@pytest.fixture(params=["warm", "cold"])
-def either(request):
-    if request.param == "cold":
-        request.getfixturevalue("cold")

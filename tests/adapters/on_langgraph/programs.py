@@ -23,6 +23,7 @@ from langchain.agents.middleware import (
     wrap_tool_call,
 )
 from langchain.agents.structured_output import ToolStrategy
+from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import ToolException, tool
 from langgraph.channels import DeltaChannel
@@ -191,6 +192,34 @@ def nodes_that_return_the_whole_state(did):
         return state
 
     return Case(chain(State, grow, ("again", grow), edit), HELLO | {"plain": [0]})
+
+
+@program
+def nodes_that_change_the_state_in_place(did):
+    @dataclass
+    class State:
+        messages: Annotated[list, add_messages]
+        tries: list
+
+    def guard(state):
+        state.messages[0].content += "!"
+        state.tries.append(1)
+        return {"messages": [AIMessage("checked")]}
+
+    builder = StateGraph(State).add_node(guard).add_edge(START, "guard")
+    builder.add_conditional_edges("guard", lambda state: END if state.tries[1:] else "guard")
+    return Case(builder.compile(), HELLO | {"tries": []})
+
+
+@program
+def an_agent_on_the_fake_model_of_langchain(did):
+    class FakeWithTools(GenericFakeChatModel):
+        def bind_tools(self, *_, **__):
+            return self
+
+    call = {"name": "pay", "args": {"amount": 1}, "id": "1"}
+    model = FakeWithTools(messages=iter([AIMessage("On it.", tool_calls=[call]), "Paid."]))
+    return Case(create_agent(model, [paying(did)]))
 
 
 @program

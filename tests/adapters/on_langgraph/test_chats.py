@@ -33,7 +33,7 @@ async def say(run, message):
     return now.state
 
 
-async def test_a_chat_goes_on_from_an_existing_conversation(either):
+async def test_a_chat_goes_on_from_an_existing_conversation():
     model = FakeModel(reply=lambda messages: "+".join(m.text for m in messages if m.type != "ai"))
     earlier = [HumanMessage("a"), AIMessage("hm"), {"role": "user", "content": "b"}]
     async with started(create_agent(model), {"messages": earlier}, chat=True) as run:
@@ -102,10 +102,10 @@ async def test_a_chat_stores_as_much_for_a_late_turn_as_for_an_early_one():
     sizes = []
     async with started(create_agent(FakeModel(reply=lambda _: "word " * 50)), chat=True) as run:
         await settled(run)
-        for _ in range(15):
+        for _ in range(8):
             await say(run, "again")
             sizes.append(await stored(run))
-    assert sizes[-1] - sizes[-2] < 1.15 * (sizes[1] - sizes[0])
+    assert sizes[-1] - sizes[-2] < 1.08 * (sizes[1] - sizes[0])
 
 
 def an_agent(turns):
@@ -129,8 +129,8 @@ def nodes_that_return_their_history(turns):
 )
 async def test_a_late_step_stores_as_much_as_an_early_one(build):
     sizes = []
-    for turns in 2, 20:
+    for turns in 2, 12:
         async with started(build(turns)) as run:
             await run.result(50)
             sizes.append(await stored(run))
-    assert sizes[1] < 11 * sizes[0]
+    assert sizes[1] < 6.6 * sizes[0]

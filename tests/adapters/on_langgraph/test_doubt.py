@@ -2,12 +2,13 @@
 
 import asyncio
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
 from langchain_core.runnables import RunnableLambda
-from langchain_core.tools import tool
+from langchain_core.tools import ToolException, tool
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, ToolRuntime
@@ -52,7 +53,7 @@ def told(output):
 
 
 @pytest.mark.parametrize("build", HIDING.values(), ids=HIDING)
-async def test_a_tool_that_raises_is_in_doubt(build, either):
+async def test_a_tool_that_raises_is_in_doubt(build, cold):
     paid = []
 
     @tool
@@ -70,6 +71,50 @@ async def test_a_tool_that_raises_is_in_doubt(build, either):
     assert paid == [5]
 
 
+async def through_an_async_node(inner, state):
+    return await inner.ainvoke(state, {"callbacks": []})
+
+
+def inside_a_node(hiding, pay):
+    inner = HIDING[hiding](pay)
+    if hiding == "retries":
+        return chain(MessagesState, ("outer", partial(through_an_async_node, inner)))
+    return chain(MessagesState, ("outer", lambda state: inner.invoke(state)))
+
+
+@pytest.mark.parametrize("hiding", ["handler", "retries", "sync"])
+async def test_a_step_is_in_doubt_if_a_tool_raises_in_a_graph_inside_it(hiding):
+    paid = []
+
+    def pay(amount: int) -> str:
+        """Pay."""
+        paid.append(amount)
+        raise ConnectionError("no reply")
+
+    async with started(inside_a_node(hiding, pay)) as run:
+        [doubt] = (await settled(run)).doubts
+    assert (doubt.name, paid) == ("outer", [5])
+    assert "no reply" in doubt.traceback
+
+
+@pytest.mark.parametrize(
+    "amount, error, options",
+    [
+        (int, ConnectionError, {"read_only": True}),
+        (int, ConnectionError, {"fails_on": [OSError]}),
+        (int, ToolException, {}),
+        (list, ConnectionError, {}),  # the arguments do not fit
+    ],
+)
+async def test_a_graph_inside_a_step_handles_an_error_that_leaves_no_doubt(amount, error, options):
+    def pay(amount: amount) -> str:
+        """Pay."""
+        raise error
+
+    async with started(inside_a_node("handler", pay), steps={"outer": options}) as run:
+        assert (await finished(run))["messages"][-1].status == "error"
+
+
 @pytest.mark.parametrize("happened, said", [(True, CONFIRMED), (False, "paid")])
 async def test_a_doubt_is_resolved_without_a_result(happened, said):
     tries = []
@@ -85,7 +130,7 @@ async def test_a_doubt_is_resolved_without_a_result(happened, said):
         assert told(await finished(run)) == [said]
 
 
-async def test_a_tool_learns_the_key_that_reconcile_is_given(either):
+async def test_a_tool_learns_the_key_that_reconcile_is_given(cold):
     bank = {}
 
     @dataclass
@@ -127,7 +172,17 @@ async def test_a_node_that_times_out_is_in_doubt_and_its_edge_sees_the_result(re
         assert (await finished(run))["notes"] == notes
 
 
-async def test_a_task_that_raises_is_in_doubt(either):
+async def test_reconcile_may_use_a_tool_of_langchain():
+    @task
+    def pay(amount):
+        raise ConnectionError
+
+    steps = {"pay": {"reconcile": lambda amount: tool(paying([])).invoke({"amount": amount})}}
+    async with started(entrypoint()(lambda n: pay(n).result()), 5, steps=steps) as run:
+        assert await finished(run) == {"paid": 5}
+
+
+async def test_a_task_that_raises_is_in_doubt(cold):
     @task(retry_policy=ALWAYS)
     def pay(amount, essay):
         raise ConnectionError
@@ -143,7 +198,7 @@ async def test_a_task_that_raises_is_in_doubt(either):
         assert await finished(run) == "receipt"
 
 
-async def test_retrying_a_node_repeats_no_finished_tool(either):
+async def test_retrying_a_node_repeats_no_finished_tool(cold):
     did = []
 
     def flaky() -> str:

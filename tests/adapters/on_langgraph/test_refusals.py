@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.agents.middleware import LLMToolEmulator, ShellToolMiddleware, ToolRetryMiddleware
 from langchain_core.tools import tool
 from langgraph.cache.memory import InMemoryCache
-from langgraph.func import entrypoint
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send
@@ -38,6 +38,11 @@ def with_a_hidden_memory():
     return chain(Notes, outer)
 
 
+def with_an_emulator():
+    middleware = [ToolRetryMiddleware(), LLMToolEmulator(model=calling())]
+    return create_agent(calling(), [paying([])], middleware=middleware)
+
+
 @pytest.mark.parametrize(
     "build, reason",
     [
@@ -46,6 +51,8 @@ def with_a_hidden_memory():
         (lambda: simple().copy({"step_timeout": 1}), "has a step_timeout"),
         (with_a_timed_tool_node, "'tools' has a timeout"),
         (with_a_hidden_memory, "Add that graph as a node"),
+        (lambda: create_agent(calling(), middleware=[ShellToolMiddleware()]), "a live shell"),
+        (with_an_emulator, "LLMToolEmulator calls a model"),
     ],
 )
 def test_adopt_refuses(build, reason):
@@ -62,7 +69,7 @@ def test_a_name_that_matches_nothing_is_an_error():
 @pytest.mark.parametrize(
     "act",
     [
-        lambda did: calling(seen=did).invoke("hello"),
+        lambda did: calling(seen=did).invoke("hello", {"callbacks": []}),
         lambda did: tool(paying(did)).invoke({"amount": 1}),
         lambda did: simple(did).invoke({}),
     ],
@@ -77,7 +84,6 @@ async def test_an_entrypoint_may_not_act_outside_a_task(act):
 @pytest.mark.parametrize(
     "node, reason",
     [
-        (lambda state: state["notes"].append(1), "changed 'notes' in place"),
         (lambda _: Command(goto=Send("a", {}, timeout=1)), "a Send with a timeout"),
         (lambda _: {"item": threading.Lock()}, "A lock cannot be logged"),
         (lambda _: {"item": SecretStr("hunter2")}, "A SecretStr cannot be logged"),
@@ -88,6 +94,28 @@ async def test_a_node_may_not(node, reason):
     async with started(chain(Notes, ("a", node)), {}, steps=steps) as run:
         assert reason in (await settled(run)).error
         assert "hunter2" not in repr(await run.events())
+
+
+def a_task_that_changes_its_argument():
+    @task
+    def grow(item):
+        item.append(1)
+
+    return entrypoint()(lambda state: grow(state["item"]).result())
+
+
+def nodes_that_change_one_value_side_by_side():
+    builder = StateGraph(Notes).add_node("a", lambda state: state["item"].append(1))
+    builder.add_node("b", lambda state: state["item"].append(2))
+    return builder.add_edge(START, "a").add_edge(START, "b").compile()
+
+
+@pytest.mark.parametrize(
+    "build", [a_task_that_changes_its_argument, nodes_that_change_one_value_side_by_side]
+)
+async def test_a_change_in_place_that_cannot_be_kept_is_refused(build):
+    async with started(build(), {"item": []}) as run:
+        assert "changed 'item' in place" in (await settled(run)).error
 
 
 @dataclass

@@ -53,7 +53,7 @@ async def test_it_runs_across_services_from_a_client_without_the_code(backend):
     assert did == ["model 0", "pay 5", "model 1", "pay 5", "model 2"]
 
 
-async def test_model_calls_are_recorded_and_callbacks_hear_each_once(either):
+async def test_model_calls_are_recorded_and_callbacks_hear_each_once(cold):
     heard = []
 
     class Listener(BaseCallbackHandler):
@@ -70,6 +70,14 @@ async def test_model_calls_are_recorded_and_callbacks_hear_each_once(either):
     assert [each["role"] for each in last.request.messages] == ["user", "assistant", "tool"]
     assert heard == ["model", "model"]
     assert comparable(await agent.ainvoke(HELLO)) == comparable(output)  # it is unchanged
+
+
+async def test_a_model_that_is_given_callbacks_of_its_own_is_recorded():
+    def speak(state):
+        return {"messages": calling().invoke("hello", {"callbacks": [BaseCallbackHandler()]})}
+
+    async with started(chain(MessagesState, speak)) as run:
+        assert (await settled(run)).usage["output_tokens"] == 2
 
 
 async def test_tokens_and_custom_chunks_are_streamed():

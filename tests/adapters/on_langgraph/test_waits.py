@@ -46,7 +46,7 @@ async def test_an_answer_that_does_not_fit_is_asked_for_again(build, cold):
         assert await finished(run, lambda _: next(answers)) == {"notes": [3]}
 
 
-async def test_static_interrupts_ask_whether_to_go_on(either):
+async def test_static_interrupts_ask_whether_to_go_on(cold):
     did = []
     stops = {"interrupt_before": ["b"], "interrupt_after": ["a"]}
     async with started(chain(Notes, noting("a", did), noting("b", did), **stops), {}) as run:
@@ -58,7 +58,7 @@ async def test_static_interrupts_ask_whether_to_go_on(either):
     assert did == ["a"]
 
 
-async def test_a_person_approves_edits_or_rejects_a_call(either):
+async def test_a_person_approves_edits_or_rejects_a_call(cold):
     did, verdicts = [], {1: True, 2: {"approve": True, "arguments": {"amount": 20}}, 3: False}
     agent = create_agent(calling([("pay", {"amount": each}) for each in verdicts]), [paying(did)])
     async with started(agent, steps={"pay": {"approval": True}}) as run:

@@ -1,23 +1,25 @@
 """The inside of a step, where the user's code gets a task of LangGraph's that is its own."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
 from langgraph.types import Command, Send, TimeoutPolicy
 
 from plait.adapters.errors import describe
 from plait.adapters.langgraph import checkpoints, private
-from plait.adapters.langgraph.copies import same
+from plait.adapters.langgraph.channels import Replayable
+from plait.adapters.langgraph.copies import fields_of, same
 from plait.adapters.langgraph.inner_tasks import InnerTasks, as_graph
 from plait.adapters.langgraph.models import Recorder
 from plait.adapters.langgraph.private import Writes
 from plait.adapters.langgraph.session import Session
 from plait.adapters.langgraph.values import decode, encode, is_plain, shown
+from plait.adapters.langgraph.watchers import watched
 from plait.adapters.signatures import Signature
 from plait.adapters.steps import Arguments, Native
 
@@ -55,8 +57,11 @@ class Body:
     def __init__(self, session: Session, work: Work, edited: Arguments | None) -> None:
         self.edited = edited  # by the person who approved it
         self.writes: Writes = []
-        self._session, self._work, self._recorder = session, work, Recorder(session.turn)
+        self._session, self._work = session, work
+        self._options = {"kind": work.kind, **session.turn.steps.options.get(work.name, {})}
+        self._recorder = Recorder(session.turn, self._options)
         self._lent: dict[str, tuple[Any, Any]] = {}
+        self._twins: dict[int, Any] = {}  # by the id of a value that the code was given
         self._value: Any = None
         self._command: Command[Any] | None = None  # which the flow has to pass on
 
@@ -68,9 +73,26 @@ class Body:
         self._lent = {name: (value, self.copy(value)) for name, value in values.items()}
         return {name: twin for name, (_, twin) in self._lent.items()}
 
+    def state(self, input: Any, watch: bool) -> Any:
+        """A copy of a node's input. LangGraph keeps what a node changes in place in its state."""
+        given, channels = self.copy(input), private.channels_of(self._work.config)
+        twins = given if isinstance(given, dict) else fields_of(given) or {}
+        for name, value in self._work.given.items():
+            if isinstance(channel := channels.get(name), Replayable) and channel.holds(value):
+                self._twins[id(value)] = twins[name]
+                self._lent |= {name: (value, twins[name])} if watch else {}
+        return given
+
+    def _for_edges(self, value: Any) -> Any:
+        """The value as the node has left it. A reducer may work on this in place."""
+        twin = self._twins.get(id(value), value)
+        return copy(twin) if id(value) in self._twins and type(twin) is list else self.copy(twin)
+
     async def run(self, resume: Resume | None) -> Any:
         try:
-            ended = await self._interrupted(resume) or self._finished()
+            with self._recorder.raising():
+                stopped = await self._interrupted(resume)
+            ended = stopped or self._finished()
         except Declined as declined:
             ended = {"raised": describe(declined.__cause__ or declined)}
         except Exception as error:
@@ -82,7 +104,7 @@ class Body:
         if ended.keys() == {"value"} and is_plain(ended["value"]):
             return ended["value"]
         has_acted = ended.keys().isdisjoint({"interrupts", "invalid", "raised"})
-        has_undo = "undo" in self._session.turn.steps.options.get(self._work.name, ())
+        has_undo = "undo" in self._options
         return Native(ended, shown(self._value) if has_undo else None, declined=not has_acted)
 
     def _finished(self) -> dict[str, Any]:
@@ -93,6 +115,8 @@ class Body:
         else:
             write = partial(encode, given=self._work.given)
             ended = {"writes": [[name, write(value)] for name, value in self.writes]}
+            if changed := {name: write(value) for name, value in self._changed().items()}:
+                ended["changed"] = changed
         return ended | ({"refused": why} if (why := self._unsupported()) else {})
 
     def _unsupported(self) -> str | None:
@@ -100,11 +124,20 @@ class Body:
             return "made a Send with a timeout. Give the timeout to the node that it is sent to."
         if self._session.context_has_changed:
             return "changed the context, which is not logged. Keep that value in the state."
-        written = {name for name, _ in self.writes}
-        for name, pair in self._lent.items():
-            if name not in written and not same(*pair):
-                return f"changed {name!r} in place, which is not logged. Return the new value."
+        if self._work.writers is None and (name := next(iter(self._changed()), None)):
+            return f"changed {name!r} in place, which is not logged. Return the new value."
         return None
+
+    def _changed(self) -> dict[str, Any]:
+        """In place, short of those values that a write replaces anyway."""
+        channels = private.channels_of(self._work.config)
+        written = {name for name, _ in self.writes if name in self._lent}
+        replaced = {name for name in written if name in channels and channels[name].is_last_value}
+        return {
+            n: new
+            for n, (old, new) in self._lent.items()
+            if n not in replaced and not same(old, new)
+        }
 
     async def _interrupted(self, resume: Resume | None) -> dict[str, Any] | None:
         """Runs the code. Gives the questions that it has stopped at, if any."""
@@ -116,11 +149,11 @@ class Body:
         config: Any = {**work.config, "configurable": own, "callbacks": callbacks}
         tasks, interrupts = InnerTasks(config), []
         own[private.CALL] = tasks.call
-        var_child_runnable_config.set(config)
         try:
             try:
                 timed = partial(as_graph, self._enter, "timed", timeout=work.timeout)
-                await (timed if work.timeout else self._enter)(config)
+                with watched(config, self._recorder):
+                    await (timed if work.timeout else self._enter)(config)
             except GraphInterrupt as stop:
                 interrupts += stop.args[0]
             interrupts += await tasks.interrupts()
@@ -141,7 +174,7 @@ class Body:
             self.writes += [each for each in writes if each[0] != private.RESUME]
 
         own[private.SEND] = write
-        own |= private.readers(work.config, self.writes, self.copy)
+        own |= private.readers(work.config, self.writes, self._for_edges)
         try:
             self._value = await work.run(self, config)
         except ParentCommand as raised:

@@ -1,17 +1,27 @@
 """A graph's channels for one invocation: they start from what a chat has kept, and replay alike."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from operator import is_
 from typing import Any, Self
 from uuid import UUID
 
-from langgraph.channels import BaseChannel, DeltaChannel
+from langgraph.channels import BaseChannel, DeltaChannel, LastValue
 from langgraph.channels.transcript import TranscriptChannel
 
+from plait.adapters.langgraph.copies import same
 from plait.adapters.langgraph.message_ids import MessageIds
 from plait.adapters.langgraph.private import MISSING, with_message_ids
+from plait.adapters.langgraph.session import Unsupported
 
 Channel = BaseChannel[Any, Any, Any]
+
+
+@dataclass(frozen=True)
+class InPlace:
+    """A write that stands for a node's having changed the channel's value itself."""
+
+    value: Any
 
 
 class Replayable(Channel):
@@ -22,13 +32,31 @@ class Replayable(Channel):
     def update(self, values: Sequence[Any]) -> bool:
         if all(each is None for each in values):  # as in the channels that are edges
             return self._inner.update(values)
+        if changed := [each.value for each in values if type(each) is InPlace]:
+            self._replace(changed)
+            values = [each for each in values if type(each) is not InPlace]
         values = [with_message_ids(self._inner, each, next(self._series)) for each in values]
         self._ids.settle(values, self._series)
         old = self._items()
-        changed = self._inner.update(values)
+        is_updated = self._inner.update(values) or bool(changed)
         new = self._items()  # among which a reducer of the user's own may have made messages
         self._ids.settle(new[len(old) - 1 :] if all(map(is_, old, new)) else new, self._series)
-        return changed
+        return is_updated
+
+    def _replace(self, values: list[Any]) -> None:
+        if not all(same(each, values[0]) for each in values):
+            raise Unsupported(
+                f"Nodes that ran side by side changed {self.key!r} in place. Have each return its "
+                "change, and give the field a reducer."
+            )
+        self._inner = self._inner.from_checkpoint(values[0])
+
+    def holds(self, value: Any) -> bool:
+        return self.is_available() and self.get() is value and self.checkpoint() is value
+
+    @property
+    def is_last_value(self) -> bool:
+        return type(self._inner) is LastValue
 
     def _items(self) -> list[Any]:
         value = self.get() if self.is_available() else None

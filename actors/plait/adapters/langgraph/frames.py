@@ -10,17 +10,16 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt, is_invalid_resume
 from langgraph.store.base import BaseStore, Op, PutOp, Result
 
 from plait.adapters.langgraph import private
 from plait.adapters.langgraph.copies import same
-from plait.adapters.langgraph.models import Guard
 from plait.adapters.langgraph.session import Session, Unsupported, start
 from plait.adapters.langgraph.steps import ask
 from plait.adapters.langgraph.threads import FlowThread
 from plait.adapters.langgraph.values import decode, encode, shown
+from plait.adapters.langgraph.watchers import Guard, watched
 
 STORE = "store"  # the name of its steps
 
@@ -45,9 +44,9 @@ class Frame:
             self.thread = FlowThread()
             self._unclaimed = {name: list(made) for name, made in self._made.items()}
             config = self._config(answers, own)
-            token = var_child_runnable_config.set(config)
             try:
-                value = await code(config)
+                with watched(config, Guard()):
+                    value = await code(config)
                 break
             except GraphInterrupt as stop:
                 question = shown(stop.args[0][0].value)
@@ -55,8 +54,6 @@ class Frame:
                 if not (answers and is_invalid_resume(error)):
                     raise
                 answers.pop()
-            finally:
-                var_child_runnable_config.reset(token)
             answers.append(await ask(self.session, question, self._key))
         if tasks := [each.task for made in self._made.values() for each in made]:
             await asyncio.wait(tasks)  # the code need not have

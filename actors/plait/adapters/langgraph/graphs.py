@@ -15,17 +15,17 @@ from langgraph.prebuilt import ToolNode
 from plait import Fail
 from plait.adapters.langgraph import private
 from plait.adapters.langgraph.bodies import Body, Work
-from plait.adapters.langgraph.channels import Replayable
+from plait.adapters.langgraph.channels import InPlace, Replayable
 from plait.adapters.langgraph.copies import fields_of
 from plait.adapters.langgraph.frames import Frame
 from plait.adapters.langgraph.functional import Entrypoint
-from plait.adapters.langgraph.models import Guard
 from plait.adapters.langgraph.plans import NodePlan, Plan, innermost, with_innermost
 from plait.adapters.langgraph.private import MISSING
 from plait.adapters.langgraph.session import Async, Session
 from plait.adapters.langgraph.steps import arguments_among, ask, perform, unless_refused
 from plait.adapters.langgraph.tools import Tools
 from plait.adapters.langgraph.values import decode
+from plait.adapters.langgraph.watchers import Guard
 from plait.adapters.steps import Native
 from plait.agents.messages import CONFIRMED
 
@@ -99,11 +99,10 @@ class Invocation:
     async def _step(self, plan: NodePlan, input: Any, config: RunnableConfig, key: str) -> None:
         """The node and its edges are one step, whose result is what they write."""
         session, node, whole = self._session, plan.node, plan.node.node
-        is_state = type(input) is dict and config["metadata"]["langgraph_path"][1] == plan.name
         assert plan.kind
 
         async def run(body: Body, config: RunnableConfig) -> Any:
-            given = body.lend(input) if is_state else body.copy(input)
+            given = body.state(input, watch=not plan.is_stock)
             for name, value in (body.edited or {}).items():
                 (given if isinstance(given, dict) else vars(given))[name] = value
             if whole is None:
@@ -134,6 +133,8 @@ class Invocation:
         result = unless_refused(work, await session.once(key, partial(perform, session, work, key)))
         if isinstance(result, Native):
             writes = decode(result.data["writes"], given=work.given)
+            changed = decode(result.data.get("changed", {}), given=work.given)
+            writes += [(name, InPlace(value)) for name, value in changed.items()]
             work.config["configurable"][private.SEND](map(tuple, writes))
         return result
 

@@ -1,10 +1,9 @@
 """Watching the models that a step calls, however deep in the user's code."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, Final, NamedTuple
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -16,9 +15,14 @@ from langchain_core.outputs import LLMResult
 from langgraph.constants import TAG_NOSTREAM
 
 from plait.adapters.adapter import Turn
-from plait.adapters.langgraph.session import Unsupported
 from plait.adapters.langgraph.values import shown
+from plait.adapters.langgraph.watchers import ToolWatcher
 from plait.agents import Message, Usage
+from plait.agents.langchain import usage_of
+
+# LangChain streams a model's reply when a handler has these two.
+_TAPS: Final = dict.fromkeys(("tap_output_aiter", "tap_output_iter"), lambda _, output: output)
+_LOSSY: Final = "generic-fake-chat-model"  # the fake of LangChain's manual streams no tool calls
 
 
 class _Request(NamedTuple):
@@ -28,38 +32,24 @@ class _Request(NamedTuple):
     is_shown: bool
 
 
-class _Inline(BaseCallbackHandler):
-    run_inline = raise_error = True
+class Recorder(ToolWatcher):
+    """One handler does both jobs, since LangChain's work for each handler is not small."""
 
-    @property
-    def ignore_chain(self) -> bool:
-        return True
-
-
-class Guard(_Inline):
-    """For flow code, which runs again on every replay."""
-
-    def on_llm_start(self, *_: Any, **__: Any) -> None:
-        raise Unsupported(
-            "A model or a tool was invoked outside any step, where every replay would repeat it. "
-            "In an @entrypoint, move the call into a @task. In wrap_tool_call, move it into the "
-            "tool, or into an after_model hook."
-        )
-
-    on_chat_model_start = on_tool_start = on_llm_start
-
-
-class Recorder(_Inline):
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
         self._turn = turn
         self._open: dict[UUID, _Request] = {}
         self._streamed: set[UUID] = set()
         self.digests: list[str] = []
+        vars(self).update(_TAPS)
 
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, **about: Any
     ) -> None:
         given, metadata = about.get("invocation_params") or {}, about.get("metadata") or {}
+        if given.get("_type") == _LOSSY:
+            for name in _TAPS:
+                vars(self).pop(name, None)
         names = (metadata.get("ls_model_name"), given.get("model"), given.get("model_name"))
         model = next(filter(None, names), None) or (serialized or {}).get("name") or "model"
         tools = [t.get("function", t) for t in given.get("tools") or () if isinstance(t, dict)]
@@ -78,18 +68,10 @@ class Recorder(_Inline):
         if reply and run_id not in self._streamed:
             self._emit(run_id, reply.text)
         counts = getattr(getattr(reply, "message", None), "usage_metadata", None)
-        self._record(run_id, _usage(counts or {}), None)
+        self._record(run_id, usage_of(counts or {}), None)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._record(run_id, Usage(), type(error).__name__)
-
-    # LangChain streams a model's reply when a handler has these two.
-
-    def tap_output_aiter(self, run_id: UUID, output: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        return output
-
-    def tap_output_iter(self, run_id: UUID, output: Iterator[Any]) -> Iterator[Any]:
-        return output
 
     def _emit(self, run_id: UUID, text: Any) -> None:
         if text and (request := self._open.get(run_id)) and request.is_shown:
@@ -105,14 +87,6 @@ class Recorder(_Inline):
         self.digests += self._turn.models.record(
             request.model, messages, _converted, usage=usage, **about
         )
-
-
-def _usage(counts: Mapping[str, Any]) -> Usage:
-    """LangChain counts cached tokens within the input."""
-    details = counts.get("input_token_details") or {}
-    read, written = details.get("cache_read") or 0, details.get("cache_creation") or 0
-    fresh = max(counts.get("input_tokens", 0) - read - written, 0)
-    return Usage(fresh, counts.get("output_tokens", 0), read, written)
 
 
 def _converted(native: BaseMessage) -> Iterator[Message]:

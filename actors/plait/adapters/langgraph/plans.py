@@ -36,6 +36,11 @@ _HOOKS: Final = {
     "summarization": "model",
 }
 _ADD_NO_TOOLS: Final = ("human_in_the_loop", "pii", "tool_error", "tool_retry")
+_REFUSED: Final = {
+    "auto_mode": "calls a model outside any step. Use approval in steps=.",
+    "tool_emulator": "calls a model outside any step. Call that model in a fake tool.",
+    "shell_tool": "keeps a live shell in the state. Write a tool that starts one for each call.",
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class NodePlan:
     inner: "Plan | ToolNode | None"  # what runs there, unless it is an entrypoint or START
     is_sync: bool  # it has middleware that is written only for `invoke`
     edges: str | None  # the name of a step for its conditional edges, if they are the user's
+    is_stock: bool = False  # it is an agent's model node, with no middleware to change the state
 
 
 class Plan:
@@ -79,6 +85,7 @@ class Plan:
 
     def _plan(self, name: str, node: PregelNode) -> NodePlan:
         core, edges = innermost(node.bound), self._edges(name)
+        _check_middleware(core)
         if isinstance(core, Pregel | ToolNode) or self.is_entrypoint or name == START:
             if node.timeout:
                 raise InvalidGraph(
@@ -97,7 +104,8 @@ class Plan:
                 "lost. Add that graph as a node of its own."
             )
         is_sync = _module_of(core).startswith(_AGENTS) and _lacks_async(core.afunc)
-        return NodePlan(name, node, _kind(core), None, is_sync, edges)
+        is_stock = _module_of(core) == _AGENTS[0] and not any(private.methods_behind(core.afunc))
+        return NodePlan(name, node, _kind(core), None, is_sync, edges, is_stock)
 
     def _edges(self, name: str) -> str | None:
         graph = self.graph
@@ -142,6 +150,14 @@ def _check_graph(graph: AnyGraph) -> None:
             f"{graph.name!r} has a step_timeout, which would give up a tool that is in doubt. "
             'Remove it, and use steps={NAME: {"timeout": …}}.'
         )
+
+
+def _check_middleware(core: Any) -> None:
+    own = [getattr(core, "func", None)]
+    hooks = private.tool_wrappers(core) if isinstance(core, ToolNode) else own
+    for kind in (type(each.__self__) for hook in hooks for each in private.methods_behind(hook)):
+        if why := _REFUSED.get(kind.__module__.removeprefix(_MIDDLEWARE)):
+            raise InvalidGraph(f"{kind.__name__} {why}")
 
 
 def _module_of(runnable: Any) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, islice
+from traceback import walk_tb
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, Final
 from uuid import UUID
@@ -77,6 +78,11 @@ def with_answers(config: RunnableConfig, answers: list[Any], on_subgraph: Any) -
     pad = config["configurable"][names.CONFIG_KEY_SCRATCHPAD]
     counters = {"interrupt_counter": count().__next__, "subgraph_counter": on_subgraph}
     return {names.CONFIG_KEY_SCRATCHPAD: replace(pad, resume=list(answers), **counters)}
+
+
+def channels_of(config: RunnableConfig) -> Mapping[str, Any]:
+    """Those of the graph that this task is in."""
+    return config["configurable"][names.CONFIG_KEY_READ].args[1]  # type: ignore[no-any-return]
 
 
 def readers(config: RunnableConfig, writes: Writes, copy: Callable[[Any], Any]) -> dict[str, Any]:
@@ -182,6 +188,12 @@ def injected(node: ToolNode, request: ToolCallRequest) -> Mapping[str, Any]:
 def sees_state(node: ToolNode, tool: BaseTool) -> bool:
     known = node._injected_args.get(tool.name)  # noqa: SLF001
     return known is None or bool(known.state or known.runtime)
+
+
+def is_from_arguments(error: Exception) -> bool:
+    """Whether a tool raised it over its arguments, before its own code began."""
+    places = (frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__))
+    return next(islice(places, 1, None), None) == "_to_args_and_kwargs"
 
 
 def parse_arguments(tool: BaseTool, arguments: Mapping[str, Any], id: str | None) -> dict[str, Any]:

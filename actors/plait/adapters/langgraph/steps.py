@@ -15,6 +15,7 @@ from plait.adapters.langgraph import private
 from plait.adapters.langgraph.bodies import Body, Resume, Work
 from plait.adapters.langgraph.session import Session, Unsupported
 from plait.adapters.langgraph.values import decode, encode, is_plain
+from plait.adapters.langgraph.watchers import watched
 from plait.adapters.steps import Arguments, Native, Refusal, Steps, ToolEnd
 from plait.protocol.names import short_digest
 
@@ -24,6 +25,11 @@ _SMALL: Final = 200  # characters of JSON
 
 async def perform(session: Session, work: Work, key: str) -> ToolEnd:
     """Its result is a `Refusal`, plain JSON, or `Native` data with the body's value or writes."""
+    with watched(None, None):  # `reconcile` and `undo` are no part of the graph
+        return await _perform(session, work, key)
+
+
+async def _perform(session: Session, work: Work, key: str) -> ToolEnd:
     turn = session.turn
     options = {"kind": work.kind, **turn.steps.options.get(work.name, {})}
     steps = Steps(turn.ctx, {work.name: options})
