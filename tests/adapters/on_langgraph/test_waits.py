@@ -2,6 +2,7 @@
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
 from langgraph.graph import START, StateGraph
@@ -44,6 +45,15 @@ async def test_an_answer_that_does_not_fit_is_asked_for_again(build, cold):
     answers = iter(["many", "3"])
     async with started(build(lambda: {"notes": [interrupt("?", response_schema=int)]}), {}) as run:
         assert await finished(run, lambda _: next(answers)) == {"notes": [3]}
+
+
+async def test_a_malformed_decision_is_asked_for_again():
+    did, answers = [], iter([True, {"decisions": []}, {"decisions": [{"type": "approve"}]}])
+    review = HumanInTheLoopMiddleware({"pay": True})
+    agent = create_agent(calling([("pay", {"amount": 5})]), [paying(did)], middleware=[review])
+    async with started(agent, "Pay.") as run:
+        await finished(run, lambda _: next(answers))
+    assert (len(did), list(answers)) == (1, [])
 
 
 async def test_static_interrupts_ask_whether_to_go_on(cold):

@@ -96,7 +96,9 @@ class Body:
         except Declined as declined:
             ended = {"raised": describe(declined.__cause__ or declined)}
         except Exception as error:
-            if not (resume and is_invalid_resume(error)):
+            # That middleware only reads the answer, and has no schema for a batch of decisions.
+            misread = self._work.name.startswith("HumanInTheLoopMiddleware.")
+            if not (resume and (misread or is_invalid_resume(error))):
                 raise
             ended = {"invalid": shown(str(error))}
         if self._recorder.digests:
