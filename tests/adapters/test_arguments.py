@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 import plait
 from plait.adapters import adopt
-from plait.adapters.signatures import Signature
+from plait.adapters.signatures import ToolSignature
 from plait.agents import Approval
 from plait.testing import sandbox
 from tests.adapters.on_langgraph import support
@@ -107,7 +107,7 @@ def test_a_schemas_types_are_checked_all_the_way_down(lines, fits):
     class Order(BaseModel):
         lines: list[Line] | None
 
-    signature = Signature(Order.model_json_schema())
+    signature = ToolSignature(Order.model_json_schema())
     if fits:
         assert signature.read({"lines": lines}) == {"lines": lines}
     else:

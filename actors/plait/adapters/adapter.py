@@ -11,7 +11,7 @@ from plait.adapters.steps import Steps
 
 
 @dataclass(frozen=True)
-class Turn:
+class AgentTurn:
     """One input to the agent. It runs as a flow, so it acts only through `steps` and `ctx`."""
 
     ctx: Context
@@ -25,7 +25,7 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Ending:
+class TurnEnd:
     output: Any
     answer: str | None = None  # the last thing that the agent said, as text
     thread: Sequence[Any] | Replace = ()  # plain data, to add for a chat's later turns
@@ -53,4 +53,4 @@ class Adapter(Protocol):
     @property
     def output_type(self) -> Any: ...
 
-    async def run(self, turn: Turn) -> Ending: ...
+    async def run(self, turn: AgentTurn) -> TurnEnd: ...

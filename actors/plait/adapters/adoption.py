@@ -10,7 +10,7 @@ from typing import Annotated, Any, Final
 from pydantic import create_model
 
 from plait import END, START, Context, Graph, InvalidGraph, append
-from plait.adapters.adapter import Turn
+from plait.adapters.adapter import AgentTurn
 from plait.adapters.frameworks import adapter_for
 from plait.adapters.model_record import ModelRecord, Prices, check_prices
 from plait.adapters.options import StepOptions, check_options
@@ -59,7 +59,9 @@ def adopt(
 
         calls, models = Steps(ctx, options), ModelRecord(ctx, price, state.recorded)
         ending = await adapter.run(
-            Turn(ctx, state.input, make_context(), chat, state.thread, calls, models, make_context)
+            AgentTurn(
+                ctx, state.input, make_context(), chat, state.thread, calls, models, make_context
+            )
         )
         patch = {"output": ending.output, "answer": ending.answer}
         return patch | ({"thread": ending.thread, "recorded": models.latest} if chat else {})

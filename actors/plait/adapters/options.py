@@ -7,7 +7,7 @@ from typing import Any, Final, Literal, NamedTuple, TypedDict
 from pydantic import BaseModel
 
 from plait import Graph, InvalidGraph
-from plait.adapters.signatures import Signature, needs
+from plait.adapters.signatures import ToolSignature, needs
 from plait.agents import Approval
 from plait.protocol.durations import Duration
 
@@ -36,10 +36,12 @@ class Step(NamedTuple):
 
     kind: str  # unless `steps=` gives another; or "agent", for a tool that makes steps of its own
     takes_approval: bool = False
-    signature: Signature | None = Signature({"properties": {}})  # None if only a run shows it
+    signature: ToolSignature | None = ToolSignature(
+        {"properties": {}}
+    )  # None if only a run shows it
 
 
-def tool_step(signature: Signature | None = None) -> Step:
+def tool_step(signature: ToolSignature | None = None) -> Step:
     return Step("tool", True, signature)
 
 
@@ -59,7 +61,7 @@ def check_options(
     return {name: dict(options) for name, options in (steps or {}).items()}
 
 
-def check_functions(name: str, options: Mapping[str, Any], signature: Signature | None) -> None:
+def check_functions(name: str, options: Mapping[str, Any], signature: ToolSignature | None) -> None:
     """That they take only the step's arguments."""
     if signature is None or (names := signature.names) is None:
         return

@@ -28,7 +28,7 @@ _TYPES: Final = {
 
 
 @dataclass(frozen=True)
-class Signature:
+class ToolSignature:
     """What `validate` does not give is not converted, so it must have the schema's own type."""
 
     schema: Schema  # as the model is shown it

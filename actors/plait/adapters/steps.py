@@ -12,7 +12,7 @@ from plait import CallFailed, Context, Fail, InvalidValue, Retry
 from plait.adapters import approvals
 from plait.adapters.errors import RAISED, as_raised, describe
 from plait.adapters.options import check_functions
-from plait.adapters.signatures import Signature
+from plait.adapters.signatures import ToolSignature
 from plait.agents import Approval
 from plait.agents.messages import CONFIRMED
 from plait.graph.callables import call_with
@@ -71,7 +71,7 @@ class Steps:
         id: str,
         kind: str,
         arguments: Arguments | None = None,
-        signature: Signature | None = None,
+        signature: ToolSignature | None = None,
         **defaults: Any,
     ) -> Any:
         """One step, whose body gives JSON. What `steps=` says comes before `kind` and `defaults`.
@@ -111,7 +111,7 @@ class Steps:
         *,
         id: str,
         asked: bool = False,
-        signature: Signature | None = None,
+        signature: ToolSignature | None = None,
         **defaults: Any,
     ) -> ToolEnd:
         """A call that a model has asked for. Its body gives JSON, or `Native`.
@@ -137,7 +137,7 @@ class Steps:
         arguments: Arguments,
         id: str,
         wanted: bool,
-        signature: Signature | None = None,
+        signature: ToolSignature | None = None,
     ) -> Refusal | Arguments | None:
         """Ask a person, if that is wanted or `steps=` says so. Gives any edited arguments."""
         options = self.options.get(name, {})
@@ -180,7 +180,7 @@ def _loaded(stored: Any) -> Any:
 
 
 def _undoing(
-    undo: Callable[..., Any], arguments: Arguments, signature: Signature | None
+    undo: Callable[..., Any], arguments: Arguments, signature: ToolSignature | None
 ) -> Callable[..., Any]:
     """It gets the tool's result, and not the form in which that is stored."""
 

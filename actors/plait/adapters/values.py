@@ -49,7 +49,7 @@ _FORMS: Final[_Forms] = {
 _MAKERS: Final = {kind.__name__: make for kind, (_, make) in _FORMS.items()}
 
 
-class Codec:
+class ValueCodec:
     """A subclass adds a framework's own types."""
 
     def encode(self, value: Any, depth: int = 0) -> Any:
@@ -124,7 +124,7 @@ class Codec:
         return made
 
 
-encode, decode = Codec().encode, Codec().decode
+encode, decode = ValueCodec().encode, ValueCodec().decode
 
 
 def is_scalar(value: Any) -> bool:

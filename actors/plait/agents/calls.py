@@ -29,7 +29,7 @@ class CallApproval(Approval):
     escalate_to: str | Sequence[str] | None
 
 
-class Calls:
+class CallHandler:
     def __init__(self, tools: dict[str, Tool], nodes: dict[str, str]) -> None:
         self._tools, self._nodes = tools, nodes
 

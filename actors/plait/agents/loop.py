@@ -139,7 +139,7 @@ def _has_no_input(state: Conversation) -> bool:
 
 def _add_calls(graph: Graph[Conversation], tools: dict[str, Tool]) -> None:
     nodes = {name: f"tool.{name}" if name in _OWN_NODES else name for name in tools}
-    handler, endings = calls.Calls(tools, nodes), set[Callable[..., Any]]()
+    handler, endings = calls.CallHandler(tools, nodes), set[Callable[..., Any]]()
     for name, each in tools.items():
         endings |= _add_tool(graph, nodes[name], each)
     onward = [*nodes.values(), calls.DONE]
@@ -182,7 +182,7 @@ def _was_resolved(state: Conversation) -> bool:
     return state.next != calls.DONE
 
 
-def _add_approvals(graph: Graph[Conversation], handler: calls.Calls) -> None:
+def _add_approvals(graph: Graph[Conversation], handler: calls.CallHandler) -> None:
     """A verdict stays within the strand of the call that it was asked about."""
     asked: Any = {"into": "verdict", "ask": handler.question}
     asked |= {"yields_to": _MAILBOX, "on_yield": "skipped"}

@@ -10,7 +10,7 @@ from plait.causes import Causes
 from plait.dispatch.consumer import Job
 from plait.engine.exits import IN_A_BODY
 from plait.engine.quarantine import Permit
-from plait.engine.steps import Grant, Report, outcome_of
+from plait.engine.steps import Grant, TurnReport, outcome_of
 from plait.engine.streams import Stream
 from plait.engine.threads import Returned, Threads
 from plait.graph.context import Context, facts_of
@@ -47,7 +47,7 @@ class Turn:
     causes: Causes
     returns: Returns | None = None  # the type of a call's result
     task: asyncio.Task[Returned] | None = None  # in which an async body runs
-    report: Report | None = None  # once it is logged
+    report: TurnReport | None = None  # once it is logged
     interrupted: bool = False
 
     @property
@@ -59,51 +59,51 @@ class Turn:
     def interrupt(self) -> None:
         self.interrupted = self.task is not None and self.task.cancel()
 
-    def read(self, returned: Returned) -> Report:
+    def read(self, returned: Returned) -> TurnReport:
         value, error = returned
         if error is not None:
             return (
-                Report("interrupted")
+                TurnReport("interrupted")
                 if self.interrupted
                 else self._caused(self._raised(error), error)
             )
         if self.grant.check and value is None:
-            return Report("unknown")
+            return TurnReport("unknown")
         if self.grant.check and value is NOT_DONE:
-            return Report("not_done")
+            return TurnReport("not_done")
         if self.grant.check and value is False and self.returns and not self.returns.is_bool:
-            return Report("error", error=_FALSE)  # as a result, it would say the opposite
+            return TurnReport("error", error=_FALSE)  # as a result, it would say the opposite
         if self.node.duty == "hook" or (flow_of(self.grant.step) and not self.returns):
-            return Report("success")
+            return TurnReport("success")
         program = self.program
         announce(program.validators)
         try:
             if returns := self.returns:
                 # `reconcile` has to return something in order to say that the call happened.
                 value = None if self.grant.check and returns.is_none else value
-                return Report("success", value=returns.write(value, program.max_value))
-            return Report(
+                return TurnReport("success", value=returns.write(value, program.max_value))
+            return TurnReport(
                 "success", program.schema.patch(value, self.view.state, program.max_value)
             )
         except BaseException as invalid:  # the schema's own validators may raise anything
-            return self._caused(Report("invalid", error=describe_error(invalid)), invalid)
+            return self._caused(TurnReport("invalid", error=describe_error(invalid)), invalid)
 
-    def outcome(self, report: Report) -> OutcomeRequest:
+    def outcome(self, report: TurnReport) -> OutcomeRequest:
         return outcome_of(self.grant, report, facts_of(self.ctx), self.stream.text)
 
-    def _raised(self, error: BaseException) -> Report:
+    def _raised(self, error: BaseException) -> TurnReport:
         node, said = self.node, describe_error(error)
         after = error.after if isinstance(error, Retry) else None
         if self.grant.check:  # whatever `reconcile` raises says nothing about the tool
-            return Report("error", error=said, after=after)
+            return TurnReport("error", error=said, after=after)
         if node.effect != "none" and (why := why_unsure(error, node.fails_on)):
-            return Report("error", error=f"{said.rstrip('.')}. {why}", after=after)
+            return TurnReport("error", error=f"{said.rstrip('.')}. {why}", after=after)
         if isinstance(error, Retry):
-            return Report("retry", error=said, after=after)
+            return TurnReport("retry", error=said, after=after)
         definite = isinstance(error, (Fail, *node.fails_on)) or node.kind == "compute"
-        return Report("fail" if definite else "error", error=said)
+        return TurnReport("fail" if definite else "error", error=said)
 
-    def _caused(self, report: Report, error: BaseException) -> Report:
+    def _caused(self, report: TurnReport, error: BaseException) -> TurnReport:
         traceback, cause = format_traceback(error), user_error(error)
         if traceback and cause is not None:
             self.causes.note(self.grant.run, traceback, cause)

@@ -32,7 +32,7 @@ _SETTLE: Final = 0.25  # for a note of a process that is alive to go
 _NAMED: Final = 50  # changes of function that a trial notes; each costs it a commit and a rerun
 
 
-class Call(NamedTuple):
+class CodeUnderWay(NamedTuple):
     run: str
     code: str
     since: float
@@ -58,7 +58,7 @@ class RoutingCode:
             quarantine,
             Trials(connection.store),
         )
-        self.under_way: Call | None = None  # read from another thread
+        self.under_way: CodeUnderWay | None = None  # read from another thread
         self._allowed: int | None = None
         self._run = ""
         self._tasks = Tasks()
@@ -85,7 +85,7 @@ class RoutingCode:
             if not self._allowed:
                 raise Withheld(code)
             self._allowed -= 1
-        self.under_way = Call(self._run, code, time.monotonic())
+        self.under_way = CodeUnderWay(self._run, code, time.monotonic())
 
     def raised(self, error: BaseException, traceback: str) -> None:
         self._connection.causes.note(self._run, traceback, error)

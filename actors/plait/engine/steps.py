@@ -51,7 +51,7 @@ class Grant(NamedTuple):
     rows: Rows  # its run's, as the claim left them
 
 
-class Report(NamedTuple):
+class TurnReport(NamedTuple):
     """How a turn ended."""
 
     result: Result
@@ -166,7 +166,9 @@ def granted(request: ClaimRequest, receipt: Receipt) -> Grant | None:
     return Grant(*about, claim.turn, claim.check, event.seq, request.transactional, rows)
 
 
-def outcome_of(grant: Grant, report: Report, facts: Mapping[str, Any], text: str) -> OutcomeRequest:
+def outcome_of(
+    grant: Grant, report: TurnReport, facts: Mapping[str, Any], text: str
+) -> OutcomeRequest:
     """`text` is what the turn has streamed."""
     parts = {"patch": report.patch, "error": report.error, "facts": facts}
     payload = {

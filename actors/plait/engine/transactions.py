@@ -6,7 +6,7 @@ from typing import Any, Final
 from plait.diagnostics import logger
 from plait.engine.bodies import Turn, call
 from plait.engine.lease import Lease
-from plait.engine.steps import Report
+from plait.engine.steps import TurnReport
 from plait.engine.threads import Threads
 from plait.graph.context import lend_db
 from plait.graph.outcomes import describe_error
@@ -30,7 +30,7 @@ class Transactions:
         self._exclusive = store.database.local
         self.places = asyncio.Semaphore(1 if self._exclusive else CONNECTIONS)
 
-    async def attempt(self, turn: Turn, state: Any) -> Report:
+    async def attempt(self, turn: Turn, state: Any) -> TurnReport:
         """Run the body and log its outcome. The caller holds one of the places."""
         limit = self._lease.length * _HOLD if self._exclusive else None
         session = await self._begin(limit)
@@ -72,7 +72,7 @@ class Transactions:
 
     async def _run(
         self, session: ToolTransaction, turn: Turn, state: Any, limit: float | None
-    ) -> Report:
+    ) -> TurnReport:
         timeout, why = turn.node.timeout, ""
         if limit is not None and (timeout is None or limit < timeout):
             timeout, why = limit, ": on SQLite, a transactional tool has half a lease"
@@ -86,17 +86,19 @@ class Transactions:
             spoiled = handle.close()
             unfinished = running.cancel()  # a thread runs on, but can no longer reach the database
         if unfinished or running.cancelled():
-            return Report("timeout", error=f"it timed out after {describe(timeout or 0)}{why}")
+            return TurnReport("timeout", error=f"it timed out after {describe(timeout or 0)}{why}")
         value, error = running.result()
         report = turn.read((value, error or spoiled))
         return report._replace(result="error") if report.result == "invalid" else report
 
-    async def _commit(self, session: ToolTransaction, turn: Turn, success: Report) -> Report:
-        failure = Report("error", error="it had been given up on, so it was rolled back")
+    async def _commit(
+        self, session: ToolTransaction, turn: Turn, success: TurnReport
+    ) -> TurnReport:
+        failure = TurnReport("error", error="it had been given up on, so it was rolled back")
 
         def otherwise(error: Exception) -> OutcomeRequest:
             nonlocal failure
-            failure = Report("error", error=f"it could not commit: {describe_error(error)}")
+            failure = TurnReport("error", error=f"it could not commit: {describe_error(error)}")
             if isinstance(error, MissingKey):  # no fault of the step, so it costs no attempt
                 failure = failure._replace(result="unstarted")
             return turn.outcome(failure)

@@ -14,7 +14,7 @@ from plait.engine.interrupts import Interrupts
 from plait.engine.lease import Lease
 from plait.engine.quarantine import Permit, Quarantine
 from plait.engine.routing import RoutingCode, Withheld
-from plait.engine.steps import Receipts, Report, Reservation, StepService, granted
+from plait.engine.steps import Receipts, Reservation, StepService, TurnReport, granted
 from plait.engine.threads import Returned, Threads
 from plait.engine.tracing import Tracing
 from plait.engine.transactions import Transactions
@@ -193,9 +193,9 @@ class Worker:
     async def _attempt(self, turn: Turn, body: Body | None, state: Any, asked: float) -> None:
         if not self._steps.begin(turn.grant, asked):
             why = "its worker's lease lapsed before it could start"
-            await self._finish(turn, Report("unstarted", error=why))
+            await self._finish(turn, TurnReport("unstarted", error=why))
         elif body is None:
-            await self._finish(turn, Report("unknown"))
+            await self._finish(turn, TurnReport("unknown"))
         elif turn.node.transactional:
             self._note(turn, await self._transactions.attempt(turn, state))
         elif turn.node.timeout is None:
@@ -211,7 +211,7 @@ class Worker:
         finally:
             self._interrupts.forget(turn)
 
-    def _read(self, turn: Turn, returned: Returned) -> Report:
+    def _read(self, turn: Turn, returned: Returned) -> TurnReport:
         return self._routing.run(turn.grant.run, partial(turn.read, returned))
 
     async def _run_timed(self, turn: Turn, body: Body, state: Any, timeout: float) -> None:
@@ -224,7 +224,7 @@ class Worker:
         if running.done() and not running.cancelled():
             return await self._finish(turn, self._read(turn, running.result()))
         error, lingers = f"it timed out after {describe(timeout)}", not running.done()
-        await self._finish(turn, Report("timeout", error=error, lingers=lingers))
+        await self._finish(turn, TurnReport("timeout", error=error, lingers=lingers))
         if lingers:
             self._steps.claims.hold(held := (turn.grant.run, turn.grant.step, turn.grant.turn))
             late = self.timed.spawn(self._finish_late(turn, running, error))
@@ -232,12 +232,12 @@ class Worker:
 
     async def _finish_late(self, turn: Turn, running: asyncio.Task[Returned], why: str) -> None:
         await asyncio.wait([running])
-        timeout = Report("timeout", error=why)
+        timeout = TurnReport("timeout", error=why)
         await self._finish(
             turn, timeout if running.cancelled() else self._read(turn, running.result())
         )
 
-    async def _finish(self, turn: Turn, report: Report) -> None:
+    async def _finish(self, turn: Turn, report: TurnReport) -> None:
         await turn.stream.close()
         turn.job.free_place()  # the run's next step may take its place
         # An edge that killed the process before the commit would lose this outcome. That would
@@ -246,7 +246,7 @@ class Worker:
         await self._steps.complete(turn.grant, turn.outcome(report), at_stake=at_stake)
         self._note(turn, report)
 
-    def _note(self, turn: Turn, report: Report) -> None:
+    def _note(self, turn: Turn, report: TurnReport) -> None:
         turn.report, grant = report, turn.grant
         bound = {"run": grant.run, "step": grant.step, "attempt": grant.attempt, "node": grant.node}
         if report.traceback:

@@ -9,12 +9,12 @@ from langgraph.runtime import Runtime
 from pydantic import BeforeValidator, PlainSerializer
 
 from plait import InvalidValue
-from plait.adapters.adapter import Ending, Turn
+from plait.adapters.adapter import AgentTurn, TurnEnd
 from plait.adapters.langgraph import changes, private
 from plait.adapters.langgraph.copies import same
 from plait.adapters.langgraph.graphs import Invocation
 from plait.adapters.langgraph.plans import AnyGraph, Plan
-from plait.adapters.langgraph.session import Session
+from plait.adapters.langgraph.session import GraphTurn
 from plait.adapters.langgraph.values import decode, encode, shown
 
 
@@ -40,9 +40,9 @@ class LangGraphAdapter:
         except (InvalidValue, LookupError, TypeError, AttributeError, ArithmeticError) as error:
             raise ValueError(str(error)) from None
 
-    async def run(self, turn: Turn) -> Ending:
+    async def run(self, turn: AgentTurn) -> TurnEnd:
         graph, input = self._plan.graph, turn.input
-        session = Session(turn, graph.context_schema)
+        session = GraphTurn(turn, graph.context_schema)
         if isinstance(input, str) and "messages" in graph.channels:
             input = {"messages": [{"role": "user", "content": input}]}
         own = (graph.config or {}).get("configurable", {})
@@ -56,11 +56,11 @@ class LangGraphAdapter:
         root = Invocation(session, self._plan, key="", path="")
         output = await root.run(input, config, context=session.context)
         if not turn.chat:
-            return Ending(encode(output), _answer(output))
+            return TurnEnd(encode(output), _answer(output))
         changed = list(changes.between(session.kept, encode(session.memory)))
         if not self._plan.is_entrypoint:
             output = _news(output, decode(session.kept.get("", {})))
-        return Ending(encode(output), _answer(output), changed)
+        return TurnEnd(encode(output), _answer(output), changed)
 
 
 def _stored(input: Any) -> Any:

@@ -17,10 +17,10 @@ from plait.adapters.langgraph.copies import fields_of, same
 from plait.adapters.langgraph.inner_tasks import InnerTasks, as_graph
 from plait.adapters.langgraph.models import Recorder
 from plait.adapters.langgraph.private import Writes
-from plait.adapters.langgraph.session import Session
+from plait.adapters.langgraph.session import GraphTurn
 from plait.adapters.langgraph.values import decode, encode, is_plain, shown
 from plait.adapters.langgraph.watchers import watched
-from plait.adapters.signatures import Signature
+from plait.adapters.signatures import ToolSignature
 from plait.adapters.steps import Arguments, Native
 
 
@@ -33,7 +33,7 @@ class Work:
     """A node, a tool call or a task."""
 
     name: str
-    run: Callable[["Body", RunnableConfig], Awaitable[Any]]
+    run: Callable[["Attempt", RunnableConfig], Awaitable[Any]]
     config: RunnableConfig  # of its task in the flow
     callbacks: Sequence[Any]
     kind: str = "tool"
@@ -42,19 +42,19 @@ class Work:
     timeout: TimeoutPolicy | None = None
     or_repr: bool = False
     given: Mapping[str, Any] = field(default_factory=dict)  # the fields of a node's input
-    signature: Signature | None = None  # a tool's
+    signature: ToolSignature | None = None  # a tool's
 
 
 @dataclass(frozen=True)
-class Resume:
+class Resumption:
     saved: Any  # what the interrupted step had got to
     answers: dict[str, Any]  # by the interrupt's id
 
 
-class Body:
+class Attempt:
     """One attempt."""
 
-    def __init__(self, session: Session, work: Work, edited: Arguments | None) -> None:
+    def __init__(self, session: GraphTurn, work: Work, edited: Arguments | None) -> None:
         self.edited = edited  # by the person who approved it
         self.writes: Writes = []
         self._session, self._work = session, work
@@ -88,7 +88,7 @@ class Body:
         twin = self._twins.get(id(value), value)
         return copy(twin) if id(value) in self._twins and type(twin) is list else self.copy(twin)
 
-    async def run(self, resume: Resume | None) -> Any:
+    async def run(self, resume: Resumption | None) -> Any:
         try:
             with self._recorder.raising():
                 stopped = await self._interrupted(resume)
@@ -141,7 +141,7 @@ class Body:
             if n not in replaced and not same(old, new)
         }
 
-    async def _interrupted(self, resume: Resume | None) -> dict[str, Any] | None:
+    async def _interrupted(self, resume: Resumption | None) -> dict[str, Any] | None:
         """Runs the code. Gives the questions that it has stopped at, if any."""
         work, saved = self._work, decode(resume.saved) if resume else {}
         saver, answered = checkpoints.saver_with(saved, self.copy), saved.get("answered", [])

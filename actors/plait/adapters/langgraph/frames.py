@@ -15,7 +15,7 @@ from langgraph.store.base import BaseStore, Op, PutOp, Result
 
 from plait.adapters.langgraph import private
 from plait.adapters.langgraph.copies import same
-from plait.adapters.langgraph.session import Session, Unsupported, start
+from plait.adapters.langgraph.session import GraphTurn, Unsupported, start
 from plait.adapters.langgraph.steps import ask
 from plait.adapters.langgraph.threads import FlowThread
 from plait.adapters.langgraph.values import decode, encode, shown
@@ -30,7 +30,7 @@ class _Made(NamedTuple):
 
 
 class Frame:
-    def __init__(self, session: Session, key: str, config: RunnableConfig) -> None:
+    def __init__(self, session: GraphTurn, key: str, config: RunnableConfig) -> None:
         self.session, self.config, self._key = session, config, key
         self.thread = FlowThread()
         self._made = defaultdict[str, list[_Made]](list)

@@ -11,7 +11,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import RetryPolicy
 
 from plait.adapters.langgraph import private
-from plait.adapters.langgraph.bodies import Body, Work
+from plait.adapters.langgraph.bodies import Attempt, Work
 from plait.adapters.langgraph.frames import Frame
 from plait.adapters.langgraph.session import Unsupported, start
 from plait.adapters.langgraph.steps import arguments_among, perform, unless_refused
@@ -55,7 +55,7 @@ class Entrypoint:
         given.apply_defaults()
         values = session.copies.of(dict(given.arguments))  # the code may change them meanwhile
 
-        async def run(body: Body, config: RunnableConfig) -> Any:
+        async def run(body: Attempt, config: RunnableConfig) -> Any:
             bound = inspect.BoundArguments(given.signature, body.lend(values) | (body.edited or {}))
             return await runnable.ainvoke((bound.args, bound.kwargs), config)
 

@@ -14,14 +14,14 @@ from langgraph.prebuilt import ToolNode
 
 from plait import Fail
 from plait.adapters.langgraph import private
-from plait.adapters.langgraph.bodies import Body, Work
+from plait.adapters.langgraph.bodies import Attempt, Work
 from plait.adapters.langgraph.channels import InPlace, Replayable
 from plait.adapters.langgraph.copies import fields_of
 from plait.adapters.langgraph.frames import Frame
 from plait.adapters.langgraph.functional import Entrypoint
 from plait.adapters.langgraph.plans import NodePlan, Plan, innermost, with_innermost
 from plait.adapters.langgraph.private import MISSING
-from plait.adapters.langgraph.session import Async, Session
+from plait.adapters.langgraph.session import Async, GraphTurn
 from plait.adapters.langgraph.steps import arguments_among, ask, perform, unless_refused
 from plait.adapters.langgraph.tools import Tools
 from plait.adapters.langgraph.values import decode
@@ -34,7 +34,7 @@ class Invocation:
     """`key` tells it from every other in the turn. `path` names its memory, if it has one."""
 
     def __init__(
-        self, session: Session, plan: Plan, key: str, path: str, callbacks: Sequence[Any] = ()
+        self, session: GraphTurn, plan: Plan, key: str, path: str, callbacks: Sequence[Any] = ()
     ) -> None:
         self._session, self._plan, self._key, self._path = session, plan, key, path
         self._config: Any = dict(plan.graph.config or {})
@@ -101,7 +101,7 @@ class Invocation:
         session, node, whole = self._session, plan.node, plan.node.node
         assert plan.kind
 
-        async def run(body: Body, config: RunnableConfig) -> Any:
+        async def run(body: Attempt, config: RunnableConfig) -> Any:
             given = body.state(input, watch=not plan.is_stock)
             for name, value in (body.edited or {}).items():
                 (given if isinstance(given, dict) else vars(given))[name] = value
@@ -175,7 +175,7 @@ class Invocation:
         await writers[0].ainvoke(value, {"configurable": {private.SEND: written.extend}})
         own[private.SEND](written)
 
-        async def run(body: Body, config: RunnableConfig) -> None:
+        async def run(body: Attempt, config: RunnableConfig) -> None:
             body.writes += body.copy(written)  # for the edges to read, and not to be logged
             given = body.copy(value)
             for writer in writers[1:]:

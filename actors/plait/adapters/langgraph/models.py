@@ -14,7 +14,7 @@ from langchain_core.messages import (
 from langchain_core.outputs import LLMResult
 from langgraph.constants import TAG_NOSTREAM
 
-from plait.adapters.adapter import Turn
+from plait.adapters.adapter import AgentTurn
 from plait.adapters.langgraph.values import shown
 from plait.adapters.langgraph.watchers import ToolWatcher
 from plait.agents import Message, Usage
@@ -35,7 +35,7 @@ class _Request(NamedTuple):
 class Recorder(ToolWatcher):
     """One handler does both jobs, since LangChain's work for each handler is not small."""
 
-    def __init__(self, turn: Turn, options: Mapping[str, Any]) -> None:
+    def __init__(self, turn: AgentTurn, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         self._turn = turn
         self._open: dict[UUID, _Request] = {}

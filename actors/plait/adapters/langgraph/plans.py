@@ -19,7 +19,7 @@ from plait import InvalidGraph
 from plait.adapters.langgraph import private
 from plait.adapters.langgraph.private import PregelNode
 from plait.adapters.options import Step, tool_step
-from plait.adapters.signatures import Signature
+from plait.adapters.signatures import ToolSignature
 
 AnyGraph = Pregel[Any, Any, Any, Any]
 
@@ -73,7 +73,7 @@ class Plan:
         for _, each in self.all_nodes():
             if isinstance(each.inner, ToolNode):
                 for name, tool in each.inner.tools_by_name.items():
-                    steps[name] = tool_step(Signature(schema_of(tool)))
+                    steps[name] = tool_step(ToolSignature(schema_of(tool)))
             if each.kind:
                 steps[each.name] = Step(each.kind, True, None)
             elif each.edges:

@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.errors import GraphBubbleUp
 
 from plait import InvalidGraph
-from plait.adapters.adapter import Turn
+from plait.adapters.adapter import AgentTurn
 from plait.adapters.langgraph import changes, private
 from plait.adapters.langgraph.contexts import unchanged
 from plait.adapters.langgraph.copies import Copies
@@ -39,8 +39,8 @@ class Async(Runnable[Any, Any]):
         raise Unsupported("An adopted node runs only through ainvoke. Give its wrapper an ainvoke.")
 
 
-class Session:
-    def __init__(self, turn: Turn, context_schema: Any) -> None:
+class GraphTurn:
+    def __init__(self, turn: AgentTurn, context_schema: Any) -> None:
         self.turn, self.copies = turn, Copies()
         self.kept = changes.applied(turn.thread)  # by graph and channel, as the turn found it
         self.memory: dict[str, dict[str, Any]] = decode(self.kept)  # the same, as it is now

@@ -12,8 +12,8 @@ from langgraph.errors import ParentCommand
 from plait import Fail
 from plait.adapters.errors import revive
 from plait.adapters.langgraph import private
-from plait.adapters.langgraph.bodies import Body, Resume, Work
-from plait.adapters.langgraph.session import Session, Unsupported
+from plait.adapters.langgraph.bodies import Attempt, Resumption, Work
+from plait.adapters.langgraph.session import GraphTurn, Unsupported
 from plait.adapters.langgraph.values import decode, encode, is_plain
 from plait.adapters.langgraph.watchers import watched
 from plait.adapters.steps import Arguments, Native, Refusal, Steps, ToolEnd
@@ -23,13 +23,13 @@ WAIT: Final = "interrupt"
 _SMALL: Final = 200  # characters of JSON
 
 
-async def perform(session: Session, work: Work, key: str) -> ToolEnd:
+async def perform(session: GraphTurn, work: Work, key: str) -> ToolEnd:
     """Its result is a `Refusal`, plain JSON, or `Native` data with the body's value or writes."""
     with watched(None, None):  # `reconcile` and `undo` are no part of the graph
         return await _perform(session, work, key)
 
 
-async def _perform(session: Session, work: Work, key: str) -> ToolEnd:
+async def _perform(session: GraphTurn, work: Work, key: str) -> ToolEnd:
     turn = session.turn
     options = {"kind": work.kind, **turn.steps.options.get(work.name, {})}
     steps = Steps(turn.ctx, {work.name: options})
@@ -39,7 +39,7 @@ async def _perform(session: Session, work: Work, key: str) -> ToolEnd:
     if isinstance(edited, Refusal):
         return ToolEnd(edited)
     arguments = work.arguments if edited is None else edited
-    resume: Resume | None = None
+    resume: Resumption | None = None
     stop: dict[str, Any] = {}
     while True:
         body = partial(_attempt, session, work, edited, resume)
@@ -57,10 +57,10 @@ async def _perform(session: Session, work: Work, key: str) -> ToolEnd:
             return ToolEnd(end.result, edited)
         asked = stop["interrupts"]
         answers = await asyncio.gather(*[ask(session, each, key) for each in asked.values()])
-        resume = Resume(stop["saved"], dict(zip(asked, answers, strict=True)))
+        resume = Resumption(stop["saved"], dict(zip(asked, answers, strict=True)))
 
 
-def ask(session: Session, question: Any, key: str, answer: Any = Any) -> Any:
+def ask(session: GraphTurn, question: Any, key: str, answer: Any = Any) -> Any:
     id = short_digest(session.fresh(key))
     return session.turn.ctx.ask(WAIT, question, answer=answer, id=id)
 
@@ -72,7 +72,9 @@ def unless_refused(work: Work, end: ToolEnd) -> Any:
     return end.result
 
 
-def arguments_among(session: Session, name: str, kind: str, values: Mapping[Any, Any]) -> Arguments:
+def arguments_among(
+    session: GraphTurn, name: str, kind: str, values: Mapping[Any, Any]
+) -> Arguments:
     """The small, plain ones. A prompt or a history would be logged again with every step."""
     if session.turn.steps.options.get(name, {}).get("kind", kind) == "model":
         return {}
@@ -92,9 +94,13 @@ def _is_small(value: Any) -> bool:
 
 
 async def _attempt(
-    session: Session, work: Work, edited: Arguments | None, resume: Resume | None, _: Arguments
+    session: GraphTurn,
+    work: Work,
+    edited: Arguments | None,
+    resume: Resumption | None,
+    _: Arguments,
 ) -> Any:
-    return await Body(session, work, edited).run(resume)
+    return await Attempt(session, work, edited).run(resume)
 
 
 def _raise_any(work: Work, ended: dict[str, Any]) -> None:

@@ -16,13 +16,13 @@ from langgraph.prebuilt.tool_node import ToolCallRequest, ToolInvocationError
 from langgraph.types import Command
 
 from plait.adapters.langgraph import private
-from plait.adapters.langgraph.bodies import Body, Declined, Work
+from plait.adapters.langgraph.bodies import Attempt, Declined, Work
 from plait.adapters.langgraph.frames import Frame
 from plait.adapters.langgraph.plans import schema_of
-from plait.adapters.langgraph.session import Session
+from plait.adapters.langgraph.session import GraphTurn
 from plait.adapters.langgraph.steps import perform
 from plait.adapters.langgraph.values import decode, shown
-from plait.adapters.signatures import Signature
+from plait.adapters.signatures import ToolSignature
 from plait.adapters.steps import Arguments, Native, Refusal, ToolEnd
 
 
@@ -30,7 +30,7 @@ class Tools:
     """For one run of the node."""
 
     def __init__(
-        self, session: Session, node: ToolNode, key: str, callbacks: Sequence[Any], sync: bool
+        self, session: GraphTurn, node: ToolNode, key: str, callbacks: Sequence[Any], sync: bool
     ) -> None:
         self._session, self._node, self._key = session, node, key
         self._callbacks, self._sync = callbacks, sync
@@ -81,7 +81,7 @@ class Tools:
         node, call, tool = self._node, self._session.copies.of(request.tool_call), request.tool
         assert tool
 
-        async def run(body: Body, config: RunnableConfig) -> Any:
+        async def run(body: Attempt, config: RunnableConfig) -> Any:
             runtime = replace(request.runtime, config=config, store=outer.store)
             if private.sees_state(node, tool):
                 state = runtime.state
@@ -97,7 +97,7 @@ class Tools:
         return replace(work, signature=_signature(node, request)) if has_options else work
 
 
-def _signature(node: ToolNode, request: ToolCallRequest) -> Signature:
+def _signature(node: ToolNode, request: ToolCallRequest) -> ToolSignature:
     tool, call = request.tool, request.tool_call
     assert tool
 
@@ -106,7 +106,7 @@ def _signature(node: ToolNode, request: ToolCallRequest) -> Signature:
         return private.parse_arguments(tool, private.injected(node, asked), call["id"])
 
     # LangChain checks nothing against a schema that is given as JSON.
-    return Signature(schema_of(tool), validate if isinstance(tool.args_schema, type) else None)
+    return ToolSignature(schema_of(tool), validate if isinstance(tool.args_schema, type) else None)
 
 
 async def _execute(node: ToolNode, request: ToolCallRequest) -> Any:

@@ -19,7 +19,7 @@ from pydantic_core import to_jsonable_python
 from plait import InvalidValue
 from plait.adapters.classes import name_of
 from plait.adapters.langgraph.copies import same
-from plait.adapters.values import TAG, Codec, is_secret, logged_fields, model_of
+from plait.adapters.values import TAG, ValueCodec, is_secret, logged_fields, model_of
 
 _LEAVES: Final = JsonPlusSerializer(pickle_fallback=False, allowed_msgpack_modules=None)
 _MESSAGES: Final[dict[str, Any]] = {
@@ -63,7 +63,7 @@ def shown(value: Any) -> Any:
 
 
 @dataclass
-class _Codec(Codec):
+class _Codec(ValueCodec):
     given: Mapping[str, Any]
     or_repr: bool = False
     only: Classes | None = None

@@ -18,16 +18,16 @@ from pydantic import ConfigDict, Field, PositiveInt, with_config
 from typing_extensions import TypedDict
 
 from plait import InvalidGraph
-from plait.adapters.adapter import Ending, Turn
+from plait.adapters.adapter import AgentTurn, TurnEnd
 from plait.adapters.drafts import Data
 from plait.adapters.openai_agents.scope import Scope
-from plait.adapters.openai_agents.threads import Thread
+from plait.adapters.openai_agents.threads import ChatThread
 from plait.adapters.openai_agents.twins import Twins
 from plait.adapters.outputs import one_of
 
 
 @with_config(ConfigDict(extra="forbid"))
-class Options(TypedDict):
+class RunOptions(TypedDict):
     """An input, with those arguments of `Runner.run` that JSON can hold and a replay allows."""
 
     input: str | list[dict[str, Any]]
@@ -36,7 +36,7 @@ class Options(TypedDict):
 
 
 class OpenAIAgents:
-    input_type: Any = str | list[dict[str, Any]] | Options
+    input_type: Any = str | list[dict[str, Any]] | RunOptions
 
     def __init__(self, agent: Agent[Any]) -> None:
         self._agent, twins = agent, Twins(agent)
@@ -44,12 +44,12 @@ class OpenAIAgents:
         self.steps, self.finds_tools = twins.steps, twins.has_servers
         self.output_type = _output_type(twins.speakers())
 
-    async def run(self, turn: Turn) -> Ending:
+    async def run(self, turn: AgentTurn) -> TurnEnd:
         if turn.input is None:
             raise InvalidGraph('The run has no input. Start it with {"input": "Hello"}.')
         given = turn.input if isinstance(turn.input, dict) else {"input": turn.input}
         twins, data = Twins(self._agent), Data(turn.context, turn.make_context())
-        thread = Thread(turn.thread, twins.speakers())
+        thread = ChatThread(turn.thread, twins.speakers())
         thread.restore(turn.context)
         # A replay would upload its spans again, so there are none, for runs within steps either.
         config = RunConfig(tracing_disabled=True)
@@ -69,7 +69,7 @@ class OpenAIAgents:
                 "An adopted agent cannot resume from those, so turn them off."
             )
         added = thread.addition(result, scope.changes) if turn.chat else ()
-        return Ending(result.final_output, _answer(result), added)
+        return TurnEnd(result.final_output, _answer(result), added)
 
 
 def _output_type(speakers: list[Agent[Any]]) -> Any:

@@ -11,7 +11,7 @@ from plait.adapters.openai_agents.callbacks import Callbacks, resolved
 from plait.adapters.openai_agents.scope import current
 from plait.adapters.openai_agents.tools import InvalidArguments, arguments_of, is_misuse
 from plait.adapters.openai_agents.visits import Visit
-from plait.adapters.signatures import Signature
+from plait.adapters.signatures import ToolSignature
 from plait.adapters.steps import Arguments, Native, Refusal
 
 
@@ -39,7 +39,7 @@ def handoff_twin(
     name, code = handoff.tool_name, private.handoff_code(handoff)
     callback = private.held_by(code)["on_handoff"]
     check = private.rebound(code, agent=target, on_handoff=callback and (lambda *_: None))
-    signature = Signature(handoff.input_json_schema)
+    signature = ToolSignature(handoff.input_json_schema)
 
     async def invoke(wrapper: RunContextWrapper[Any], text: str | None = None) -> Agent[Any]:
         await check(wrapper, text)

@@ -33,7 +33,7 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 from openai.types.responses import Response, ResponseCompletedEvent, ResponseUsage
 
-from plait.adapters.signatures import Signature
+from plait.adapters.signatures import ToolSignature
 
 _HANDLED: Final = sdk_tool._DEFAULT_FAILURE_HANDLED_ATTR
 _HAS_CHECKPOINTS: Final = hasattr(Model, "with_turn_decision")  # since 0.30
@@ -90,9 +90,9 @@ def made_with(tool: FunctionTool) -> dict[str, Any]:
     return {} if code is tool.on_invoke_tool else held_by(inspect.unwrap(code))
 
 
-def signature_of(tool: FunctionTool) -> Signature:
+def signature_of(tool: FunctionTool) -> ToolSignature:
     model = getattr(made_with(tool).get("schema"), "params_pydantic_model", None)
-    return Signature(tool.params_json_schema, model and (lambda given: vars(model(**given))))
+    return ToolSignature(tool.params_json_schema, model and (lambda given: vars(model(**given))))
 
 
 def agent_tool_options(tool: FunctionTool) -> dict[str, Any]:

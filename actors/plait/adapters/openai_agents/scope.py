@@ -10,7 +10,7 @@ from typing import Any
 
 from agents import Agent, RunConfig
 
-from plait.adapters.adapter import Turn
+from plait.adapters.adapter import AgentTurn
 from plait.adapters.drafts import Change, Data
 
 Listener = Callable[[Agent[Any], Any], Awaitable[None]]
@@ -20,7 +20,7 @@ Listener = Callable[[Agent[Any], Any], Awaitable[None]]
 class Scope:
     """One `Runner.run`: the turn's own, or that of an agent which was called as a tool."""
 
-    turn: Turn
+    turn: AgentTurn
     data: Data
     originals: dict[int, Any]  # the user's own objects, by the id of their twins
     agents: list[Agent[Any]]  # the user's own, which no step may change

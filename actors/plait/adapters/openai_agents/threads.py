@@ -10,7 +10,7 @@ from plait.adapters.drafts import Change, apply
 from plait.adapters.values import decode, encode
 
 
-class Thread:
+class ChatThread:
     """It has an entry for each turn, with only what that turn added."""
 
     def __init__(self, entries: list[Any], speakers: list[Agent[Any]]) -> None:

@@ -12,7 +12,7 @@ from plait.adapters.openai_agents.models import MODEL, DurableModel
 from plait.adapters.openai_agents.refusals import check_agent
 from plait.adapters.openai_agents.tools import DurableTool
 from plait.adapters.options import Step, tool_step
-from plait.adapters.signatures import Signature
+from plait.adapters.signatures import ToolSignature
 
 
 class Twins:
@@ -78,7 +78,7 @@ class Twins:
             return self._agent(handoff)
         target = self._agent(handoffs.target_of(handoff))
         if handoffs.has_callback(handoff):
-            self._tools[handoff.tool_name] = tool_step(Signature(handoff.input_json_schema))
+            self._tools[handoff.tool_name] = tool_step(ToolSignature(handoff.input_json_schema))
         return handoffs.handoff_twin(handoff, target, self._callbacks)
 
     def _serve(self, twin: Agent[Any], agent: Agent[Any]) -> None:

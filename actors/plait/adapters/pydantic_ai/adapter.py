@@ -20,7 +20,7 @@ from pydantic_ai import (
 from pydantic_ai.durable_exec import BaseDurabilityCapability
 
 from plait import InvalidGraph, InvalidValue
-from plait.adapters.adapter import Ending, Turn
+from plait.adapters.adapter import AgentTurn, TurnEnd
 from plait.adapters.options import Step, tool_step
 from plait.adapters.outputs import one_of
 from plait.adapters.pydantic_ai import functions, history, private
@@ -29,7 +29,7 @@ from plait.adapters.pydantic_ai.durability import AddedToolsets, Durability
 from plait.adapters.pydantic_ai.inputs import Input, arguments_of
 from plait.adapters.pydantic_ai.toolsets import LIST_TOOLS, is_local, steps_beside_tools
 from plait.adapters.pydantic_ai.turns import Flow
-from plait.adapters.signatures import Schema, Signature
+from plait.adapters.signatures import Schema, ToolSignature
 from plait.agents.replies import valid_text
 
 
@@ -63,10 +63,10 @@ class PydanticAI:
             **dict.fromkeys(durability.operation_names, Step("tool")),
             **dict.fromkeys(MODEL_STEPS.values(), Step("model")),
             **{s.__name__: tool_step(s.signature) for s in named if hasattr(s, "signature")},
-            **{name: tool_step(Signature(schema)) for name, schema in tools.items() if name},
+            **{name: tool_step(ToolSignature(schema)) for name, schema in tools.items() if name},
         }
 
-    async def run(self, turn: Turn) -> Ending:
+    async def run(self, turn: AgentTurn) -> TurnEnd:
         arguments, earlier = arguments_of(turn.input), history.from_thread(turn.thread)
         if earlier and "message_history" in arguments:
             raise InvalidValue("This chat has a history already. Send only the next prompt.")
@@ -78,7 +78,7 @@ class PydanticAI:
         said = (m.text for m in reversed(result.new_messages()) if isinstance(m, ModelResponse))
         answer = result.output if isinstance(result.output, str) else next(said, None)
         thread = history.for_thread(before, result.all_messages()) if turn.chat else ()
-        return Ending(result.output, answer and valid_text(answer), thread)
+        return TurnEnd(result.output, answer and valid_text(answer), thread)
 
     def _unless_overridden(self, input: Any) -> Any:
         """An override holds only in its caller's context, and that is where an input is checked."""

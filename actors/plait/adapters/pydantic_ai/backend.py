@@ -22,7 +22,7 @@ from plait import CallFailed, InvalidValue
 from plait.adapters.pydantic_ai import private
 from plait.adapters.pydantic_ai.outcomes import Loan
 from plait.adapters.pydantic_ai.records import record
-from plait.adapters.pydantic_ai.turns import Body, Flow, Runs, current
+from plait.adapters.pydantic_ai.turns import Flow, Runs, UnitBody, current
 from plait.graph.outcomes import describe_error
 
 MODEL_STEPS: Final[dict[type, str]] = {
@@ -68,7 +68,9 @@ class _Bound:
                 replace(params, run_context=replace(ctx, usage=copy(ctx.usage)))
             )
 
-        with Body(flow, partial(loan.run, run, lambda value: {"value": codec.dump(value)})) as body:
+        with UnitBody(
+            flow, partial(loan.run, run, lambda value: {"value": codec.dump(value)})
+        ) as body:
             outcome = await flow.turn.steps.call(name, body, id=flow.next_id(name), kind="tool")
         if not isinstance(outcome, dict):
             raise InvalidValue(
@@ -91,7 +93,7 @@ class _Bound:
             return {"value": self.operation.result_codec.dump(result), "recorded": recorded}
 
         try:
-            with Body(flow, work) as body:
+            with UnitBody(flow, work) as body:
                 outcome = await flow.turn.steps.call(
                     name, body, id=flow.next_id(name), kind="model", fails_on=NON_RETRYABLE_ERRORS
                 )

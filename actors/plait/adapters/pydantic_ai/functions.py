@@ -17,7 +17,7 @@ from plait.adapters.pydantic_ai.records import arguments_of
 from plait.adapters.pydantic_ai.tools import call_tool, signature_of
 from plait.adapters.pydantic_ai.turns import current
 from plait.adapters.pydantic_ai.values import read, write, write_any
-from plait.adapters.signatures import Signature
+from plait.adapters.signatures import ToolSignature
 from plait.adapters.steps import Arguments, Refusal
 from plait.graph.flows.returns import result_type
 
@@ -109,7 +109,7 @@ def output_step(schema: Any) -> Any:
                     "output. Fork the run from before that, and give result= as the function would."
                 ) from error
 
-    vars(step).update(output_type=hint, signature=Signature(schema.json_schema))
+    vars(step).update(output_type=hint, signature=ToolSignature(schema.json_schema))
     return _named(step, schema.function, name)
 
 

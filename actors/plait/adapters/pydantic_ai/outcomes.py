@@ -16,7 +16,7 @@ from plait import InvalidValue
 from plait.adapters.drafts import Draft, apply
 from plait.adapters.pydantic_ai import private
 from plait.adapters.pydantic_ai.records import record_runs
-from plait.adapters.pydantic_ai.turns import Body, Flow, Runs
+from plait.adapters.pydantic_ai.turns import Flow, Runs, UnitBody
 
 Function = Callable[[RunContext[Any]], Awaitable[Any]]
 Outcome = dict[str, Any]  # its `value`, or what it `raised`; and what it has changed
@@ -121,7 +121,7 @@ async def retrieve(
         except ValidationError as error:
             raise Tell from error
 
-    with Body(flow, partial(loan.run, told, lambda value: {"value": write(value)})) as body:
+    with UnitBody(flow, partial(loan.run, told, lambda value: {"value": write(value)})) as body:
         id = flow.next_id(name, key)
         outcome = await flow.turn.steps.call(name, body, id=id, kind="retrieve")
     await loan.settle(outcome)

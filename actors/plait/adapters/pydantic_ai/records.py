@@ -17,7 +17,7 @@ from pydantic_ai import (
 from pydantic_ai.models import ModelRequestParameters
 
 from plait import InvalidValue
-from plait.adapters.adapter import Turn
+from plait.adapters.adapter import AgentTurn
 from plait.adapters.pydantic_ai import private
 from plait.agents import Message, Usage
 from plait.agents.messages import ToolCall
@@ -26,7 +26,7 @@ from plait.graph.plain import plain_data
 
 
 def record(
-    turn: Turn,
+    turn: AgentTurn,
     model: str,
     messages: Sequence[ModelMessage],
     response: ModelResponse | None,
@@ -54,7 +54,7 @@ def record(
     )
 
 
-def record_runs(turn: Turn, runs: list[list[ModelMessage]]) -> list[str]:
+def record_runs(turn: AgentTurn, runs: list[list[ModelMessage]]) -> list[str]:
     """Those of the agents that a step has run. Messages of other runs were their history."""
     return [
         digest

@@ -18,8 +18,8 @@ from pydantic_core import SchemaValidator, core_schema
 from plait import InvalidValue
 from plait.adapters.pydantic_ai.outcomes import Loan, Outcome, Tell, read_result, write_result
 from plait.adapters.pydantic_ai.records import arguments_of
-from plait.adapters.pydantic_ai.turns import Body, Flow, Runs
-from plait.adapters.signatures import Schema, Signature
+from plait.adapters.pydantic_ai.turns import Flow, Runs, UnitBody
+from plait.adapters.signatures import Schema, ToolSignature
 from plait.adapters.steps import Arguments, Native, Refusal, ToolEnd
 from plait.graph.outcomes import describe_error
 
@@ -31,10 +31,10 @@ _REJECTED: Final = (-32600, -32601, -32602)  # JSON-RPC's codes for a call that 
 
 def signature_of(
     schema: Schema, validator: Any, ctx: RunContext[Any], *known: Arguments
-) -> Signature:
+) -> ToolSignature:
     """`known` are the model's arguments and what the agent, with its hooks, has made of them."""
     if validator is ANYTHING:
-        return Signature(schema)
+        return ToolSignature(schema)
 
     def validate(given: Arguments) -> Arguments:
         is_known = known and given == known[0]
@@ -45,7 +45,7 @@ def signature_of(
         return dict(valid)
 
     context = ctx.validation_context
-    return Signature(schema, validate)
+    return ToolSignature(schema, validate)
 
 
 async def approve(
@@ -69,7 +69,7 @@ async def call_tool(
     ctx: RunContext[Any],
     tool: Tool,
     write: Callable[[Any], Outcome],
-    signature: Signature,
+    signature: ToolSignature,
 ) -> ToolEnd:
     """Its result is a `Refusal`, or an outcome that has been settled."""
     loan, call = Loan(flow, ctx, name), (ctx.run_step, ctx.tool_call_id)
@@ -82,7 +82,7 @@ async def call_tool(
         value = outcome.pop("value", None)
         return Native(outcome, value, declined="raised" in outcome) if outcome else value
 
-    with Body(flow, work) as body:
+    with UnitBody(flow, work) as body:
         id, asked = flow.next_id(name, *call), call in flow.approved
         end = await flow.turn.steps.tool(
             name, arguments, body, id=id, asked=asked, signature=signature

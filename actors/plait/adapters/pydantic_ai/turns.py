@@ -10,7 +10,7 @@ from pydantic_ai.durable_exec import durable_unit_scope, record_durable_unit, re
 from pydantic_ai.messages import ModelMessage
 
 from plait import Context, InvalidValue
-from plait.adapters.adapter import Turn
+from plait.adapters.adapter import AgentTurn
 from plait.adapters.drafts import Data
 from plait.adapters.pydantic_ai import private
 from plait.adapters.steps import Arguments
@@ -19,7 +19,7 @@ Runs = list[list[ModelMessage]]  # the messages of each agent that a step has ru
 
 
 class Flow:
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: AgentTurn) -> None:
         self.turn = turn
         self.data = Data(turn.context, turn.make_context())
         self.approved: dict[tuple[int, str | None], Arguments | None] = {}  # with any edit
@@ -64,7 +64,7 @@ def step_context() -> Context | None:
     return _STEP.get()
 
 
-class Body:
+class UnitBody:
     """A step's work, which leaves the flow's scope, and tells tracing whether it was replayed."""
 
     def __init__(self, flow: Flow, work: Callable[..., Awaitable[Any]]) -> None:
@@ -80,7 +80,7 @@ class Body:
         ):
             return await self._work(runs, *arguments)
 
-    def __enter__(self) -> "Body":
+    def __enter__(self) -> "UnitBody":
         return self
 
     def __exit__(self, *_: object) -> None:

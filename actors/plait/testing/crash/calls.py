@@ -6,7 +6,7 @@ from typing import Any
 from plait.hooks import BodyCall
 from plait.protocol.names import CALL, UNDO, call_id, flow_of, step_ref
 from plait.protocol.requests import CallsRequest, LogRequest, OutcomeRequest
-from plait.testing.crash.journal import Journal
+from plait.testing.crash.journal import TrialJournal
 
 
 def has_own_id(step: str) -> bool:
@@ -15,7 +15,7 @@ def has_own_id(step: str) -> bool:
 
 
 class CallNotes:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: TrialJournal) -> None:
         self._journal = journal
         self._names: dict[tuple[str, str], str] = {}
         self._counts = Counter[tuple[str, str, str]]()

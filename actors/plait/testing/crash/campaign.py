@@ -13,7 +13,7 @@ from plait.graph.graph import Graph, programs_of
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import InvalidSetting
 from plait.testing.crash.compare import Baseline, Ending, describe
-from plait.testing.crash.journal import Journal
+from plait.testing.crash.journal import TrialJournal
 from plait.testing.crash.life import live
 from plait.testing.crash.plan import CrashPlan, Function, spec_of
 from plait.testing.crash.processes import CAN_FORK, run_process
@@ -83,7 +83,7 @@ def _try(plan: CrashPlan, kill: Boundary | None, limit: float, fork: bool) -> En
     # The folder's name is also the run's id, so no two trials share an id or a key.
     with tempfile.TemporaryDirectory(prefix="crashtest-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        journal, output = Journal(folder), folder / "output"
+        journal, output = TrialJournal(folder), folder / "output"
         in_time = run_process(live, (plan, folder, kill), output, limit, fork=fork)
         if killed := journal.last("killed") is not None:
             in_time = run_process(live, (plan, folder, None), output, limit, fork=fork)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 
-class Journal:
+class TrialJournal:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "journal.jsonl"
 

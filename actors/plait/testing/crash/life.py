@@ -18,7 +18,7 @@ from plait.protocol.errors import InvalidSetting, NotWaiting, PlaitError
 from plait.protocol.names import flow_of, split_ref, step_ref
 from plait.protocol.records import Claim, Outcome
 from plait.testing.crash.calls import has_own_id
-from plait.testing.crash.journal import Journal
+from plait.testing.crash.journal import TrialJournal
 from plait.testing.crash.plan import CrashPlan
 from plait.testing.crash.processes import kill_tree
 from plait.testing.crash.report import Boundary
@@ -31,7 +31,7 @@ _Answer = tuple[int, str, list[str] | None]  # which one, to which step, with wh
 
 def live(plan: CrashPlan, folder: Path, kill: Boundary | None) -> None:
     async def main() -> None:
-        journal = Journal(folder)
+        journal = TrialJournal(folder)
         try:
             if journal.last("before") is None:
                 await plan.call("setup")
@@ -61,7 +61,7 @@ def _why(error: Exception, sensitive: bool) -> str:
     return str(error) if isinstance(error, PlaitError) else describe_error(error)
 
 
-async def _drive(rig: Rig, run: Run[Any], plan: CrashPlan, journal: Journal) -> None:
+async def _drive(rig: Rig, run: Run[Any], plan: CrashPlan, journal: TrialJournal) -> None:
     """Act only when nothing moves, so that every trial answers in the same order."""
     if (last := journal.last("sending")) and last[0] not in journal.read("sent"):
         await _send(run, plan, journal, last)
@@ -102,7 +102,7 @@ async def _at_rest(rig: Rig, run: Run[Any]) -> list[StepRow]:
         await asyncio.sleep(0.005 if busy or due else 0)
 
 
-async def _resolve(rig: Rig, run: Run[Any], doubts: list[Doubt], journal: Journal) -> bool:
+async def _resolve(rig: Rig, run: Run[Any], doubts: list[Doubt], journal: TrialJournal) -> bool:
     """Settle a call that the kill has left in doubt, so that the rest of its flow is tested."""
     for doubt in doubts if journal.last("killed") else ():
         ref = step_ref(run.id, doubt.step)
@@ -128,7 +128,7 @@ def _declared_order(wait: Wait) -> list[str]:
     return [part.zfill(12) for part in parts] + question
 
 
-async def _send(run: Run[Any], plan: CrashPlan, journal: Journal, answer: _Answer) -> None:
+async def _send(run: Run[Any], plan: CrashPlan, journal: TrialJournal, answer: _Answer) -> None:
     index, step, roles = answer
     name, value = plan.answers[index]
     with suppress(NotWaiting):  # its timeout won

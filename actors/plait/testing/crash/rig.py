@@ -27,7 +27,7 @@ from plait.runtime import Runtime
 from plait.store import make_database
 from plait.store.store import Store
 from plait.testing.crash.calls import CallNotes
-from plait.testing.crash.journal import Journal
+from plait.testing.crash.journal import TrialJournal
 from plait.testing.crash.plan import CrashPlan
 from plait.testing.crash.processes import kill_tree
 from plait.testing.crash.report import Boundary
@@ -58,7 +58,7 @@ def _subject(move: Move) -> str | None:
 
 class Rig:
     def __init__(self, plan: CrashPlan, deps: Any, folder: Path, kill: Boundary | None) -> None:
-        self._journal, self._kill, self._sharing = Journal(folder), kill, plan.shared_commits
+        self._journal, self._kill, self._sharing = TrialJournal(folder), kill, plan.shared_commits
         log = f"sqlite:///{folder / 'log.db'}"
         own: Any = {"log": log, "broker": "", "signing_key": "", "encryption_key": ""}
         self.runtime = Runtime(plan.graph, **own, namespace="default", lease=_LEASE, deps=deps)
