@@ -23,13 +23,21 @@ def bootstrap(folder: str, extras: str = "") -> None:
     print(f"Installing Plait into {venv}", file=sys.stderr)
     run(sys.executable, "-m", "venv", *([] if python.exists() else ["--clear"]), venv)
     pip = [python, "-m", "pip", "--disable-pip-version-check", "--quiet"]
-    run(*pip, "install", "--constraint", CONSTRAINTS, "--editable", target)
+    install = ["install", "--constraint", CONSTRAINTS, "--editable", target]
+    # uv takes seconds where pip takes minutes, but does not read pip's settings, such as an index.
+    uv = [python, "-m", "uv", "--quiet", "pip", *install, "--python", python]
+    if not (succeeds(*pip, "install", "uv") and succeeds(*uv)):
+        run(*pip, *install)
     stamp.write_text(digest)
 
 
-def run(*command: str | Path) -> None:
+def succeeds(*command: str | Path) -> bool:
     # Standard output belongs to the script that called us.
-    if subprocess.run(command, stdout=sys.stderr).returncode:
+    return not subprocess.run(command, stdout=sys.stderr).returncode
+
+
+def run(*command: str | Path) -> None:
+    if not succeeds(*command):
         sys.exit(f"This command failed: {' '.join(map(str, command))}")
 
 

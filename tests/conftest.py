@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,14 @@ def pytest_configure() -> None:
     for name in [name for name in os.environ if name.startswith("PLAIT_")]:
         del os.environ[name]
     os.environ.update(urls)  # for xdist's workers
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    lines = (Path(__file__).parent / "long.txt").read_text().splitlines()
+    for item in items:
+        if any(fnmatch(item.nodeid, line) for line in lines if not line.startswith("#")):
+            item.add_marker(pytest.mark.long)
 
 
 @pytest.fixture(scope="session")
