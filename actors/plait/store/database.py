@@ -102,7 +102,13 @@ async def execute(database: Database, name: str, *args: Any) -> Records:
     return await database.transact(single)
 
 
-def read_queries(filename: str) -> dict[str, str]:
-    text = files(__package__).joinpath("sql", filename).read_text("utf-8")
+def read_queries(*overrides: str) -> dict[str, str]:
+    """Those in `sql/queries`, and then those in these files of `sql`, which win."""
+    folder = files(__package__).joinpath("sql")
+    sources = [*folder.joinpath("queries").iterdir(), *map(folder.joinpath, overrides)]
+    return {name: sql for each in sources for name, sql in _named(each.read_text("utf-8")).items()}
+
+
+def _named(text: str) -> dict[str, str]:
     _, *parts = re.split(r"^-- name: (\w+)$", text, flags=re.MULTILINE)
     return dict(zip(parts[::2], parts[1::2], strict=True))

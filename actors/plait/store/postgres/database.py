@@ -68,9 +68,7 @@ class PostgresDatabase:
 
     def __init__(self, url: str, namespace: str) -> None:
         self._url, self._namespace, self._schema = url, namespace, f"plait_{namespace}"
-        self._queries = {
-            name: self._adapt(sql) for name, sql in read_queries("queries.sql").items()
-        }
+        self._queries = {name: self._adapt(sql) for name, sql in read_queries().items()}
         self._queries["swap"] = _SWAP.format(swap=self._queries["swap"])
         self._begin = _BEGIN
         self._bare = True  # whether the last swap found that it needs no BEGIN

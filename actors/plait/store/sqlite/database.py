@@ -43,7 +43,7 @@ class SqliteDatabase:
     ) -> None:
         self.path, self._namespace = path.absolute(), namespace
         self._clock, self._synced = clock, sync
-        queries = read_queries("queries.sql") | read_queries("sqlite.sql")
+        queries = read_queries("sqlite.sql")
         self._queries = {name: self._adapt(sql) for name, sql in queries.items()}
         self._lock = WriteLock(self.path)
         # One thread writes and another reads, so that reading never waits for a sync.
