@@ -117,6 +117,7 @@ def run(
     input: object = None,
     *,
     id: str | None = None,
+    tenant: str | None = None,
     timeout: Duration | None = None,
     **settings: Any,
 ) -> S:
@@ -128,7 +129,7 @@ def run(
 
     async def main() -> S:
         async with Runtime(graph, **settings) as runtime:
-            handle = await runtime.start(graph, input, id=id)
+            handle = await runtime.start(graph, input, id=id, tenant=tenant)
             notice = asyncio.create_task(_say_if_parked(handle))
             try:
                 return await handle.result(timeout)

@@ -171,6 +171,19 @@ class Restored(Recording):
             self.seal(run, TEST_KEY)
 
 
+class OfATenant(Recording):
+    """The run is started for a tenant, which its parent's step passes on to the child."""
+
+    def start(self, run, amount):
+        nonce = sha256(run.encode()).digest()[:12]
+        asked = (run, self.programs[run], {"amount": amount}, nonce, 1000)
+        if run == RUN:
+            self.log("client", start_request(*asked, "acme"))
+        else:
+            self.log("waiter", replace(start_request(*asked), parent=due("2")))
+        self.decide(run)
+
+
 class Flow(Recording):
     """A model and a question side by side, and then a payment whose worker dies."""
 
@@ -264,6 +277,9 @@ def vectors():
     def changed(index, rechain=True, **changes):
         return file(rewritten(parent, index, rechain=rechain, **changes) + child)
 
+    acme = OfATenant(TEST_KEY, TEST_KEY)
+    of_a_tenant = acme.lines(RUN) + acme.lines(CHILD)
+
     accepted = {
         "sealed": (file(whole), {RUN: 11, CHILD: 6}),
         "no-payloads": (file([*map(without_payload, whole)], False), {RUN: 11, CHILD: 6}),
@@ -274,6 +290,7 @@ def vectors():
         "restored": (file(marked + marked_child), {RUN: 14, CHILD: 9}),
         "sent-back": (file(sent_back.lines(RUN) + sent_back.lines(CHILD)), {RUN: 11, CHILD: 6}),
         "flow": (file(flow), {RUN: 15}),
+        "tenant": (file(of_a_tenant), {RUN: 11, CHILD: 6}),
     }
     rejected = {
         "cut-off": (file(whole).rpartition('{"type": "end"')[0], "frame", 20),

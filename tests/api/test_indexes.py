@@ -42,6 +42,7 @@ async def test_listings_and_inboxes_use_indexes(backend, monkeypatch):
             ("runs_by_status", {"status": "failed"}),
             ("runs_by_status", {"status": "failed", "before": (50_000.0, "r")}),
             ("runs_by_graph", {"graph": "rare"}),
+            ("runs_by_tenant", {"tenant": "acme"}),
             ("labels_by_value", {"labels": {"customer": "r7"}}),
         ]:
             await log.find_runs(51, **filters)

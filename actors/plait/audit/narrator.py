@@ -95,7 +95,8 @@ class Narrator:
             case records.Start():
                 later = "" if record.at is None else f", to begin at {time_text(record.at)}"
                 given = [["replace", *each] for each in payload.get("input", {}).items()]
-                yield Note(f"started{by}{later}", details=[*patch_lines(given, self._width)])
+                whose = f" for the tenant {record.tenant}" if record.tenant else ""
+                yield Note(f"started{whose}{by}{later}", details=[*patch_lines(given, self._width)])
             case records.Claim():
                 self._began[event.step, record.turn] = event.time
                 yield Note(f"{_turn(event, record)} began on {event.actor}", "quiet")

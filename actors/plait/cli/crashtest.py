@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Final
 import typer
 
 from plait.cli.json_input import read_json
-from plait.cli.options import App, Input, Json, pairs
+from plait.cli.options import App, Input, Json, Tenant, pairs
 from plait.cli.terminal import say, say_json
 from plait.settings import Settings
 
@@ -29,6 +29,7 @@ def _function(help: str) -> Any:
 def crashtest(
     app: App,
     input: Input = None,
+    tenant: Tenant = None,
     answer: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=JSON", help="For a wait. Repeat it for successive answers."),
@@ -62,6 +63,7 @@ def crashtest(
         report = crash.crashtest(
             app,
             given,
+            tenant=tenant,
             answers=answers,
             effects=effects,
             deps=deps,

@@ -15,6 +15,7 @@ async def ls(
     where: Where,
     status: str | None = option("Such as waiting or in_doubt."),
     graph: str | None = option("Only runs of this graph."),
+    tenant: str | None = option("Only runs of this tenant."),
     label: Labels = None,
     limit: int | None = option("At most this many. Default: 50, or all with --json.", min=1),
     json: Json = False,
@@ -26,16 +27,18 @@ async def ls(
         connection = Connection.of(replace(where.settings, broker=None, signing_key=None))
         await connection.open()
         try:
-            runs = await list_runs(connection.store, status, graph, pairs(label), limit)
+            runs = await list_runs(connection.store, status, graph, pairs(label), limit, tenant)
         finally:
             await connection.close()
     if json:
         return say_json(as_json(runs))
     if not runs:
         return say("No runs.")
+    tenants = any(run.tenant for run in runs)
     rows: list[list[Part]] = [
         [
             run.id,
+            *[run.tenant or ""] * tenants,
             run.graph,
             run.version,
             (run.status, STATUS_TONES[run.status]),
@@ -43,6 +46,6 @@ async def ls(
         ]
         for run in runs
     ]
-    say_table(["RUN", "GRAPH", "VERSION", "STATUS", "LAST EVENT"], rows)
+    say_table(["RUN", *["TENANT"] * tenants, "GRAPH", "VERSION", "STATUS", "LAST EVENT"], rows)
     if len(runs) == limit:
         say((f"These are the newest {limit}. --limit shows more.", "quiet"), err=True)

@@ -31,6 +31,7 @@ Input = Annotated[
     str | None, typer.Option("--input", metavar="JSON|@FILE", help="The fields of the first state.")
 ]
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A label.")]
+Tenant = Annotated[str | None, typer.Option(help="The tenant that the run belongs to.")]
 WaitForServers = Annotated[bool, typer.Option(help="Wait for servers that are not up yet.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 

@@ -22,6 +22,7 @@ from plait.cli.options import (
     Json,
     Labels,
     Reason,
+    Tenant,
     WaitForServers,
     Where,
     argument,
@@ -37,12 +38,12 @@ from plait.cli.terminal import complain, say, say_json
 from plait.cli.trace import say_next, say_snapshot
 from plait.cli.tracebacks import cause_of, post_mortem, say_tracebacks, standing
 from plait.client import Run
-from plait.client.session import session_of
+from plait.client.session import require_tenant, session_of
 from plait.graph.graph import programs_of
 from plait.health import Health
 from plait.machine.snapshot import as_json
 from plait.protocol.errors import Conflict, InvalidSetting, UnknownRun
-from plait.protocol.names import check_run_id
+from plait.protocol.names import check_run_id, check_tenant
 from plait.runtime import CONCURRENCY, DRAIN, Runtime, assignment_of
 
 Id = Annotated[str | None, typer.Option("--id", help="The run's id. Default: a new one.")]
@@ -68,6 +69,7 @@ async def run(
     app: App,
     input: Input = None,
     id: Id = None,
+    tenant: Tenant = None,
     label: Labels = None,
     by: By = None,
     reason: Reason = None,
@@ -83,8 +85,8 @@ async def run(
     """Run a graph here until it ends or needs someone. With a known --id, carry on."""
     max_value = where.settings.max_value
     given = None if input is None else read_json(input, "--input", max_value)
-    options: dict[str, Any] = {"id": id, "labels": pairs(label), "by": who(by)}
-    options.update(reason=reason, deadline=deadline, breakpoints=breaks or ())
+    options: dict[str, Any] = {"id": id, "tenant": check_tenant(tenant), "labels": pairs(label)}
+    options.update(by=who(by), reason=reason, deadline=deadline, breakpoints=breaks or ())
     loaded = load_app(app)
     if id is not None:
         check_run_id(id)
@@ -100,7 +102,7 @@ async def run(
     ):
         async with runtime:
             causes = session_of(runtime).connection.causes
-            seen = await _known(runtime, loaded, id)
+            seen = await _known(runtime, loaded, id, tenant)
             if id is not None and seen and input is None:
                 handle = runtime.run(id)
             else:
@@ -148,12 +150,14 @@ async def _sealed(runtime: Runtime, id: str) -> None:
         await asyncio.sleep(0.02)
 
 
-async def _known(runtime: Runtime, app: LoadedApp, id: str | None) -> int:
+async def _known(runtime: Runtime, app: LoadedApp, id: str | None, tenant: str | None) -> int:
     """How many events the run has already. It must be a run that this code can carry on."""
     try:
         row = await session_of(runtime).row(id or "")
     except UnknownRun:
         return 0
+    if tenant is not None:
+        require_tenant(row, tenant)
     if not row.end and session_of(runtime).program(row) is None:
         has = ", ".join(f"{graph.name!r} version {graph.version!r}" for graph in app.graphs)
         raise Conflict(
@@ -169,6 +173,7 @@ async def start(
     graph: str = argument("The graph's name.", metavar="GRAPH"),
     input: Input = None,
     id: Id = None,
+    tenant: Tenant = None,
     label: Labels = None,
     version: str | None = option("Default: the newest that is served."),
     delay: str | None = option("Begin later: after 2h, or at 2030-01-31T09:00+01:00."),
@@ -184,8 +189,9 @@ async def start(
     if graph.endswith(".py"):
         raise InvalidSetting("`plait start` takes a graph's name. For a file, use `plait run`.")
     given = None if input is None else read_json(input, "--input", where.settings.max_value)
-    options: dict[str, Any] = {"id": id, "labels": pairs(label), "by": who(by), "version": version}
-    options.update(reason=reason, delay=_delay(delay), deadline=deadline, breakpoints=breaks or ())
+    options: dict[str, Any] = {"id": id, "tenant": tenant, "labels": pairs(label), "by": who(by)}
+    options.update(version=version, reason=reason, delay=_delay(delay), deadline=deadline)
+    options.update(breakpoints=breaks or ())
     for name, value in pairs([signal] if signal else None, "--signal").items():
         sent = read_json(value, "--signal", where.settings.max_value)
         options.update(signal=(name, sent), signal_id=signal_id)

@@ -71,6 +71,8 @@ def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
         f" of {snapshot.graph}, version {snapshot.version}: ",
         (snapshot.status, STATUS_TONES[snapshot.status]),
     )
+    if snapshot.tenant:
+        say(("  tenant: ", "quiet"), snapshot.tenant)
     if snapshot.path:
         say(("  path: ", "quiet"), path_text(snapshot.path, width))
     if snapshot.erased:

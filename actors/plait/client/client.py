@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from plait.client.patches import check_patch, check_with_code
 from plait.client.run import Run
-from plait.client.session import Session, attributed, check_ref
+from plait.client.session import Session, attributed, check_ref, require_tenant
 from plait.client.signals import OutgoingSignal, no_such_wait
 from plait.dispatch.connection import Connection
 from plait.graph.graph import Graph
@@ -66,6 +66,7 @@ class Client:
         input: object = None,
         *,
         id: str | None = None,
+        tenant: str | None = None,
         labels: Mapping[str, str] | None = None,
         version: str | None = None,
         delay: Duration | datetime | None = None,
@@ -76,7 +77,7 @@ class Client:
         by: str | None = None,
         reason: str | None = None,
     ) -> Run[S]:
-        """Start a run, or return the one that has this `id` and this input.
+        """Start a run, or return the one that has this `id`, this `tenant` and this input.
 
         With `signal=(mailbox, value)`, the signal is sent in the same commit, to the new run or
         to the one that exists, whatever its input was.
@@ -85,7 +86,7 @@ class Client:
         run = self._session.new_id(id)
         found = await self._find(graph, version)
         shape = found.shape if isinstance(found, Program) else found
-        start = start_request(run, found, input, log.random(12), limit)
+        start = start_request(run, found, input, log.random(12), limit, tenant)
         payload = attributed(by, reason, **(start.payload or {}))
         if labels:
             payload["labels"] = check_labels(labels)
@@ -111,12 +112,13 @@ class Client:
         *,
         status: Status | None = None,
         graph: Graph[Any] | str | None = None,
+        tenant: str | None = None,
         labels: Mapping[str, str] | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
         """The runs that match, newest first."""
         name = graph.name if isinstance(graph, Graph) else graph
-        return await list_runs(self._session.store, status, name, labels, limit)
+        return await list_runs(self._session.store, status, name, labels, limit, tenant)
 
     async def _find(self, graph: Graph[Any] | str, version: str | None) -> Program | Shape:
         shapes = self._session.store.shapes
@@ -128,6 +130,7 @@ class Client:
         return await self._session.learn(graph)
 
     async def _require_same(self, start: StartRequest) -> None:
+        require_tenant(await self._session.row(start.run), start.start.tenant)
         first = await self._session.store.event(start.run, 1)
         old, new = first.payload, start.payload or {}
         if first.erased:
@@ -146,6 +149,7 @@ class Client:
         shape = graph.shape if isinstance(graph, Program) else graph
         known = (await self._session.store.runs([start.run])).get(start.run)
         if known is not None:
+            require_tenant(known, start.start.tenant)
             if known.graph != shape["name"]:
                 raise Conflict(f"Run {start.run!r} exists, and is of the graph {known.graph!r}.")
             shape = await self._session.store.shapes.read(known.shape)
@@ -160,9 +164,14 @@ class Client:
         patch = (mail.payload or {})["patch"]
         if known is not None:
             await check_with_code(self._session, known, patch)
-        elif isinstance(graph, Program):
-            check_patch(graph, _first_state(start.payload or {}), patch)
-        _, receipt = await self._session.write(start, mail)
+            [receipt] = await self._session.write(mail)
+        else:
+            if isinstance(graph, Program):
+                check_patch(graph, _first_state(start.payload or {}), patch)
+            # As a chain, or the signal could reach a run that another has just started by this id.
+            started, receipt = await self._session.write(start, mail, chained_at=1)
+            if started.refusal:
+                return await self._start_with(start, graph, signal)
         signal.explain(start.run, receipt)
 
 

@@ -111,11 +111,11 @@ class Session:
             return new_run_id(self.store.now(), self.store.random(9))
         return check_run_id(id)
 
-    async def write(self, *requests: LogRequest) -> list[Receipt]:
+    async def write(self, *requests: LogRequest, chained_at: int | None = None) -> list[Receipt]:
         log = self.store
         try:
             async with asyncio.timeout(PATIENCE):
-                receipts = await log.commit(log.propose(*requests))
+                receipts = await log.commit(log.propose(*requests, chained_at=chained_at))
         except TimeoutError:
             cause = f" {log.writer.outage}" if log.writer.outage else ""
             raise Unavailable(
@@ -149,6 +149,14 @@ def check_ref(run: str) -> str:
     for part in run.split(SEPARATOR) if isinstance(run, str) else [run]:
         check_name(part, "A run's id")
     return run
+
+
+def require_tenant(run: RunRow, tenant: str | None) -> None:
+    """The error tells one tenant nothing about another's run."""
+    if run.tenant != tenant:
+        whose = "another tenant" if run.tenant else "no tenant"
+        whose = "a tenant, and none was given" if tenant is None else whose
+        raise Conflict(f"Run {run.id!r} exists, and belongs to {whose}. Choose another id.")
 
 
 class Authenticated(str):

@@ -180,6 +180,7 @@ class Worker:
             item=task.item,
             error=view.error,
             deps=self._deps,
+            tenant=grant.rows.run.tenant,
             usage=dict(view.usage or {}),
             _nonce=grant.rows.run.nonce,
             _state=view.state,

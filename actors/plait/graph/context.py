@@ -52,6 +52,7 @@ class Context:
     item: Any = None  # in a map, this strand's item
     error: str | None = None  # in an error handler, an undo or the failure hook: what went wrong
     deps: Any = field(default=None, repr=False)
+    tenant: str | None = None
     _nonce: str = field(default="", repr=False)
     _facts: dict[str, Any] = field(default_factory=dict, repr=False)
     _emit: Callable[[Any], None] | None = field(default=None, repr=False)

@@ -299,10 +299,12 @@ class Graph(Generic[S]):
         name: str = "default",
         missed: Missed = "latest",
         overlap: Overlap = "skip",
+        tenant: str | None = None,
     ) -> None:
         """Start one run at each tick of `cron`. `input` may be a function of the tick's time."""
         name = node_name(name, "A schedule's name")
-        add_schedule(self._declared, Schedule(self.name, name, cron, tz, input, missed, overlap))
+        schedule = Schedule(self.name, name, cron, tz, input, missed, overlap, tenant)
+        add_schedule(self._declared, schedule)
 
     def _work(self, kind: Kind, options: Any, function: Any) -> Any:
         if function is None:

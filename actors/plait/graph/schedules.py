@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 from plait.graph.functions import is_async
 from plait.graph.layout import Declared
 from plait.protocol.errors import InvalidGraph, InvalidValue
-from plait.protocol.names import check_run_id
+from plait.protocol.names import check_run_id, check_tenant
 from plait.protocol.values import MAX_VALUE
 
 Missed = Literal["latest", "skip", "all"]
@@ -33,6 +33,7 @@ class Schedule:
     input: Any = None
     missed: Missed = "latest"
     overlap: Overlap = "skip"
+    tenant: str | None = None
 
     @property
     def prefix(self) -> str:
@@ -105,6 +106,10 @@ def _option_flaw(schedule: Schedule) -> str | None:
     for option, known in (("missed", get_args(Missed)), ("overlap", get_args(Overlap))):
         if (value := getattr(schedule, option)) not in known:
             return f"has {option}={value!r:.40}. Choose from: {', '.join(known)}."
+    try:
+        check_tenant(schedule.tenant)
+    except InvalidValue as error:
+        return f"cannot use its tenant=. {error}"
     try:
         check_run_id(schedule.run_id(_SOME_TIME))
     except InvalidValue:

@@ -2,13 +2,19 @@
 
 from plait.graph.json_checks import first_state
 from plait.graph.program import Program
+from plait.protocol.names import check_tenant
 from plait.protocol.records import Start
 from plait.protocol.requests import StartRequest
 from plait.protocol.shape import Shape, fingerprint
 
 
 def start_request(
-    run: str, graph: Program | Shape, input: object, nonce: bytes, max_value: int
+    run: str,
+    graph: Program | Shape,
+    input: object,
+    nonce: bytes,
+    max_value: int,
+    tenant: str | None = None,
 ) -> StartRequest:
     if isinstance(graph, Program):
         shape, key = graph.shape, graph.fingerprint
@@ -22,6 +28,7 @@ def start_request(
         graph=shape["name"],
         version=shape["version"],
         nonce=nonce.hex(),
+        tenant=check_tenant(tenant),
     )
     payload = {"input": given, "defaults": defaults}
     return StartRequest(run, payload, start, within=shape["deadline"])

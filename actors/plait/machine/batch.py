@@ -89,7 +89,8 @@ class Batch:
                 mark = request.mark
                 if due:
                     mark = (parent := self._parent(run)).due(due, self.now).mark
-                    record = replace(record, nonce=derived_nonce(parent.run.nonce, due.step))
+                    nonce = derived_nonce(parent.run.nonce, due.step)
+                    record = replace(record, nonce=nonce, tenant=parent.run.tenant)
             case requests.CancelRequest(parent=requests.Due() as due):
                 for restore in inherited(run, self._parent(run).due(due, self.now).mark):
                     self._log(rows, entry, restore)

@@ -60,6 +60,7 @@ class RunRow(_Row):
     erased: bool = False
     away: bool = False  # it has been handed over to another log
     mark: Mark | None = None
+    tenant: str | None = None
 
     @property
     def marked(self) -> bool:

@@ -59,6 +59,7 @@ class Snapshot:
     usage: dict[str, float]  # the sums of what attempts recorded as `usage`, such as tokens
     erased: bool
     traceback: str | None = None  # of the error, or else of the stall
+    tenant: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,11 +72,12 @@ class RunInfo:
     status: Status
     created: datetime
     updated: datetime
+    tenant: str | None = None
 
     @classmethod
     def of(cls, run: RunRow) -> "RunInfo":
         created, updated = moment(run.created), moment(run.updated)
-        return cls(run.id, run.graph, run.version, run.status, created, updated)
+        return cls(run.id, run.graph, run.version, run.status, created, updated, run.tenant)
 
 
 def moment(time: float) -> datetime:
@@ -140,6 +142,7 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
         labels=dict(fold.labels),
         usage=dict(fold.usage),
         erased=fold.incomplete,
+        tenant=run.tenant,
         traceback=fold.traceback or next((m.stall_traceback for m in family if m.stalled), None),
     )
 

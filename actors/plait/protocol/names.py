@@ -41,6 +41,10 @@ def check_run_id(run: object) -> str:
     return name
 
 
+def check_tenant(tenant: object) -> str | None:
+    return None if tenant is None else check_name(tenant, "A tenant")
+
+
 def check_labels(labels: object) -> dict[str, str]:
     if not labels:
         return {}

@@ -44,6 +44,7 @@ class Start(_Record, frozen=True, kw_only=True):
     at: float | None = None
     deadline: float | None = None
     trace: str | None = None
+    tenant: str | None = None
 
 
 class Decision(_Record, frozen=True):

@@ -43,7 +43,10 @@ def changes(batch: Batch) -> tuple[Writes, Changes]:
         wake = now + STALL_RECHECK if (run.id, None) in batch.put_off else run.wake
         first, sent, queue = first_new.get(run.id, 0), wake is not None and wake <= now, run.queue
         record = (run.id, run.graph, run.version, run.status, run.created, queue, sent, wake)
-        (writes.insert_runs if first == 1 else writes.update_runs).append((*record, pack_row(run)))
+        if first == 1:
+            writes.insert_runs.append((*record, pack_row(run), run.tenant))
+        else:
+            writes.update_runs.append((*record, pack_row(run)))
         news.runs.append(run)
         if sent and (max(run.input, run.control) >= first or not run.unrouted):
             news.messages.append((queue, Nudge(run.id, run.seq)))

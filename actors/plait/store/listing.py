@@ -6,7 +6,7 @@ from typing import get_args
 from plait.machine.rows import Status
 from plait.machine.snapshot import RunInfo
 from plait.protocol.errors import InvalidValue
-from plait.protocol.names import check_labels, check_name
+from plait.protocol.names import check_labels, check_name, check_tenant
 from plait.store.store import Store
 
 
@@ -16,6 +16,7 @@ async def list_runs(
     graph: str | None,
     labels: Mapping[str, str] | None,
     limit: int | None,
+    tenant: str | None = None,
 ) -> list[RunInfo]:
     if status is not None and status not in get_args(Status):
         raise InvalidValue(f"No status is {status!r:.40}. Use: {', '.join(get_args(Status))}.")
@@ -25,6 +26,7 @@ async def list_runs(
         1 << 62 if limit is None else min(limit, 1 << 62),
         status=status,
         graph=None if graph is None else check_name(graph, "A graph's name"),
+        tenant=check_tenant(tenant),
         labels=check_labels(labels),
     )
     return [RunInfo.of(row) for row in rows]

@@ -179,6 +179,7 @@ class Store:
         status: str | None = None,
         graph: str | None = None,
         version: str | None = None,
+        tenant: str | None = None,
         labels: Mapping[str, str] | None = None,
         before: tuple[float, str] | None = None,
         since: float | None = None,
@@ -190,7 +191,7 @@ class Store:
             args.append(value)
             return f"${len(args)}"
 
-        equal = {"status": status, "graph": graph, "version": version}
+        equal = {"status": status, "graph": graph, "version": version, "tenant": tenant}
         where = [f"{name} = {bind(value)}" for name, value in equal.items() if value is not None]
         for name, value in (labels or {}).items():
             labelled = f"name = {bind(name)} AND value = {bind(value)}"

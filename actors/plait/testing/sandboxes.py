@@ -72,11 +72,17 @@ class Sandbox(Runtime):
         return await super().start(graph, input, **options)
 
     async def start_at(
-        self, graph: Graph[S], node: Ref, state: object = None, *, id: str | None = None
+        self,
+        graph: Graph[S],
+        node: Ref,
+        state: object = None,
+        *,
+        id: str | None = None,
+        tenant: str | None = None,
     ) -> Run[S]:
         """Start a run whose first step is `node`. `state` is checked and filled like any input."""
         program, log, run = self._program(graph), self._connection.store, self._session.new_id(id)
-        start = start_request(run, program, state, log.random(12), program.max_value)
+        start = start_request(run, program, state, log.random(12), program.max_value, tenant)
         decision = first_decision(program, node, start, log.now())
         if await log.runs([run]):
             raise Conflict(f"Run {run!r} exists. Choose another id.")

@@ -60,6 +60,7 @@ class Execution:
             item=item,
             error=view.error,
             deps=deps,
+            tenant=fold.run.tenant,
             usage=dict(self.journal.usage),
             _nonce=fold.run.nonce,
             _state=view.state,

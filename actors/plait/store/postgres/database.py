@@ -23,7 +23,7 @@ _QUERY_TIMEOUT: Final = 30.0
 _VACUUM_TIMEOUT: Final = 3600.0
 # A plan made for a tiny table scans it, and would be kept while a burst makes the table large.
 PLAN_LIFE: Final = 2.0
-_WIDTHS: Final = dict(zip((each.name for each in fields(Writes)), (5, 9, 9, 10, 1), strict=True))
+_WIDTHS: Final = dict(zip((each.name for each in fields(Writes)), (5, 10, 9, 10, 1), strict=True))
 
 # A reload can turn syncing off at any moment, so each transaction that writes pins the level that
 # it finds. Only `off` is raised: `remote_apply` stays.

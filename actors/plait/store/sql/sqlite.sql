@@ -4,7 +4,7 @@
 INSERT INTO plait.events VALUES ($1, $2, $3, $4, $5)
 
 -- name: insert_runs
-INSERT INTO plait.runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+INSERT INTO plait.runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
 
 -- name: update_runs
 UPDATE plait.runs SET version = $3, status = $4, line = $6, sent = $7, wake = $8, data = $9

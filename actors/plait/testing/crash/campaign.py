@@ -27,6 +27,7 @@ def crashtest(
     app: Graph[Any] | str | Path,
     input: object = None,
     *,
+    tenant: str | None = None,
     answers: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
     effects: Function = None,
     deps: Function = None,
@@ -44,7 +45,7 @@ def crashtest(
     """
     pairs = list(answers.items() if isinstance(answers, Mapping) else answers)
     app = app if isinstance(app, Graph) else str(app)
-    plan = CrashPlan(app, input, pairs, effects, deps, setup)
+    plan = CrashPlan(app, input, pairs, effects, deps, setup, tenant)
     plan.check()
     limit, graph = seconds(timeout, "The time limit"), plan.graph
     ignore = [ignore] if isinstance(ignore, str) else ignore

@@ -38,7 +38,9 @@ def live(plan: CrashPlan, folder: Path, kill: Boundary | None) -> None:
                 journal.write("before", await plan.probe())
             rig = Rig(plan, await plan.make_deps(), folder, kill)
             await rig.runtime.__aenter__()
-            run = await rig.runtime.start(plan.graph, plan.input, id=folder.name)
+            run = await rig.runtime.start(
+                plan.graph, plan.input, id=folder.name, tenant=plan.tenant
+            )
             await _drive(rig, run, plan, journal)
             end = await _ending(rig, run, plan.sensitive)
             journal.write("end", end | {"after": await plan.probe()})

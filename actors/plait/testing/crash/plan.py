@@ -10,6 +10,7 @@ from plait.apps import load_app
 from plait.graph.graph import Graph, programs_of
 from plait.graph.nodes import WorkSpec
 from plait.protocol.errors import InvalidSetting
+from plait.protocol.names import check_tenant
 from plait.protocol.shape import has_flow, has_sensitive
 
 Function = Callable[[], Any] | str | None
@@ -23,6 +24,7 @@ class CrashPlan:
     effects: Function
     deps: Function
     setup: Function
+    tenant: str | None = None
     shared_commits: bool = False
 
     @property
@@ -34,6 +36,7 @@ class CrashPlan:
         return has_sensitive(programs_of([self.graph])[0].shape)
 
     def check(self) -> None:
+        check_tenant(self.tenant)
         programs = programs_of([self.graph])
         waits = {
             name

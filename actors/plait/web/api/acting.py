@@ -26,6 +26,7 @@ async def start(token: Starter, client: Connected, body: models.Start) -> models
         body.graph,
         body.input,
         id=body.id,
+        tenant=body.tenant,
         labels=body.labels,
         version=body.version,
         delay=body.start_at or body.delay,

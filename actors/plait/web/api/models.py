@@ -53,6 +53,7 @@ class Start(Order):
     graph: Name
     input: dict[str, Any] | None = None
     id: Name | None = None
+    tenant: Name | None = None
     labels: dict[str, Name] | None = None
     version: Name | None = None
     delay: Span | None = None

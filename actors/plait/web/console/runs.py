@@ -9,7 +9,7 @@ from plait.client.session import session_of
 from plait.machine.rows import Status
 from plait.machine.snapshot import Snapshot
 from plait.protocol.errors import InvalidValue
-from plait.protocol.names import check_name, short_digest, split_ref, step_ref
+from plait.protocol.names import check_name, check_tenant, short_digest, split_ref, step_ref
 from plait.web import paging
 from plait.web.access import Connected, by
 from plait.web.console import questions, story
@@ -28,6 +28,7 @@ async def run_list(
     _: Visitor,
     status: Literal[Status, ""] = "",
     graph: str = "",
+    tenant: str = "",
     label: str = "",
     id: str = "",
     page: str = "",
@@ -35,12 +36,14 @@ async def run_list(
     if id := id.strip():
         return RedirectResponse(url("/run", id=id), 303)
     filters = {"status": status, "graph": graph.strip(), "label": label.strip()}
+    filters["tenant"] = tenant.strip()
     rows, error = [], ""
     try:
         rows = await session_of(client).store.find_runs(
             paging.SIZE + 1,
             status=status or None,
             graph=check_name(graph.strip(), "A graph's name") if graph.strip() else None,
+            tenant=check_tenant(tenant.strip() or None),
             labels=_label(filters["label"]),
             before=paging.read_cursor(page),
         )
