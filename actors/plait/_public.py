@@ -21,11 +21,13 @@ from plait.protocol.errors import (
     RunFailed,
     StillRunning,
     Unavailable,
+    UnknownFile,
     UnknownGraph,
     UnknownRun,
     UnreadableLog,
 )
 from plait.protocol.events import Event
+from plait.protocol.files import File
 from plait.protocol.names import END, START
 from plait.retrieval.folder import FolderRetriever
 from plait.runtime import Runtime, run
@@ -44,6 +46,7 @@ __all__ = [
     "Doubt",
     "Event",
     "Fail",
+    "File",
     "FolderRetriever",
     "Graph",
     "InvalidGraph",
@@ -64,6 +67,7 @@ __all__ = [
     "Snapshot",
     "StillRunning",
     "Unavailable",
+    "UnknownFile",
     "UnknownGraph",
     "UnknownRun",
     "UnreadableLog",

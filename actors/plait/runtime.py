@@ -50,10 +50,12 @@ class Runtime(Client):
         signing_key: str | PathLike[str] | None = None,
         encryption_key: str | PathLike[str] | None = None,
         fence: bool = False,
+        files: str | None = None,
+        max_file: int | None = None,
     ) -> None:
         super().__init__(log=log, broker=broker, namespace=namespace, max_value=max_value)
         self._session.settings = Settings.read(
-            log, broker, namespace, lease, max_value, signing_key, encryption_key
+            log, broker, namespace, lease, max_value, signing_key, encryption_key, files, max_file
         )
         if type(concurrency) is not int or concurrency < 1:
             raise InvalidSetting(f"concurrency must be 1 or more; got {concurrency!r:.40}.")

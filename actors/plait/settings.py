@@ -11,6 +11,8 @@ from plait.protocol.values import MAX_VALUE
 DEFAULT_LOG = "sqlite:///plait.db"
 MIN_LEASE = 0.1
 MAX_VALUE_CEILING = 64 << 20  # eight times this must fit one database value
+MAX_FILE = 2 << 30
+MAX_FILE_CEILING = 64 << 30  # S3 takes 10,000 parts
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Settings:
     max_value: int = MAX_VALUE
     signing_key: str | None = field(default=None, repr=False)
     encryption_key: str | None = field(default=None, repr=False)
+    files: str | None = field(default=None, repr=False)
+    max_file: int = MAX_FILE
 
     @classmethod
     def read(
@@ -33,6 +37,8 @@ class Settings:
         max_value: int | None = None,
         signing_key: str | os.PathLike[str] | None = None,
         encryption_key: str | os.PathLike[str] | None = None,
+        files: str | None = None,
+        max_file: int | None = None,
     ) -> "Settings":
         try:
             lease = seconds(_setting(lease, "LEASE", 10.0), "The lease (PLAIT_LEASE)")
@@ -40,20 +46,24 @@ class Settings:
             raise InvalidSetting(str(error)) from None
         if lease < MIN_LEASE:
             raise InvalidSetting(f"The lease (PLAIT_LEASE) must be at least {MIN_LEASE} s.")
-        size = str(_setting(max_value, "MAX_VALUE", MAX_VALUE))
-        if not size.isdecimal() or len(size) > 12 or not 0 < int(size) <= MAX_VALUE_CEILING:
-            raise InvalidSetting(
-                f"PLAIT_MAX_VALUE must be a number of bytes, up to {MAX_VALUE_CEILING}."
-            )
         return cls(
             str(_setting(log, "LOG", DEFAULT_LOG)),
             str(_setting(broker, "BROKER", "")) or None,
             safe_namespace(str(_setting(namespace, "NAMESPACE", "default")) or "default"),
             lease,
-            int(size),
+            _size(max_value, "MAX_VALUE", MAX_VALUE, MAX_VALUE_CEILING),
             _file(signing_key, "SIGNING_KEY"),
             _file(encryption_key, "ENCRYPTION_KEY"),
+            str(_setting(files, "FILES", "")) or None,
+            _size(max_file, "MAX_FILE", MAX_FILE, MAX_FILE_CEILING),
         )
+
+
+def _size(given: int | None, name: str, default: int, ceiling: int) -> int:
+    size = str(_setting(given, name, default))
+    if not size.isdecimal() or len(size) > 12 or not 0 < int(size) <= ceiling:
+        raise InvalidSetting(f"PLAIT_{name} must be a number of bytes, up to {ceiling}.")
+    return int(size)
 
 
 def _file(given: str | os.PathLike[str] | None, name: str) -> str | None:

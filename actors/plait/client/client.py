@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
+from plait.client.files import FileClient
 from plait.client.patches import check_patch, check_with_code
 from plait.client.run import Run
 from plait.client.session import Session, attributed, check_ref, require_tenant
@@ -19,6 +20,7 @@ from plait.machine.rows import Status
 from plait.machine.snapshot import RunInfo
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import Conflict, InvalidValue
+from plait.protocol.files import without_ids
 from plait.protocol.names import check_labels, check_name
 from plait.protocol.records import Start
 from plait.protocol.requests import StartRequest
@@ -29,7 +31,7 @@ from plait.store.listing import list_runs
 S = TypeVar("S")
 
 
-class Client:
+class Client(FileClient):
     """Starts, reads and answers runs. Use it as `async with Client() as client`."""
 
     def __init__(
@@ -40,10 +42,13 @@ class Client:
         namespace: str | None = None,
         max_value: int | None = None,
         encryption_key: str | PathLike[str] | None = None,
+        files: str | None = None,
+        max_file: int | None = None,
     ) -> None:
-        self._session = Session(
-            Settings.read(log, broker, namespace, Settings.lease, max_value, None, encryption_key)
+        settings = Settings.read(
+            log, broker, namespace, Settings.lease, max_value, None, encryption_key, files, max_file
         )
+        self._session = Session(settings)
 
     async def __aenter__(self) -> Self:
         if self._session.opened is not None:
@@ -132,7 +137,7 @@ class Client:
     async def _require_same(self, start: StartRequest) -> None:
         require_tenant(await self._session.row(start.run), start.start.tenant)
         first = await self._session.store.event(start.run, 1)
-        old, new = first.payload, start.payload or {}
+        old, new = without_ids(first.payload), without_ids(start.payload or {})
         if first.erased:
             differs = "has been erased"
         elif isinstance(first.record, Start) and first.record.graph != start.start.graph:

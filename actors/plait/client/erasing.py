@@ -1,4 +1,4 @@
-"""Erasure from every place: the log, then the dead letters, then the database's files."""
+"""Erasure from every place: the log, the dead letters, files' bytes, and the database's pages."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -49,6 +49,7 @@ async def erase(
 
     try:
         await connection.broker.drop_dead_letters(names_one)
+        await connection.files.delete_condemned(set(reach.ended))
         await connection.store.database.scrub()
     except Unavailable as error:
         again = ", ".join(run for run in reach.ended if run == root_of(run))

@@ -13,6 +13,7 @@ from plait.protocol.errors import Unavailable
 from plait.settings import Settings
 from plait.signing import SigningKey
 from plait.store import make_database
+from plait.store.file_store import FileStore
 from plait.store.fold_cache import FoldCache
 from plait.store.store import Store
 from plait.store.watcher import Watcher
@@ -29,6 +30,7 @@ class Connection:
         self.signer = SigningKey(settings.signing_key) if settings.signing_key else None
         if settings.encryption_key:
             store.cipher.load(settings.encryption_key)
+        self.files = FileStore(store, settings)
         self.causes = Causes()
         self.cache = FoldCache(store)
         self.publisher = Publisher(broker, self.cache, store.cipher, self.health)
@@ -69,5 +71,6 @@ class Connection:
             await self.publisher.close()
         finally:
             await self.tasks.cancel()
+            self.files.close()
             await self.broker.close()
             await self.store.database.close()

@@ -47,6 +47,7 @@ class Reaper:
         self.tasks.keep(forever(self._adopt_orphans))
         # Even with no limit in this code: steps may still wait for one that a deploy removed.
         self.tasks.keep(forever(self._open_lanes))
+        self.tasks.keep(forever(self._connection.files.collect_now_and_then))
 
     async def stop(self) -> None:
         await self.tasks.cancel()

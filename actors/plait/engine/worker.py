@@ -9,6 +9,7 @@ from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.dispatch.consumer import Consumer, Job
 from plait.engine.bodies import Turn, call
+from plait.engine.files import StepFiles
 from plait.engine.flows import CaughtUp, Flows
 from plait.engine.interrupts import Interrupts
 from plait.engine.lease import Lease
@@ -185,6 +186,7 @@ class Worker:
             _nonce=grant.rows.run.nonce,
             _state=view.state,
             _emit=stream.emit,
+            _files=StepFiles(self._connection.files, grant.run, task.node.transactional),
         )
         about = (job, task.permit, self._connection.causes, task.returns)
         turn = Turn(task.program, task.node, view, grant, ctx, stream, *about)

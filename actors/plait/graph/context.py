@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar, overload, runtime_checkable
 from structlog.typing import FilteringBoundLogger
 
 from plait.diagnostics import logger
+from plait.graph.files import FileContext
 from plait.graph.plain import plain_data
 from plait.protocol.durations import Duration
 from plait.protocol.errors import InvalidGraph
@@ -45,7 +46,7 @@ class Caller(Protocol):
 
 
 @dataclass(kw_only=True)
-class Context:
+class Context(FileContext):
     run_id: str = "run"
     step: str = "1"
     attempt: int = 1

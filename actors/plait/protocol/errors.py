@@ -35,6 +35,14 @@ class UnknownGraph(PlaitError, LookupError):
     """No process has loaded a graph of this name against this log."""
 
 
+class UnknownFile(InvalidValue, LookupError):
+    """The log has no such file: it was never saved there, or it has been deleted."""
+
+
+class FileTooLarge(InvalidValue):
+    """A file is over the limit that `max_file` sets."""
+
+
 class Conflict(PlaitError):
     """The request contradicts what the log already holds."""
 

@@ -105,12 +105,12 @@ def _check(fields: Mapping[str, Any], what: str, limit: int, plain: bool) -> Non
 
 def _too_large(verb: str, size: int, limit: int) -> str:
     return (
-        f"{verb} at least {_amount(size)}, over the limit of {_amount(limit)}; "
-        "keep large data elsewhere and put a reference to it in the state"
+        f"{verb} at least {amount(size)}, over the limit of {amount(limit)}; "
+        "keep large data elsewhere and put a reference to it in the state, such as a plait.File"
     )
 
 
-def _amount(size: int) -> str:
+def amount(size: int) -> str:
     mebibytes, rest = divmod(size, 1024 * 1024)
     return f"{mebibytes} MiB" if mebibytes and not rest else f"{size:,} bytes"
 

@@ -10,6 +10,7 @@ from plait.protocol import moves, requests
 from plait.protocol.events import Event, read_event
 from plait.protocol.names import SEPARATOR, UNDO, flow_of, root_of, split_ref, step_ref
 from plait.protocol.requests import Entry, LogRequest
+from plait.store import file_uses
 from plait.store.changes import Writes, changes
 from plait.store.database import Each, Query, Records, Transaction
 from plait.store.encryption.cipher import Cipher
@@ -43,6 +44,8 @@ def commit(entries: Sequence[Entry], repeated: bool, cipher: Cipher) -> Transact
         reach *= 8  # news got as far as was loaded, and may have further to go
 
     writes, news = changes(batch)
+    files = yield from file_uses.note(news.events)
+    file_uses.check_given(entries, receipts, files, cipher)
     if batch.changed_runs or batch.changed_steps:
         yield encrypted(writes, cipher)
     lanes = [(key, lane.idle_from, pack_row(lane)) for key, lane in batch.lanes.rows.items()]

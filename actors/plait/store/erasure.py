@@ -8,7 +8,7 @@ from plait.machine.control import has_ended
 from plait.protocol.events import Data
 from plait.protocol.names import check_name, root_of
 from plait.protocol.records import Erasure
-from plait.store import families
+from plait.store import families, file_uses
 from plait.store.commit import Commit
 from plait.store.database import Query, Transaction
 from plait.store.families import Family
@@ -35,6 +35,7 @@ async def erase(store: Store, root: str, payload: Data, *, partly: bool) -> Reac
         if reach.live and not partly:
             return Reach([], reach.live), None
         yield from families.drop_copies(reach.ended)
+        yield from file_uses.release({*map(root_of, reach.ended)})
         if not (whole := [run for run in ended if not run.erased]):
             return reach, None
         yield Query("erase_payloads", [[run.id for run in whole], b""])

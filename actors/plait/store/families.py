@@ -9,6 +9,7 @@ from plait.protocol.events import Data
 from plait.protocol.names import root_of
 from plait.protocol.records import Order
 from plait.protocol.requests import Entry, OrderRequest, Refusal, Refused
+from plait.store import file_uses
 from plait.store.commit import Commit, commit, load
 from plait.store.database import Each, Query, Transaction
 from plait.store.store import Store
@@ -83,6 +84,7 @@ async def delete_unchanged(store: Store, batch: Mapping[str, Family]) -> int:
         found = yield from lock(batch)
         same = {root: family for root, family in found.items() if family == batch[root]}
         yield from delete(same)
+        yield from file_uses.release(same)
         return len(same)
 
     return await store.database.transact(transaction)

@@ -10,6 +10,7 @@ from typing import Final
 
 from plait.machine.batch import Batch
 from plait.machine.rows import Rows, RunRow, StepRow, pack_row, read_row
+from plait.protocol.files import ids_in
 from plait.protocol.moves import CompleteMove, StepMove
 from plait.protocol.names import SEPARATOR, flow_of, split_ref, step_ref
 from plait.protocol.requests import (
@@ -68,7 +69,7 @@ async def commit_plain(
 
     `bases` are rows as they were last seen, by the token of the entry that was made from them.
     """
-    if not all(is_plain(entry.request) for entry in entries):
+    if not all(is_plain(entry.request) and not ids_in(entry.payload) for entry in entries):
         return None
     batch, steps = Batch(now), [step_of(entry.request) for entry in entries]
     unread: dict[str, list[str | None]] = {}

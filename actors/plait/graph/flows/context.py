@@ -6,7 +6,9 @@ from plait.graph.context import Context
 from plait.graph.flows.bodies import RUNNING
 from plait.protocol.errors import InvalidGraph
 
-_OF_A_STEP: Final = frozenset({"step", "attempt", "usage", "log", "_facts", "_emit", "_db"})
+_OF_A_STEP: Final = frozenset(
+    {"step", "attempt", "usage", "log", "_facts", "_emit", "_db", "_files"}
+)
 
 
 class FlowContext(Context):

@@ -155,7 +155,8 @@ class PostgresDatabase:
     async def scrub(self) -> None:
         async with self._connection() as connection:
             # The planner's sample of the labels is taken anew.
-            for sql in ("plait.events, plait.checkpoints, plait.chunks", "ANALYZE plait.labels"):
+            tables = "plait.events, plait.checkpoints, plait.chunks, plait.files, plait.file_parts"
+            for sql in (tables, "ANALYZE plait.labels"):
                 await connection.execute(self._adapt(f"VACUUM {sql}"), timeout=_VACUUM_TIMEOUT)
 
     async def _drive(self, connection: asyncpg.Connection, transaction: Transaction[T]) -> T:

@@ -1,0 +1,103 @@
+"""Which runs use which files. It changes in the same transaction as their events do.
+
+A file's row is locked both to add a use and to remove the last, so neither can miss the other.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict
+from typing import Final, NamedTuple
+
+from plait.machine.batch import Receipt
+from plait.protocol import requests
+from plait.protocol.errors import InvalidValue, UnknownFile, UnreadableLog
+from plait.protocol.events import Event
+from plait.protocol.files import File, as_file, files_in, ids_in
+from plait.protocol.names import root_of
+from plait.protocol.requests import Entry, LogRequest
+from plait.protocol.values import pack, unpack
+from plait.store.database import Each, Query, Transaction
+from plait.store.encryption.cipher import Cipher
+
+_FROM_PEOPLE: Final = (
+    requests.AnswerRequest,
+    requests.SignalRequest,
+    requests.ResolutionRequest,
+    requests.EditRequest,
+    requests.ForkRequest,
+)
+
+
+class Saved(NamedTuple):
+    """What a file's row holds under the log's key."""
+
+    file: File
+    key: bytes | None  # of its blob, if that is encrypted
+
+    def pack(self, cipher: Cipher) -> bytes:
+        return cipher.encrypt(pack([asdict(self.file), self.key]))
+
+    @classmethod
+    def read(cls, id: str, data: bytes, cipher: Cipher) -> "Saved":
+        plain = cipher.decrypt(data)
+        try:
+            file, key = unpack(plain)
+            return cls(as_file(file), key)
+        except (ValueError, TypeError):
+            raise UnreadableLog(
+                f"The row of file {id} is damaged. Restore the log from a backup."
+            ) from None
+
+    def check(self, given: File) -> None:
+        """A name and a type are only what someone has said, so they may be changed."""
+        if (given.size, given.sha256) != (self.file.size, self.file.sha256):
+            raise InvalidValue(
+                f"The file {given.name!r:.60} was saved with another size or digest. "
+                "Pass it on as it came."
+            )
+
+
+def unknown_file(file: File | str) -> UnknownFile:
+    which = f"{file.name!r:.60} ({file.id})" if isinstance(file, File) else file
+    return UnknownFile(
+        f"This log has no file {which}. It was not saved here, or no run used it within a day, or "
+        "its runs have been erased or pruned. Save it again."
+    )
+
+
+def note(events: Iterable[Event]) -> Transaction[dict[str, bytes]]:
+    """Keep the files that these mention, and give their rows. It asks nothing if there are none."""
+    uses = {(root_of(each.run), id) for each in events for id in ids_in(each.payload_bytes)}
+    if not uses:
+        return {}
+    locked = yield Query("lock_files", [sorted({id for _, id in uses})])
+    rows = {row[0]: row[1] for row in locked}
+    yield Query("keep_files", [[*rows]])
+    yield Each("insert_file_uses", sorted(use for use in uses if use[1] in rows))
+    return rows
+
+
+def check_given(
+    entries: Sequence[Entry], receipts: Sequence[Receipt], rows: dict[str, bytes], cipher: Cipher
+) -> None:
+    """Raise if a caller has named a file that is not here. What a body returns is always logged."""
+    for entry, receipt in zip(entries, receipts, strict=True):
+        if ids_in(entry.payload) and receipt.event and _is_from_outside(entry.request):
+            for file in map(as_file, files_in(entry.request.payload)):
+                if file.id not in rows:
+                    raise unknown_file(file)
+                Saved.read(file.id, rows[file.id], cipher).check(file)
+
+
+def release(roots: Collection[str]) -> Transaction[None]:
+    """These families use no file any more. One that no other uses is condemned."""
+    users = {row[0]: row[1] for row in (yield Query("delete_file_uses", [[*roots]]))}
+    if users:
+        yield Query("lock_files", [sorted(users)])
+        yield Each("condemn_unused_file", [(id, run, b"") for id, run in sorted(users.items())])
+    yield Query("condemn_files_saved_by", [[*roots], b""])
+
+
+def _is_from_outside(request: LogRequest) -> bool:
+    if isinstance(request, requests.StartRequest):
+        return request.parent is None
+    return isinstance(request, _FROM_PEOPLE)
