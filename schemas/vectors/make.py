@@ -225,6 +225,28 @@ class Flow(Recording):
         self.log("waiter", CallsRequest(RUN, {"calls": said}, due(turn=turn), record))
 
 
+class Killed(Recording):
+    """A model's worker is given up on, with an estimate. Its late result has the true counts."""
+
+    def __init__(self):
+        self.begin()
+        graph = Graph("refund", State)
+        graph.chain(START, graph.model(lambda state: {"amount": 35}, name="assess"), END)
+        self.programs = {RUN: programs_of([graph])[0]}
+        self.start(RUN, 40)
+        self.log("worker", ClaimRequest(RUN, None, due(), "none"))
+        known = {
+            "facts": {"usage": {"input_tokens": 90, "output_tokens": 7, "estimated_tokens": 7}}
+        }
+        lost = Outcome(1, "lost", "worker", died=True)
+        self.log("router", OutcomeRequest(RUN, known, "1", "assess", 1, lost))
+        used = {"usage": {"input_tokens": 90, "output_tokens": 20}}
+        late = {"patch": [["replace", "amount", 35]], "facts": used}
+        self.log("worker", OutcomeRequest(RUN, late, "1", "assess", 1, Outcome(1, "success")))
+        self.decide(RUN)
+        self.seal(RUN, TEST_KEY)
+
+
 def file(lines, payloads=True):
     count = sum(line["type"] != "shape" for line in lines)
     return "".join(map(spell, [heading(RUN, payloads), *lines, last_line(count)]))
@@ -288,6 +310,7 @@ def vectors():
         "cut-back-to-a-seal": (file(parent[:5]), {RUN: 4}),
         "unsealed-tail": (file(parent[:7]), {RUN: 4}),
         "restored": (file(marked + marked_child), {RUN: 14, CHILD: 9}),
+        "late-usage": (file(Killed().lines(RUN)), {RUN: 7}),
         "sent-back": (file(sent_back.lines(RUN) + sent_back.lines(CHILD)), {RUN: 11, CHILD: 6}),
         "flow": (file(flow), {RUN: 15}),
         "tenant": (file(of_a_tenant), {RUN: 11, CHILD: 6}),

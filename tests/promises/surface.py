@@ -11,7 +11,7 @@ import tomllib
 from importlib import import_module
 from pathlib import Path
 from types import UnionType
-from typing import Literal, Union, Unpack, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, Unpack, get_args, get_origin, get_type_hints
 
 import typer
 
@@ -35,6 +35,7 @@ GIVEN = {
     "node": "plait.graph.nodes:Node",
     "ctx.db": "plait.graph.context:Db",
     "snapshot.unread[]": "plait.machine.snapshot:Unread",
+    "snapshot.progress[]": "plait.machine.snapshot:StepProgress",
     "model_calls[]": "plait.agents.model_log:ModelCall",
     "report.trials[]": "plait.testing.crash.report:CrashTrial",
     "trial.boundary": "plait.testing.crash.report:Boundary",
@@ -56,6 +57,8 @@ def is_ours(thing) -> bool:
 
 def accepted(hint):
     """The kinds of value that a hint admits, as far as they have names that will last."""
+    if isinstance(hint, TypeVar) and getattr(hint, "__default__", None) is Any:
+        return ["Any"]
     origin = get_origin(hint)
     if origin in (Union, UnionType):
         return [name for option in get_args(hint) for name in accepted(option)]

@@ -143,7 +143,7 @@ async def test_a_flood_is_dropped_and_leaves_a_gap(backend):
 async def test_silence_writes_nothing_and_a_failed_write_fails_no_step(backend, monkeypatch):
     writes = []
 
-    async def fake_write(log, flushes):
+    async def fake_write(log, flushes, notes):
         writes.append(flushes)
         raise Unavailable("away")
 

@@ -7,12 +7,15 @@ digest, and what is new. A digest is used only once the flow has had it back fro
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 from plait import Context, InvalidGraph
 from plait.agents import Message, Price, Usage
+from plait.agents.base import priced
+from plait.agents.meter import Meter
 from plait.agents.replies import storable
-from plait.graph.context import facts_of
+from plait.graph.context import add_usage, facts_of
 
 Prices = Price | Mapping[str, Price] | None
 
@@ -46,6 +49,10 @@ class ModelRecord:
         for digest in digests:
             self._logged[digest] = self._logged.pop(digest, None)
 
+    def meter(self, model: str, sent: Callable[[], object]) -> Meter:
+        """For a step's body to enter around a request, in case that is killed."""
+        return Meter(self._ctx, sent, partial(priced, self._price_of(model)))
+
     def record(
         self,
         model: str,
@@ -74,18 +81,17 @@ class ModelRecord:
         if settings:
             request["settings"] = settings
         used: dict[str, Any] = {name: count for name, count in vars(usage).items() if count}
-        price = self._prices.get(model) if isinstance(self._prices, Mapping) else self._prices
+        price = self._price_of(model)
         if price is not None or cost is not None:
             used["cost"] = price.of(usage) if price else cost
         call = {"request": request, "usage": used} | ({"error": error} if error else {})
-        facts = facts_of(self._ctx)
-        total = facts.get("usage", {})
-        self._ctx.record(
-            model=model,
-            usage=total | {name: total.get(name, 0) + count for name, count in used.items()},
-            calls=[*facts.get("calls", ()), call],
-        )
+        self._ctx.record(model=model)
+        add_usage(self._ctx, used)
+        self._ctx.record(calls=[*facts_of(self._ctx).get("calls", ()), call])
         return list(request["digests"].values())
+
+    def _price_of(self, model: str) -> Price | None:
+        return self._prices.get(model) if isinstance(self._prices, Mapping) else self._prices
 
     def _add_messages(
         self, request: dict[str, Any], messages: Sequence[Any], convert: Callable[[Any], Any]

@@ -26,6 +26,7 @@ class StepOptions(TypedDict, total=False):
     approval: Approval | Callable[..., object] | bool
     pool: str
     timeout: Duration
+    heartbeat: Duration
     attempts: int
     backoff: Duration
     fails_on: Sequence[type[BaseException]]
@@ -122,5 +123,5 @@ class _Empty(BaseModel):
     pass
 
 
-def _nothing() -> None:
+def _nothing(ctx: object) -> None:
     pass

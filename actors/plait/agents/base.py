@@ -6,15 +6,16 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Generic, Protocol, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 
 from plait.agents.messages import Message, ToolCall, as_messages
+from plait.agents.meter import Meter
 from plait.agents.record import describe_request
 from plait.agents.replies import json_text, storable, valid_text
-from plait.graph.context import Context, facts_of, state_of
+from plait.graph.context import Context, add_usage, facts_of, state_of
 from plait.graph.outcomes import Fail, Retry, describe_error
 from plait.graph.plain import plain_data
 from plait.graph.relays import Callee
@@ -83,6 +84,12 @@ class Price:
             *(self.input if each is None else each for each in cached),
         )
         return sum(n * rate for n, rate in zip(vars(usage).values(), rates, strict=True)) / 1e6
+
+
+def priced(price: Price | None, counts: Mapping[str, Any]) -> dict[str, float]:
+    """The fields of a `Usage` as they are recorded."""
+    used = {name: count for name, count in counts.items() if count}
+    return used if price is None else used | {"cost": price.of(Usage(**used))}
 
 
 @dataclass
@@ -187,11 +194,14 @@ class Model(Callee, ABC):
     async def _try(self, ctx: Context, request: Request, adapter: Any) -> Reply[Any]:
         call: dict[str, Any] = {"request": describe_request(vars(request), state_of(ctx))}
         number = len(facts_of(ctx).get("calls", ())) + 1
-        progress = Progress(lambda text: ctx.emit(valid_text(text)))
+        progress, killed = Progress(lambda text: ctx.emit(valid_text(text))), False
+        shown = [request.system, request.messages, request.tools, request.output]
+        meter = Meter(ctx, lambda: shown, partial(priced, self.price), lambda: vars(progress.usage))
         if number > 1:
             ctx.emit({"call": number})  # so that a follower can tell where one reply ends
         try:
-            message = storable(await self.complete(request, progress))
+            with meter:
+                message = storable(await self.complete(request, progress))
             output = None
             if adapter is not None and not message.get("tool_calls"):
                 output = _parse(adapter, message["content"])
@@ -200,18 +210,14 @@ class Model(Callee, ABC):
             call["error"] = describe_error(error)
             raise
         except asyncio.CancelledError:
-            call["error"] = "the call was interrupted"
+            call["error"], killed = "the call was interrupted", True
             raise
         finally:
-            used: dict[str, Any] = {name: n for name, n in vars(progress.usage).items() if n}
-            if self.price is not None:
-                used["cost"] = self.price.of(progress.usage)
-            total = facts_of(ctx).get("usage", {})
-            ctx.record(
-                model=self.name,
-                usage=total | {name: total.get(name, 0) + n for name, n in used.items()},
-                calls=[*facts_of(ctx).get("calls", ()), call | {"usage": used}],
-            )
+            call["usage"] = priced(self.price, vars(progress.usage))
+            ctx.record(model=self.name)
+            if not killed:  # or else the meter has counted it
+                add_usage(ctx, call["usage"])
+            ctx.record(calls=[*facts_of(ctx).get("calls", ()), call])
 
 
 @lru_cache(maxsize=256)

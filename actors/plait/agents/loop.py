@@ -34,6 +34,7 @@ _NODE_OPTIONS: Final = (
     "idempotent",
     "pool",
     "timeout",
+    "heartbeat",
     "attempts",
     "backoff",
     "fails_on",

@@ -13,7 +13,7 @@ from plait.agents.schemas import check_arguments, storable
 from plait.agents.signatures import Signature, name_of
 from plait.graph.callables import VARIADIC, is_context, layers, parameters
 from plait.graph.functions import is_async, is_generator
-from plait.graph.nodes import duration
+from plait.graph.nodes import duration, heartbeat_of
 from plait.graph.relays import call_as_callee
 from plait.graph.retriever import Retriever
 from plait.protocol.durations import Duration
@@ -70,6 +70,7 @@ class ToolPolicy(TypedDict, total=False):
     grace: Duration
     pool: str
     timeout: Duration
+    heartbeat: Duration
     attempts: int
     backoff: Duration
     fails_on: Sequence[type[BaseException]]
@@ -103,6 +104,8 @@ class Tool:
             )
         if self.policy.get("when_failed", "fail_run") not in ("tell_model", "fail_run"):
             raise InvalidGraph(f"when_failed of {self.name!r} must be 'tell_model' or 'fail_run'.")
+        if (heartbeat := self.policy.get("heartbeat")) is not None:
+            heartbeat_of(heartbeat, self.name, any(map(is_context, parameters(self.function))))
         conditions = {"approval": self.approval and self.approval.when}
         for option, function in (conditions | {"reconcile": self.policy.get("reconcile")}).items():
             if function:

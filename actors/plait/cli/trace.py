@@ -85,6 +85,9 @@ def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
             say(f"  {name} = {value_text(value, None if name == 'answer' else width)}")
     if snapshot.usage:
         say(("  usage: ", "quiet"), ", ".join(f"{k} {n:g}" for k, n in snapshot.usage.items()))
+    for each in snapshot.progress:
+        said = value_text(each.value, width)
+        say(("  progress: ", "quiet"), f"{each.name} (step {each.step}) {said}")
     for signal in snapshot.unread:
         say(("  unread: ", "warn"), f"{signal.name} {value_text(signal.value, width)}")
     for label, text in ("error", snapshot.error), ("stalled", snapshot.stalled):

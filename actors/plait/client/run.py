@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
 
 from plait.client import control, doubts, erasing, forks, migrations, signals
+from plait.client.progress import with_progress
 from plait.client.session import Session, attributed
 from plait.client.unserved import find_unserved
 from plait.graph.graph import Graph
@@ -214,6 +215,7 @@ class Run(Generic[S]):
             if fold.run.seq == read or fold.run.status == "running":
                 break
         found = snapshot(fold, children, connection.store.now())
+        found = await with_progress(connection.store, found, [fold, *children.values()])
         program = self._session.program(fold.run)
         other_code = program and program.fingerprint != fold.run.shape
         if program and other_code and not (fold.run.end or found.stalled):

@@ -2,6 +2,8 @@
 
 import asyncio
 import inspect
+import math
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Final
@@ -13,7 +15,7 @@ from plait.engine.quarantine import Permit
 from plait.engine.steps import Grant, TurnReport, outcome_of
 from plait.engine.streams import Stream
 from plait.engine.threads import Returned, Threads
-from plait.graph.context import Context, facts_of
+from plait.graph.context import Context, facts_of, requests_of, usage_of
 from plait.graph.flows.returns import Returns
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
@@ -22,6 +24,7 @@ from plait.graph.relays import await_returned, why_unsure
 from plait.graph.tracebacks import format_traceback, user_error
 from plait.graph.watch import announce
 from plait.hooks import BodyCall, Hooks
+from plait.protocol.durations import describe
 from plait.protocol.messages import View
 from plait.protocol.names import flow_of
 from plait.protocol.requests import OutcomeRequest
@@ -56,8 +59,32 @@ class Turn:
         place = (grant.run, grant.step, grant.node, self.ctx.key)
         return BodyCall(*place, node.kind, node.effect, node.transactional, grant.check)
 
-    def interrupt(self) -> None:
-        self.interrupted = self.task is not None and self.task.cancel()
+    @property
+    def is_interruptible(self) -> bool:
+        """Whether stopping it at any `await` can do no harm."""
+        node = self.node
+        return node.body.is_async and node.effect == "none" and not node.transactional
+
+    def abandon(self) -> None:
+        self.ctx.cancelled = True
+        if self.is_interruptible:
+            self.interrupted = self.task is not None and self.task.cancel()
+
+    async def await_body(self, running: asyncio.Task[Returned], limit: float | None) -> str | None:
+        """Until it ends, or else has timed out. Then the body is told, and this gives the error."""
+        self.stream.beat()
+        timeout, heartbeat = math.inf if limit is None else limit, self.node.heartbeat or math.inf
+        deadline = time.monotonic() + timeout
+        while True:
+            left = min(deadline, self.stream.heard + heartbeat) - time.monotonic()
+            await asyncio.wait([running], timeout=None if left == math.inf else max(left, 0))
+            if running.done():
+                return None
+            if (now := time.monotonic()) >= min(deadline, self.stream.heard + heartbeat):
+                self.ctx.cancelled = True
+                if now >= deadline:
+                    return f"it timed out after {describe(timeout)}"
+                return f"it timed out after {describe(heartbeat)} with no heartbeat"
 
     def read(self, returned: Returned) -> TurnReport:
         value, error = returned
@@ -89,7 +116,10 @@ class Turn:
             return self._caused(TurnReport("invalid", error=describe_error(invalid)), invalid)
 
     def outcome(self, report: TurnReport) -> OutcomeRequest:
-        return outcome_of(self.grant, report, facts_of(self.ctx), self.stream.text)
+        facts = facts_of(self.ctx)
+        if requests_of(self.ctx):  # it was given up on in the middle of one
+            facts = facts | {"usage": usage_of(self.ctx)}
+        return outcome_of(self.grant, report, facts, self.stream.text)
 
     def _raised(self, error: BaseException) -> TurnReport:
         node, said = self.node, describe_error(error)

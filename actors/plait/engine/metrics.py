@@ -15,6 +15,7 @@ from plait.machine.rows import ENDS, RunRow
 from plait.protocol.events import Event
 from plait.protocol.names import flow_of
 from plait.protocol.records import Claim, Outcome
+from plait.protocol.usage import is_provisional
 
 _BUCKETS: Final = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 _TOKENS: Final = ("input", "output", "cache_read", "cache_write")
@@ -111,7 +112,8 @@ class Metrics:
             kind = program.nodes[node].kind
         if claimed is not None and kind:
             self._seconds.labels(run.graph, node, kind).observe(max(0.0, event.time - claimed))
-        if b"usage" in event.payload_bytes:  # most payloads need no decoding
+        # Most payloads need no decoding. A counter cannot take back what a late result replaces.
+        if b"usage" in event.payload_bytes and not is_provisional(event):
             for type, count in tokens_used(event.payload.get("facts", {})).items():
                 self._tokens.labels(run.graph, type).inc(count)
 

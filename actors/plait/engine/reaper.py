@@ -73,18 +73,28 @@ class Reaper:
                 held = await sweeps.held_by(store, holder.id)
                 # Unless it is dead, it may be back, with a claim whose time errs early.
                 before = holder.now - (0 if self._is_dead(holder) else MAX_LAG)
-                if lost := [each for step in held for each in losses(holder.id, *step, before)]:
+                if lost := [
+                    (s, each) for run, s in held for each in losses(holder.id, run, s, before)
+                ]:
                     logger().warning("a worker is gone", worker=holder.id, claims=len(lost))
-                    await asyncio.gather(*(self._log_loss(holder, loss) for loss in lost))
+                    await asyncio.gather(*(self._log_loss(holder, *loss) for loss in lost))
         self._looked = store.now()
         await asyncio.sleep(interval)
 
-    async def _log_loss(self, holder: sweeps.Holder, loss: OutcomeRequest) -> None:
+    async def _log_loss(self, holder: sweeps.Holder, step: StepRow, loss: OutcomeRequest) -> None:
         store = self._connection.store
         # One that stops in good order gives up its lease.
         outcome = replace(loss.outcome, died=holder.lease is not None)
-        text = await chunks.text(store, loss.run, loss.step, outcome.turn)
-        await store.append(replace(loss, payload=streamed(text), outcome=outcome))
+        turn = (loss.run, loss.step, outcome.turn)
+        payload = streamed(await chunks.text(store, *turn))
+        # Of an attempt that lingers, its timeout has said more than its notes do.
+        if (
+            step.holder
+            and outcome.turn == step.turn
+            and (usage := await chunks.usage(store, *turn))
+        ):
+            payload["facts"] = {"usage": usage}
+        await store.append(replace(loss, payload=payload, outcome=outcome))
 
     def _is_dead(self, holder: sweeps.Holder) -> bool:
         return bool(

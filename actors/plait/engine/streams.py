@@ -1,7 +1,9 @@
-"""Where `ctx.emit` goes. Chunks are dropped rather than slow a body or fail it."""
+"""Where chunks, progress and usage so far go. They are dropped rather than slow or fail a body."""
 
 import asyncio
 import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Final
 
@@ -9,11 +11,12 @@ from plait.diagnostics import logger
 from plait.graph.outcomes import describe_error
 from plait.protocol.values import pack
 from plait.store import chunks
-from plait.store.chunks import ChunkOrigin, Flush
+from plait.store.chunks import PROGRESS, USAGE, ChunkOrigin, Flush, Note
 from plait.store.store import Store
 from plait.tasks import Tasks
 
 EVERY: Final = 0.03
+NOTE_EVERY: Final = 0.25
 MAX_FLUSH: Final = 1 << 20  # bytes that an attempt may have waiting
 MAX_STREAM: Final = 16 << 20  # and that it may send in all
 MAX_STREAMED: Final = 1 << 18  # characters that are kept for its outcome
@@ -27,7 +30,7 @@ def streamed(text: str) -> dict[str, Any]:
 
 
 class Stream:
-    """One attempt's chunks. `emit` may be called from any thread."""
+    """One attempt's chunks and notes. What a context calls may be called from any thread."""
 
     def __init__(
         self, streams: "Streams", source: ChunkOrigin, node: str, attempt: int, *, live: bool
@@ -37,13 +40,41 @@ class Stream:
         self._waiting: list[tuple[int, Any]] = []
         self._text: list[str] = []
         self._count = self._characters = self._sent = self._size = 0
+        self.heard = 0.0  # when it last reported anything, by `time.monotonic`
+        self.meter: Callable[[], dict[str, float]] = dict  # gives its usage so far
+        self._progress: list[Any] = []  # the last value, until it is taken
+        self._usage: dict[str, float] = {}  # as it was last taken
+        self._noted = self._metered = False
+        self._next_notes = 0.0
+
+    @property
+    def has_notes(self) -> bool:
+        return self._live and self._noted
 
     @property
     def text(self) -> str:
         with self._lock:
             return "".join(self._text)
 
+    def beat(self) -> None:
+        self.heard = time.monotonic()
+
+    def report(self, progress: Any) -> None:
+        self.beat()
+        with self._lock:
+            self._progress = [progress]
+            if self._live and not self._noted:
+                self._streams.wake(self)
+            self._noted = True
+
+    def note_usage(self) -> None:
+        self._noted = self._metered = True
+        self._next_notes = 0.0
+        if self._live:
+            self._streams.wake(self)
+
     def emit(self, value: Any) -> None:
+        self.beat()
         size = len(pack(value)) + _OVERHEAD
         with self._lock:
             index, self._count = self._count, self._count + 1
@@ -62,9 +93,28 @@ class Stream:
             self._sent, self._size = self._sent + self._size, 0
         return Flush(*self._about, values) if values else None
 
+    def take_notes(self) -> list[Note]:
+        """Those that have changed, unless some were taken just now."""
+        if not self.has_notes or (now := time.monotonic()) < self._next_notes:
+            return []
+        with self._lock:
+            progress, self._progress = self._progress, []
+        notes = [Note(self._about[0], PROGRESS, value) for value in progress]
+        if self._metered and (usage := self.meter()) != self._usage:
+            self._usage = usage
+            notes.append(Note(self._about[0], USAGE, usage))
+        if notes:
+            self._next_notes = now + NOTE_EVERY
+        return notes
+
+    def end(self) -> None:
+        """Nothing more is sent."""
+        self._live, self.meter = False, dict  # the meter holds the context, and so its state
+
     async def close(self) -> None:
         """Call it before the outcome is logged."""
-        was_live, self._live = self._live, False
+        was_live = self._live
+        self.end()
         if was_live and self._count:
             await self._streams.flush_now(self)
 
@@ -75,9 +125,10 @@ class Streams:
     def __init__(self, store: Store) -> None:
         self._store, self._loop = store, asyncio.get_running_loop()
         self._due: set[Stream] = set()
+        self._noting: set[Stream] = set()
         self._writing = asyncio.Lock()
         self._tasks = Tasks()
-        self._planned = self._failing = self._stopped = False
+        self._planned = self._polling = self._failing = self._stopped = False
 
     def wake(self, stream: Stream) -> None:
         with suppress(RuntimeError):  # a thread has outlived the loop
@@ -102,14 +153,30 @@ class Streams:
         self._planned = False
         await self._flush()
 
+    async def _poll(self) -> None:
+        """A provider's counts change with no word to us, and progress may have been held back."""
+        try:
+            while self._noting:
+                await asyncio.sleep(NOTE_EVERY)
+                self._noting = {stream for stream in self._noting if stream.has_notes}
+                self._due |= self._noting
+                await self._flush()
+        finally:
+            self._polling = False
+
     async def _flush(self) -> None:
         async with self._writing:
             due, self._due = self._due, set()
-            if not (flushes := [flush for stream in due if (flush := stream.take())]):
-                return
+            self._noting |= {stream for stream in due if stream.has_notes}
+            if self._noting and not self._polling and not self._stopped:
+                self._polling = True
+                self._tasks.spawn(self._poll())
+            flushes = [flush for stream in due if (flush := stream.take())]
             try:
-                await chunks.write(self._store, flushes)
-                self._failing = False
+                notes = [note for stream in due for note in stream.take_notes()]
+                if flushes or notes:
+                    await chunks.write(self._store, flushes, notes)
+                    self._failing = False
             except Exception as error:
                 if not self._failing:
                     logger().warning("chunks were dropped", error=describe_error(error))

@@ -10,7 +10,6 @@ from plait.engine.steps import TurnReport
 from plait.engine.threads import Threads
 from plait.graph.context import lend_db
 from plait.graph.outcomes import describe_error
-from plait.protocol.durations import describe
 from plait.protocol.requests import OutcomeRequest
 from plait.store.database import ToolTransaction
 from plait.store.encryption.cipher import MissingKey
@@ -81,12 +80,12 @@ class Transactions:
             call(turn.node.body, state, turn, self._threads, self._store.hooks)
         )
         try:
-            await asyncio.wait([running], timeout=timeout)
+            late = await turn.await_body(running, timeout)
         finally:
             spoiled = handle.close()
             unfinished = running.cancel()  # a thread runs on, but can no longer reach the database
         if unfinished or running.cancelled():
-            return TurnReport("timeout", error=f"it timed out after {describe(timeout or 0)}{why}")
+            return TurnReport("timeout", error=f"{late or 'it was stopped'}{why}")
         value, error = running.result()
         report = turn.read((value, error or spoiled))
         return report._replace(result="error") if report.result == "invalid" else report

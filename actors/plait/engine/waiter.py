@@ -128,7 +128,9 @@ class Waiter:
         announce(f"a validator or default of the child {node.name!r}")
         try:
             # Its nonce follows from its parent's.
-            return replace(start_request(child, graph, input, b"", program.max_value), parent=due)
+            start = start_request(child, graph, input, b"", program.max_value)
+            labels = {"labels": view.labels} if view.labels else {}
+            return replace(start, payload={**(start.payload or {}), **labels}, parent=due)
         except BaseException as error:  # the schema's own validators may raise anything
             why = f"the child's input: {describe_error(error)}"
             raise RoutingFailed(why, caught(error)) from None

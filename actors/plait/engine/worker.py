@@ -19,13 +19,12 @@ from plait.engine.steps import Receipts, Reservation, StepService, TurnReport, g
 from plait.engine.threads import Returned, Threads
 from plait.engine.tracing import Tracing
 from plait.engine.transactions import Transactions
-from plait.graph.context import Context
+from plait.graph.context import Context, usage_of
 from plait.graph.flows.returns import Returns
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.program import Program
 from plait.machine.decide import stall
 from plait.machine.rules import Misfit
-from plait.protocol.durations import describe
 from plait.protocol.messages import Command, View
 from plait.protocol.names import flow_of
 from plait.protocol.requests import ClaimRequest, Due
@@ -187,11 +186,19 @@ class Worker:
             _state=view.state,
             _emit=stream.emit,
             _files=StepFiles(self._connection.files, grant.run, task.node.transactional),
+            _reporter=stream,
+            labels=dict(view.labels or {}),
         )
+        stream.meter = partial(usage_of, ctx)
         about = (job, task.permit, self._connection.causes, task.returns)
         turn = Turn(task.program, task.node, view, grant, ctx, stream, *about)
-        with self._tracing.attempt(turn) if self._tracing else nullcontext():
-            await self._attempt(turn, task.body, task.state, asked)
+        self._interrupts.watch(turn)
+        try:
+            with self._tracing.attempt(turn) if self._tracing else nullcontext():
+                await self._attempt(turn, task.body, task.state, asked)
+        finally:
+            self._interrupts.forget(turn)
+            stream.end()
 
     async def _attempt(self, turn: Turn, body: Body | None, state: Any, asked: float) -> None:
         if not self._steps.begin(turn.grant, asked):
@@ -201,32 +208,28 @@ class Worker:
             await self._finish(turn, TurnReport("unknown"))
         elif turn.node.transactional:
             self._note(turn, await self._transactions.attempt(turn, state))
-        elif turn.node.timeout is None:
+        elif turn.node.timeout is None and turn.node.heartbeat is None:
             await self._finish(turn, self._read(turn, await self._call(turn, body, state)))
         else:
-            await self._run_timed(turn, body, state, turn.node.timeout)
+            await self._run_timed(turn, body, state)
 
     async def _call(self, turn: Turn, body: Body, state: Any) -> Returned:
-        if body.is_async and turn.node.effect == "none" and not turn.grant.check:
-            self._interrupts.watch(turn)
-        try:
-            return await call(body, state, turn, self._threads, self._connection.store.hooks)
-        finally:
-            self._interrupts.forget(turn)
+        return await call(body, state, turn, self._threads, self._connection.store.hooks)
 
     def _read(self, turn: Turn, returned: Returned) -> TurnReport:
         return self._routing.run(turn.grant.run, partial(turn.read, returned))
 
-    async def _run_timed(self, turn: Turn, body: Body, state: Any, timeout: float) -> None:
+    async def _run_timed(self, turn: Turn, body: Body, state: Any) -> None:
         running = self.timed.spawn(self._call(turn, body, state))
-        await asyncio.wait([running], timeout=timeout)
+        error = await turn.await_body(running, turn.node.timeout) or "it was stopped"
+        self._interrupts.forget(turn)  # it must not be stopped a second time, while it cleans up
         if not running.done() and body.is_async:
             if not (turn.task and turn.task.done()):  # or it has returned just in time
                 running.cancel()
             await asyncio.wait([running], timeout=_UNWIND)
         if running.done() and not running.cancelled():
             return await self._finish(turn, self._read(turn, running.result()))
-        error, lingers = f"it timed out after {describe(timeout)}", not running.done()
+        lingers = not running.done()
         await self._finish(turn, TurnReport("timeout", error=error, lingers=lingers))
         if lingers:
             self._steps.claims.hold(held := (turn.grant.run, turn.grant.step, turn.grant.turn))

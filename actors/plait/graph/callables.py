@@ -12,6 +12,11 @@ from typing import Annotated, Any, Final, Union, get_args, get_origin, get_type_
 from plait.graph.context import Context
 
 VARIADIC: Final = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+# As it is written, or shown by `repr`, where the type of its `deps` is known only to type checkers.
+_CONTEXT: Final = re.compile(
+    r"""['"]?((typing\.)?(Optional|Annotated)\[)*(plait\.(graph\.context\.)?)?Context"""
+    r"""([\[\],].*| \| None)?['"]?"""
+)
 
 
 def layers(function: Any) -> list[Any]:
@@ -43,6 +48,16 @@ def parameters(function: Any) -> list[Parameter]:
 
 def is_context(parameter: Parameter) -> bool:
     return parameter.name == "ctx" or _names_context(parameter.annotation)
+
+
+def context_parameter(function: Any) -> str | None:
+    """The name of a node's parameter that is annotated as the context."""
+    try:
+        found = (each for each in parameters(function) if _names_context(each.annotation))
+        # A state may be of the user's own class `Context`, in an annotation that stays text.
+        return next((each.name for each in found if each.name != "state"), None)
+    except (TypeError, ValueError):  # it has no signature
+        return None
 
 
 def call_with(function: Callable[..., Any], arguments: Mapping[str, Any], ctx: object) -> Any:
@@ -109,7 +124,9 @@ def _evaluated(annotation: Any, names: dict[str, Any]) -> Any:
 
 def _names_context(hint: Any) -> bool:
     if isinstance(hint, str):
-        return bool(re.fullmatch(r"(plait\.)?Context(\[.*\])?( \| None)?", hint))
+        return bool(_CONTEXT.fullmatch(hint))
+    if hasattr(hint, "__value__"):  # an alias, from a `type` statement
+        return _names_context(hint.__value__)
     if get_origin(hint) in (Annotated, Union, UnionType):
         return any(_names_context(each) for each in get_args(hint) if not isinstance(each, str))
     return (get_origin(hint) or hint) is Context

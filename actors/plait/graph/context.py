@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Protocol, TypeVar, overload, runtime_checkable
+from typing import Any, Final, Generic, Protocol, cast, overload, runtime_checkable
 
 from structlog.typing import FilteringBoundLogger
+from typing_extensions import TypeVar
 
 from plait.diagnostics import logger
 from plait.graph.files import FileContext
@@ -15,8 +16,13 @@ from plait.graph.plain import plain_data
 from plait.protocol.durations import Duration
 from plait.protocol.errors import InvalidGraph
 from plait.protocol.names import UNDO, step_key
+from plait.protocol.usage import Counts, added, counts
 
 T = TypeVar("T")
+Deps = TypeVar("Deps", default=Any, covariant=True)
+
+MAX_PROGRESS: Final = 16 << 10  # bytes
+_NOTHING: Final = object()
 
 
 @runtime_checkable  # so that a pydantic model, or a framework's tool, can hold a Context
@@ -45,14 +51,37 @@ class Caller(Protocol):
     def sleep(self, duration: Any, id: str | None) -> Coroutine[Any, Any, Any]: ...
 
 
+@runtime_checkable
+class Reporter(Protocol):
+    """Where an attempt says how it is getting on. Any thread may call it."""
+
+    def beat(self) -> None:
+        """It is alive."""
+
+    def report(self, progress: Any) -> None: ...
+
+    def note_usage(self) -> None:
+        """Its usage has changed, or is about to."""
+
+
+@runtime_checkable
+class PaidRequest(Protocol):
+    """One that is under way, such as to a model."""
+
+    def streamed(self, text: str) -> None: ...
+
+    def so_far(self) -> Counts:
+        """What it has used."""
+
+
 @dataclass(kw_only=True)
-class Context(FileContext):
+class Context(FileContext, Generic[Deps]):
     run_id: str = "run"
     step: str = "1"
     attempt: int = 1
     item: Any = None  # in a map, this strand's item
     error: str | None = None  # in an error handler, an undo or the failure hook: what went wrong
-    deps: Any = field(default=None, repr=False)
+    deps: Deps = field(default=cast(Any, None), repr=False)
     tenant: str | None = None
     _nonce: str = field(default="", repr=False)
     _facts: dict[str, Any] = field(default_factory=dict, repr=False)
@@ -61,6 +90,10 @@ class Context(FileContext):
     _state: dict[str, Any] = field(default_factory=dict, repr=False)  # plain, and never changed
     usage: dict[str, float] = field(default_factory=dict)  # of the run, before this attempt
     _flow: Caller | None = field(default=None, repr=False)
+    labels: dict[str, str] = field(default_factory=dict, repr=False)
+    cancelled: bool = False  # nobody wants this attempt's result any more, or it has timed out
+    _reporter: Reporter | None = field(default=None, repr=False)
+    _requests: list[PaidRequest] = field(default_factory=list, repr=False)
 
     @property
     def db(self) -> Db:
@@ -87,11 +120,29 @@ class Context(FileContext):
     def record(self, **facts: Any) -> None:
         """Log these with the attempt's outcome, whatever that is."""
         self._facts.update(plain_data(facts, "a recorded fact"))
+        if "usage" in facts:
+            usage_changed(self)
 
     def emit(self, chunk: Any) -> None:
         """Show this to whoever follows the run now. It is live, and may be lost."""
+        for request in self._requests[-1:] if isinstance(chunk, str) else ():
+            request.streamed(chunk)
         if self._emit is not None:
             self._emit(plain_data({"chunk": chunk}, "an emitted chunk")["chunk"])
+
+    def progress(self, value: Any = _NOTHING) -> None:
+        """Say that this attempt is alive, and show any `value` in `snapshot.progress`."""
+        if self._reporter is None and self._flow is not None:
+            raise InvalidGraph(
+                "A flow's own code may run again, so it cannot report progress. "
+                "Call ctx.progress in a function that it runs with ctx.call."
+            )
+        if value is not _NOTHING:
+            plain = plain_data({"progress": value}, "the progress", MAX_PROGRESS)["progress"]
+            if self._reporter:
+                self._reporter.report(plain)
+        elif self._reporter:
+            self._reporter.beat()
 
     @overload
     def call(
@@ -154,6 +205,27 @@ class Context(FileContext):
 
 def facts_of(ctx: Context) -> dict[str, Any]:
     return ctx._facts  # noqa: SLF001
+
+
+def usage_of(ctx: Context) -> Counts:
+    """What the attempt has used so far, with what is known of its requests that are under way."""
+    total = counts(facts_of(ctx).get("usage"))
+    for request in [*requests_of(ctx)]:
+        total = added(total, request.so_far())
+    return total
+
+
+def requests_of(ctx: Context) -> list[PaidRequest]:
+    return ctx._requests  # noqa: SLF001
+
+
+def add_usage(ctx: Context, used: Counts) -> None:
+    ctx.record(usage=added(counts(facts_of(ctx).get("usage")), used))
+
+
+def usage_changed(ctx: Context) -> None:
+    if reporter := ctx._reporter:  # noqa: SLF001
+        reporter.note_usage()
 
 
 def state_of(ctx: Context) -> dict[str, Any]:

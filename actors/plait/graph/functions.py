@@ -7,46 +7,50 @@ from collections.abc import Callable
 from os.path import basename
 from typing import Any
 
+from plait.graph.callables import context_parameter
 from plait.protocol.errors import InvalidGraph
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def with_two_arguments(function: Any, what: str, second: str) -> Callable[[Any, Any], Any]:
+def with_two_arguments(
+    function: Any, what: str, second: str
+) -> tuple[Callable[[Any, Any], Any], bool]:
     """Call a function of `(state, second)`, `(state)`, `(ctx)` or `()` as if it took both.
 
     A parameter with a default is left alone unless it has the expected name, so that
-    `lambda state, i=i: ...` works as it does elsewhere.
+    `lambda state, i=i: ...` works as it does elsewhere. Also gives whether it takes the second.
     """
     if not callable(function):
         raise InvalidGraph(f"{what} must be a function; got {function!r:.60}.")
+    is_ctx = second == "ctx"
+    name = (is_ctx and context_parameter(function)) or second
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # a built-in
-        return lambda state, _: function(state)
+        return lambda state, _: function(state), False
     positional = [each for each in parameters if each.kind in _POSITIONAL]
     by_keyword = [each for each in parameters if each.kind is each.KEYWORD_ONLY]
     required = [each.name for each in positional if each.default is each.empty]
-    stray = [each for each in by_keyword if each.default is each.empty and each.name != second]
-    if len(required) > 2 or stray or (len(required) == 2 and required[0] == second == "ctx"):
+    stray = [each for each in by_keyword if each.default is each.empty and each.name != name]
+    if len(required) > 2 or stray or (len(required) == 2 and is_ctx and required[0] == name):
         raise InvalidGraph(
             f"{what} takes the wrong arguments. Give it (state) or (state, {second})."
         )
-    if len(required) == 2 or (len(positional) > 1 and positional[1].name == second):
-        both: Callable[[Any, Any], Any] = function
-        return both
-    if any(each.name == second for each in by_keyword):
-        return lambda state, other: function(state, **{second: other})
-    if second == "ctx" and positional and positional[0].name == second:
-        return lambda _, other: function(other)
+    if len(required) == 2 or (len(positional) > 1 and positional[1].name == name):
+        return function, True
+    if any(each.name == name for each in by_keyword):
+        return lambda state, other: function(state, **{name: other}), True
+    if is_ctx and positional and positional[0].name == name:
+        return lambda _, other: function(other), True
     if positional or any(each.kind is each.VAR_POSITIONAL for each in parameters):
-        return lambda state, _: function(state)
-    return lambda _, __: function()
+        return lambda state, _: function(state), False
+    return lambda _, __: function(), False
 
 
 def routing_function(function: Any, what: str) -> Callable[[Any, Any], Any]:
     """Nothing awaits what it gives, and a coroutine would pass for a condition that holds."""
-    call = with_two_arguments(function, what, "item")
+    call, _ = with_two_arguments(function, what, "item")
     refusal = f"{what}= cannot be async. Await in a node, and put the result in the state."
     if is_async(function):
         raise InvalidGraph(refusal)

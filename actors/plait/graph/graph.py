@@ -25,6 +25,7 @@ from plait.graph.nodes import (
     duration,
     exits,
     flow_spec,
+    heartbeat_of,
     node_name,
     positive,
     routing,
@@ -130,6 +131,7 @@ class Graph(Generic[S]):
     ) -> str:
         """Look passages up, and put them into a field. The query and the sources are logged."""
         ask = routing(query, "query")
+        heartbeat_of(options.get("heartbeat"), name, takes_context=False)
         body = retrieve_body(retriever, ask, self._declared.schema, into)
         spec = work_spec("retrieve", body, {**options, "name": name})
         spec.into, spec.query = into, ask

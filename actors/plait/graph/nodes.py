@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     attempts: int
     backoff: Duration
     timeout: Duration | None
+    heartbeat: Duration | None
     on_error: Ref | None
     pool: str | None
     fails_on: type[BaseException] | Sequence[type[BaseException]]
@@ -54,12 +55,14 @@ class FlowOptions(TypedDict, total=False):
 class Body:
     """A user's function, as a worker calls it."""
 
+    takes_context = True
+
     def __init__(self, function: Any, what: str) -> None:
         function = function.__wrapped__ if isinstance(function, Node) else function
         if is_generator(function):
             raise InvalidGraph(f"{what} is a generator. Return a patch, and stream with ctx.emit.")
         self.function = function
-        self.call = with_two_arguments(function, what, "ctx")
+        self.call, self.takes_context = with_two_arguments(function, what, "ctx")
         self.is_async = is_async(function)
 
 
@@ -89,6 +92,7 @@ class WorkSpec(NodeSpec):
     undo: "WorkSpec | None" = None
     into: str | None = None  # a retrieve node's
     query: Routing | None = None
+    heartbeat: float | None = None  # how long an attempt may go without reporting anything
 
 
 @dataclass(eq=False, kw_only=True)
@@ -202,13 +206,14 @@ def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> W
         )
     effect: Effect = "idempotent" if options.get("idempotent") else "once"
     timeout = options.get("timeout")
+    body = function if isinstance(function, Body) else Body(function, f"The node {name!r}")
     return WorkSpec(
         name,
         kind,
         exits(error=options.get("on_error"), yield_=options.get("on_yield")),
         node_name(options.get("pool") or DEFAULT_POOL, "A pool's name"),
         duty,
-        body=function if isinstance(function, Body) else Body(function, f"The node {name!r}"),
+        body=body,
         effect="none" if kind != "tool" or transactional or options.get("read_only") else effect,
         transactional=transactional,
         attempts=positive(options.get("attempts", 3), f"attempts of {name!r}"),
@@ -216,7 +221,24 @@ def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> W
         timeout=None if timeout is None else duration(timeout, name, "timeout"),
         fails_on=fails_on,
         yields_to=options.get("yields_to"),
+        heartbeat=heartbeat_of(options.get("heartbeat"), name, body.takes_context),
     )
+
+
+def heartbeat_of(given: Duration | None, name: str, takes_context: bool) -> float | None:
+    if given is None:
+        return None
+    if (length := duration(given, name, "heartbeat")) == 0:
+        raise InvalidGraph(
+            f"heartbeat of {name!r} is 0, which would time out every attempt. Give the longest "
+            'silence to allow, such as "30s", or None.'
+        )
+    if not takes_context:
+        raise InvalidGraph(
+            f"{name!r} has a heartbeat, but takes no ctx with which to report. "
+            "Use a function that takes ctx and calls ctx.progress(), or give it timeout= instead."
+        )
+    return length
 
 
 def flow_spec(function: Any, options: Any) -> FlowSpec:

@@ -16,7 +16,7 @@ from plait.protocol.names import ROOT
 from plait.protocol.patches import Patch
 from plait.protocol.values import pack, unpack
 
-_LAYOUT: Final = 3  # raise it when `Fold` changes: older checkpoints are then passed over
+_LAYOUT: Final = 4  # raise it when `Fold` changes: older checkpoints are then passed over
 _PLAIN: Final = (
     "moving",
     "ended",
@@ -27,6 +27,7 @@ _PLAIN: Final = (
     "errors",
     "incomplete",
     "usage",
+    "provisional",
     "labels",
     "breakpoints",
     "error",

@@ -15,6 +15,7 @@ from plait.protocol.events import Data, Event, check_link
 from plait.protocol.messages import View
 from plait.protocol.names import ROOT, UNDO, flow_of, nested_id, outer_id
 from plait.protocol.patches import Patch
+from plait.protocol.usage import counted
 
 LOST: Final = "its worker was lost"
 _THEN: Final = "; then reconcile: "
@@ -43,6 +44,7 @@ class Fold:
         self.problems: dict[str, str] = {}  # why the last answer to an open question was sent back
         self.offers: dict[str, list[Patch]] = {}  # answers and signals that have yet to be checked
         self.usage: dict[str, float] = {}
+        self.provisional: dict[str, dict[str, float]] = {}  # see `protocol/usage.py`
         self.labels: dict[str, str] = {}
         self.breakpoints: list[str] = []
         self.error: str | None = None
@@ -62,6 +64,10 @@ class Fold:
 
     def view(self, step: StepRow) -> View | None:
         """What an open step sees. None means: fold from the first event, not a checkpoint."""
+        view = self._view(step)
+        return view._replace(labels=self.labels) if view and self.labels else view
+
+    def _view(self, step: StepRow) -> View | None:
         seq = self.run.seq
         if step.duty == "hook":
             return View(seq, self.state, error=self.questions[step.id])
@@ -93,7 +99,8 @@ class Fold:
         self.incomplete |= event.erased
         payload = _BLANK if event.erased else event.payload
         if "facts" in payload:
-            self._count(payload["facts"].get("usage"))
+            # Every attempt's, since one that failed or came late was paid for all the same.
+            self.usage = counted(self.usage, self.provisional, event, payload["facts"].get("usage"))
         if self.flows:
             self.flows.keep_views(self.rows, self.view)
             self.flows.note(self.rows, step, event, payload)
@@ -114,16 +121,6 @@ class Fold:
             self.flows.tidy(self.rows, self.undoable[-1][0] if self.undoable else None)
         if self.run.stall is None:
             self.stalled = self.stall_traceback = None
-
-    def _count(self, used: object) -> None:
-        """Every attempt's, since one that failed or came late was paid for all the same."""
-        if isinstance(used, dict):
-            numbers = {
-                name: n for name, n in used.items() if type(n) in (int, float) and abs(n) < 1e18
-            }
-            self.usage = self.usage | {
-                name: self.usage.get(name, 0) + n for name, n in numbers.items()
-            }
 
     def _note(self, event: Event, payload: Data) -> None:
         """What an event adds to its transition. One that holds only rows' matters adds nothing."""
@@ -180,7 +177,7 @@ class Fold:
         self.strands = {ROOT: Strand(ROOT, State({}), "arrived")}
         self.moving, self.mail, self.kept, self.usage, self.labels = {}, {}, {}, {}, {}
         self.alarms, self.undoable, self.incomplete = [], [], True
-        self.flows = Journals()
+        self.flows, self.provisional = Journals(), {}
         self.error, self.traceback = self.error and ERASED, None
 
     def _note_error(self, step: str, payload: Data, check: bool) -> None:

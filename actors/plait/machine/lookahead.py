@@ -25,7 +25,7 @@ def look_ahead(fold: Fold, request: OutcomeRequest) -> Fold | None:
     root = ahead.strands[ROOT] = copy(fold.strands[ROOT])
     root.state = State(fold.state)  # worked out in `fold`, or each copy would apply more patches
     ahead.alarms, ahead.hooks, ahead.undoable = fold.alarms, fold.hooks, fold.undoable[-1:]
-    ahead.usage, ahead.breakpoints = fold.usage, fold.breakpoints
+    ahead.usage, ahead.breakpoints, ahead.labels = fold.usage, fold.breakpoints, fold.labels
     about = (run.updated, "", step.node, step.id, step.attempt)
     payload = pack_payload(request.payload, salt=b"")
     ahead.apply(
@@ -41,7 +41,7 @@ def next_command(fold: Fold, request: DecisionRequest) -> tuple[str, Command] | 
         case [StepMove(duty="node", lanes=[]) as move] if len(fold.strands) == 1:
             strand, seq = fold.strands[ROOT], fold.run.seq
             if not (strand.fork or request.payload):
-                view = strand.view(seq, fold.usage)
+                view = strand.view(seq, fold.usage)._replace(labels=fold.labels)
                 return move.queue, Command(
                     fold.run.id, seq, move.step, 1, move.node, "run", 0, view
                 )

@@ -42,6 +42,17 @@ class Unread:
 
 
 @dataclass(frozen=True, slots=True)
+class StepProgress:
+    """What an attempt that is under way last gave to `ctx.progress`."""
+
+    name: str
+    step: str
+    value: Any = field(hash=False)
+    updated: datetime
+    item: Any = field(default=None, hash=False)  # in a map
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     id: str
     graph: str
@@ -60,6 +71,7 @@ class Snapshot:
     erased: bool
     traceback: str | None = None  # of the error, or else of the stall
     tenant: str | None = None
+    progress: list[StepProgress] = field(default_factory=list)  # which is not in the log
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +98,7 @@ def moment(time: float) -> datetime:
 
 def as_json(value: Any) -> Any:
     """A snapshot, or any part of one, in JSON's types."""
-    if isinstance(value, Snapshot | Wait | Doubt | Unread | RunInfo):
+    if isinstance(value, Snapshot | Wait | Doubt | Unread | StepProgress | RunInfo):
         return {each.name: as_json(getattr(value, each.name)) for each in fields(value)}
     if isinstance(value, list):
         return [as_json(each) for each in value]
@@ -106,8 +118,7 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
     doubts: list[Doubt] = []
     timers: list[float | None] = []
     for member in family:
-        # From above, a child's step is named by the steps that lead to it.
-        prefix = (member.run.id + SEPARATOR).removeprefix(run.id + SEPARATOR)
+        prefix = prefix_of(member.run.id, run.id)
         timers.append(member.run.due)
         for step in member.steps.values():
             if step.phase == "doubt":
@@ -145,6 +156,11 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
         tenant=run.tenant,
         traceback=fold.traceback or next((m.stall_traceback for m in family if m.stalled), None),
     )
+
+
+def prefix_of(member: str, run: str) -> str:
+    """From above, a child's step is named by the steps that lead to it."""
+    return (member + SEPARATOR).removeprefix(run + SEPARATOR)
 
 
 def _error(fold: Fold, family: list[Fold]) -> str | None:

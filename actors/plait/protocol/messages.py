@@ -23,6 +23,7 @@ class View(NamedTuple):
     item_like: str | None = None  # the state's list field whose items have this one's type
     error: str | None = None
     usage: dict[str, Any] | None = None  # of the whole run so far; `float` would convert counts
+    labels: dict[str, str] | None = None
 
 
 class Command(NamedTuple):

@@ -1,4 +1,8 @@
-"""What bodies emit, kept for a short while. It is no part of the record, and may have gaps."""
+"""What bodies emit, kept for a short while. It is no part of the record, and may have gaps.
+
+An attempt's *notes* are kept with its chunks, and so are encrypted and erased with them. A note has
+only its latest value, in a row whose index is below that of any chunk.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
@@ -8,6 +12,8 @@ from plait.store.database import execute
 from plait.store.store import Store
 
 KEEP: Final = 60.0
+PROGRESS: Final = -1
+USAGE: Final = -2
 
 
 class ChunkOrigin(NamedTuple):
@@ -31,9 +37,23 @@ class Flush(NamedTuple):
         return self.values[-1][0]
 
 
-async def write(store: Store, flushes: Sequence[Flush]) -> None:
+class Note(NamedTuple):
+    source: ChunkOrigin
+    kind: int  # `PROGRESS` or `USAGE`
+    value: Any
+    time: float = 0.0  # the log fills it in
+
+
+async def write(store: Store, flushes: Sequence[Flush], notes: Sequence[Note] = ()) -> None:
     rows = [(*f.source, f.last, pack([f.node, f.attempt, f.values])) for f in flushes]
-    await store.write_encrypted("insert_chunks", rows)
+    rows += [(*note.source, note.kind, pack(note.value)) for note in notes]
+    await store.write_encrypted("put_chunks", rows)
+
+
+async def progress(store: Store, run: str) -> list[Note]:
+    """Of a run and its descendants. Some may be from attempts that have ended."""
+    found = await store.decrypted(await store.database.fetch("read_notes_under", run, PROGRESS))
+    return [Note(ChunkOrigin(*at), PROGRESS, unpack(data), time) for *at, time, data in found]
 
 
 async def heads(store: Store, run: str, first: int = 0) -> dict[ChunkOrigin, int]:
@@ -56,9 +76,15 @@ async def read(store: Store, source: ChunkOrigin, after: int = -1) -> list[Flush
 
 async def text(store: Store, run: str, step: str, turn: int) -> str:
     """All the text that a turn has got through."""
-    found = await store.database.fetch("read_chunks_of_turn", run, step, turn)
+    found = await store.database.fetch("read_text_of_turn", run, step, turn)
     values = [value for (data,) in await store.decrypted(found) for _, value in unpack(data)[2]]
     return "".join(value for value in values if isinstance(value, str))
+
+
+async def usage(store: Store, run: str, step: str, turn: int) -> dict[str, float]:
+    """What a turn had used when that was last noted."""
+    found = await store.database.fetch("read_note_of_turn", run, step, turn, USAGE)
+    return next((unpack(data) for (data,) in await store.decrypted(found)), {})
 
 
 async def forget(store: Store) -> None:

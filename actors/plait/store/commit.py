@@ -66,7 +66,7 @@ def commit(entries: Sequence[Entry], repeated: bool, cipher: Cipher) -> Transact
 def _apply(
     batch: Batch, entries: Sequence[Entry], landed: dict[tuple[str, int], Event]
 ) -> tuple[list[Receipt], list[tuple[str, ...]]]:
-    """The receipts, and the labels of the runs that were started."""
+    """The receipts, and the labels of the runs that were started, other than children."""
     receipts, labels = [], []
     for entry in entries:
         run, payload = entry.request.run, entry.request.payload
@@ -74,7 +74,12 @@ def _apply(
             receipts.append(Receipt(event, None, batch.runs.get(run)))
             continue
         receipts.append(receipt := batch.add(entry))
-        if receipt.event and receipt.event.type in ("start", "fork") and payload:
+        if (
+            receipt.event
+            and receipt.event.type in ("start", "fork")
+            and payload
+            and run == root_of(run)
+        ):
             labels += [(run, *label) for label in payload.get("labels", {}).items()]
     return receipts, labels
 

@@ -10,7 +10,7 @@ from plait.machine.fold import Fold
 from plait.machine.rows import LaneRow, Rows, RunRow, pack_row, read_row
 from plait.protocol.errors import Conflict, UnknownRun
 from plait.protocol.events import Data, Event
-from plait.protocol.names import short_digest, step_ref
+from plait.protocol.names import root_of, short_digest, step_ref
 from plait.protocol.records import Arrival, Handover
 from plait.protocol.shape import Shape, shape_bytes
 from plait.store import families
@@ -149,7 +149,8 @@ def _insert(store: Store, bundle: Bundle) -> Transaction[None]:
     yield encrypted(changes(batch)[0], store.cipher)
 
     shapes = [(key, s["name"], s["version"], shape_bytes(s)) for key, s in bundle.shapes.items()]
-    labels = [(fold.run.id, *label) for fold in bundle.folds for label in fold.labels.items()]
+    tops = [fold for fold in bundle.folds if fold.run.id == root_of(fold.run.id)]
+    labels = [(fold.run.id, *label) for fold in tops for label in fold.labels.items()]
     marks = {(mark,) for events in bundle.events.values() for mark in _marks(events)}
     yield Each("import_shape", shapes)
     yield Each("insert_labels", labels)

@@ -19,6 +19,7 @@ from plait.adapters.langgraph.values import shown
 from plait.adapters.langgraph.watchers import ToolWatcher
 from plait.agents import Message, Usage
 from plait.agents.langchain import usage_of
+from plait.agents.meter import Meter
 
 # LangChain streams a model's reply when a handler has these two.
 _TAPS: Final = dict.fromkeys(("tap_output_aiter", "tap_output_iter"), lambda _, output: output)
@@ -30,6 +31,7 @@ class _Request(NamedTuple):
     messages: list[BaseMessage]
     tools: list[dict[str, Any]]
     is_shown: bool
+    meter: Meter
 
 
 class Recorder(ToolWatcher):
@@ -54,7 +56,12 @@ class Recorder(ToolWatcher):
         model = next(filter(None, names), None) or (serialized or {}).get("name") or "model"
         tools = [t.get("function", t) for t in given.get("tools") or () if isinstance(t, dict)]
         is_shown = TAG_NOSTREAM not in (about.get("tags") or ())
-        self._open[run_id] = _Request(str(model), messages[0], shown(tools), is_shown)
+        meter = self._turn.models.meter(
+            str(model), lambda: [tools, *([*_converted(each)] for each in messages[0])]
+        )
+        self._open[run_id] = _Request(
+            str(model), messages[0], shown(tools), is_shown, meter.begin()
+        )
 
     def on_llm_start(self, serialized: Any, prompts: list[str], **about: Any) -> None:
         self.on_chat_model_start(serialized, [[HumanMessage(prompts[0])]], **about)
@@ -71,19 +78,21 @@ class Recorder(ToolWatcher):
         self._record(run_id, usage_of(counts or {}), None)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        self._record(run_id, Usage(), type(error).__name__)
+        self._record(run_id, Usage(), error)
 
     def _emit(self, run_id: UUID, text: Any) -> None:
         if text and (request := self._open.get(run_id)) and request.is_shown:
             self._turn.ctx.emit(shown(str(text)))
 
-    def _record(self, run_id: UUID, usage: Usage, error: str | None) -> None:
+    def _record(self, run_id: UUID, usage: Usage, error: BaseException | None) -> None:
         if (request := self._open.pop(run_id, None)) is None:
             return
+        request.meter.end(error)
         messages, system = request.messages, None
         if messages and isinstance(messages[0], SystemMessage):
             messages, system = messages[1:], shown(str(messages[0].text))
-        about: dict[str, Any] = {"system": system, "tools": request.tools, "error": error}
+        about: dict[str, Any] = {"system": system, "tools": request.tools}
+        about["error"] = None if error is None else type(error).__name__
         self.digests += self._turn.models.record(
             request.model, messages, _converted, usage=usage, **about
         )

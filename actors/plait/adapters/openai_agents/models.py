@@ -69,8 +69,9 @@ class DurableModel(Model):
             name = records.name_of(chosen, model)
             try:
                 streams = scope.streams and _streams(model)
-                response = await self._streamed(scope, model, request) if streams else None
-                response = response or await model.get_response(**request)
+                with records.meter(scope.turn.models, name, request):
+                    response = await self._streamed(scope, model, request) if streams else None
+                    response = response or await model.get_response(**request)
             except Exception as error:
                 records.record(scope.turn.models, name, request, private.usage_of(error), error)
                 raise

@@ -14,6 +14,7 @@ from plait.adapters.model_record import ModelRecord
 from plait.adapters.openai_agents import private
 from plait.adapters.values import decode, encode
 from plait.agents import Message, Usage
+from plait.agents.meter import Meter
 
 _FIELDS: Final = ("response_id", "request_id", "raw_usage", "checkpoint_reason", "end_turn")
 # The rest, such as `extra_headers`, may hold a secret.
@@ -34,6 +35,15 @@ def load_response(logged: Any) -> ModelResponse:
     # As the client reads a reply: without validation, since providers bend the schema.
     fields["output"] = Response.construct(output=fields["output"]).output
     return private.make_response(**fields | {"usage": deserialize_usage(fields["usage"])})
+
+
+def meter(models: ModelRecord, name: str, request: dict[str, Any]) -> Meter:
+    def sent() -> list[Any]:
+        given = request["input"]
+        said = given if isinstance(given, str) else [[*_messages(item)] for item in given]
+        return [request["system_instructions"], said, *map(_described, request["tools"])]
+
+    return models.meter(name, sent)
 
 
 def record(

@@ -1,6 +1,7 @@
 """Pydantic AI's durable operations as steps: model requests, and those of capabilities."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +22,7 @@ from pydantic_ai.durable_exec import (
 from plait import CallFailed, InvalidValue
 from plait.adapters.pydantic_ai import private
 from plait.adapters.pydantic_ai.outcomes import Loan
-from plait.adapters.pydantic_ai.records import record
+from plait.adapters.pydantic_ai.records import meter, record
 from plait.adapters.pydantic_ai.turns import Flow, Runs, UnitBody, current
 from plait.graph.outcomes import describe_error
 
@@ -83,7 +84,8 @@ class _Bound:
     async def _for_model(self, flow: Flow, name: str, params: Any) -> Any:
         async def work(_: Runs) -> dict[str, Any]:
             try:
-                result = await self.operation.handler(params)
+                with self._meter(flow, params):
+                    result = await self.operation.handler(params)
             except Exception as error:
                 self._record(flow, params, None, describe_error(error))
                 if isinstance(error, ModelAPIError):
@@ -103,6 +105,13 @@ class _Bound:
             raise (logged and private.decode_model_error(logged)) or error from failed
         flow.turn.models.logged(outcome["recorded"])
         return outcome["value"]
+
+    def _meter(self, flow: Flow, params: Any) -> AbstractContextManager[object]:
+        id = self.operation.operation_id
+        if not isinstance(id, ModelRequestId | ModelCompactMessagesId):
+            return nullcontext()
+        request = getattr(params, "request_context", params)
+        return meter(flow.turn, id.model_name, request.messages, request.model_request_parameters)
 
     def _record(
         self, flow: Flow, params: Any, response: ModelResponse | None, error: str | None

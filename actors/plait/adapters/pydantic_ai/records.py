@@ -21,6 +21,7 @@ from plait.adapters.adapter import AgentTurn
 from plait.adapters.pydantic_ai import private
 from plait.agents import Message, Usage
 from plait.agents.messages import ToolCall
+from plait.agents.meter import Meter
 from plait.agents.replies import valid_text
 from plait.graph.plain import plain_data
 
@@ -52,6 +53,16 @@ def record(
         cost=None if used.cost is None else float(used.cost),
         error=error,
     )
+
+
+def meter(
+    turn: AgentTurn, model: str, messages: Sequence[ModelMessage], offered: ModelRequestParameters
+) -> Meter:
+    def sent() -> list[Any]:
+        tools = map(_spec, (*offered.function_tools, *offered.output_tools))
+        return [*_system(messages, offered), *([*_converted(each)] for each in messages), *tools]
+
+    return turn.models.meter(model, sent)
 
 
 def record_runs(turn: AgentTurn, runs: list[list[ModelMessage]]) -> list[str]:

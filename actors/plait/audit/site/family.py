@@ -14,13 +14,14 @@ from plait.protocol.events import MISSHAPEN, Data, Event, check_link, misshapen
 from plait.protocol.names import root_of, split_ref
 from plait.protocol.seals import is_seal
 from plait.protocol.shape import Shape, has_sensitive
+from plait.protocol.usage import Counts, counted, counts
 
 
 @dataclass(slots=True)
 class Thread:
     row: RunRow
     taken: Taken = field(default_factory=Taken)
-    usage: Counter[str] = field(default_factory=Counter)
+    usage: Counts = field(default_factory=dict)
     children: list[str] = field(default_factory=list)
     sealed: int = 0
 
@@ -53,7 +54,7 @@ class Family:
 
     async def _read(self, run: str, published: Head | None) -> Thread:
         rows = Rows(RunRow(run))
-        thread = Thread(rows.run)
+        thread, provisional = Thread(rows.run), dict[str, Counts]()
         async for event in self._source.events(run):
             check_link(event, rows.run.seq, rows.run.head)
             if published and event.seq == published.seq and event.hash.hex() != published.hash:
@@ -61,7 +62,7 @@ class Family:
             try:
                 transitions.apply(rows, event)
                 thread.taken.note(event)
-                thread.usage.update(usage_of(event.payload))
+                thread.usage = counted(thread.usage, provisional, event, usage_of(event.payload))
             except MISSHAPEN:
                 raise misshapen(event) from None
             if is_seal(event):
@@ -83,7 +84,7 @@ class Family:
             status=top.status,
             created=top.created,
             updated=max(thread.row.updated for thread in threads),
-            usage=dict(sum((thread.usage for thread in threads), Counter[str]())),
+            usage=dict(sum((Counter(thread.usage) for thread in threads), Counter[str]())),
             withheld=self.withheld,
             heads={t.row.id: Head(seq=t.row.seq, hash=t.row.head.hex()) for t in threads},
         )
@@ -104,10 +105,7 @@ class Family:
 
 
 def usage_of(payload: Data) -> dict[str, float]:
-    used = payload.get("facts", {}).get("usage")
-    if not isinstance(used, dict):
-        return {}
-    return {name: n for name, n in used.items() if type(n) in (int, float) and abs(n) < 1e18}
+    return counts(payload.get("facts", {}).get("usage"))
 
 
 def _contradiction(run: str, how: str) -> Conflict:

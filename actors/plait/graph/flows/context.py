@@ -6,9 +6,8 @@ from plait.graph.context import Context
 from plait.graph.flows.bodies import RUNNING
 from plait.protocol.errors import InvalidGraph
 
-_OF_A_STEP: Final = frozenset(
-    {"step", "attempt", "usage", "log", "_facts", "_emit", "_db", "_files"}
-)
+_PRIVATE: Final = ("_facts", "_emit", "_db", "_files", "_reporter", "_requests")
+_OF_A_STEP: Final = frozenset({"step", "attempt", "usage", "log", "cancelled", *_PRIVATE})
 
 
 class FlowContext(Context):

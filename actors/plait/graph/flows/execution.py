@@ -62,6 +62,7 @@ class Execution:
             deps=deps,
             tenant=fold.run.tenant,
             usage=dict(self.journal.usage),
+            labels=dict(fold.labels),
             _nonce=fold.run.nonce,
             _state=view.state,
             _emit=refuse_chunk,

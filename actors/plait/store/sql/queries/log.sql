@@ -253,9 +253,6 @@ ORDER BY id DESC LIMIT 1
 -- name: read_steps
 SELECT ref, data FROM plait.steps WHERE ref = ANY($1)
 
--- name: insert_chunks
-INSERT INTO plait.chunks VALUES ($1, $2, $3, $4, $5, clock(), $6)
-
 -- name: chunk_heads
 SELECT run, claim, step, turn, max(last) FROM plait.chunks
 WHERE (run = $1 AND claim >= $2) OR (run > $1 || '::' AND run < $1 || ':;')
@@ -263,9 +260,6 @@ GROUP BY run, claim, step, turn ORDER BY run, claim
 
 -- name: read_chunks
 SELECT written, data FROM plait.chunks WHERE run = $1 AND claim = $2 AND last > $3 ORDER BY last
-
--- name: read_chunks_of_turn
-SELECT data FROM plait.chunks WHERE run = $1 AND step = $2 AND turn = $3 ORDER BY last
 
 -- name: forget_old_chunks
 -- An attempt's chunks go together, and not while its step is claimed.
