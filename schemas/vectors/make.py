@@ -30,6 +30,7 @@ from plait.protocol.requests import (
     CollectRequest,
     Due,
     Entry,
+    KeepRequest,
     OrderRequest,
     OutcomeRequest,
     QuestionRequest,
@@ -247,6 +248,30 @@ class Killed(Recording):
         self.seal(RUN, TEST_KEY)
 
 
+class Keyed(Recording):
+    """A signal comes early. Its wait picks it up, and the hook hears of the question."""
+
+    def __init__(self):
+        self.begin()
+        graph = Graph("refund", State)
+        graph.chain(START, graph.wait("approve", into="approved", key="order-7"), END)
+        graph.on_wait(lambda: None, name="tell")
+        self.programs = {RUN: programs_of([graph])[0]}
+        self.start(RUN, 40)
+        said = {"key": "order-7", "by": "finance"}
+        self.log("client", KeepRequest(RUN, {**said, "value": True}, "approve", None, {}))
+        asked = QuestionRequest(RUN, {"key": "order-7"}, due(), Question(keyed=True), notify=[RUN])
+        answer = pack_payload(said | APPROVED, sha256(b"salt").digest()[:16])
+        self.log(
+            "waiter", replace(asked, seen={f"{RUN}::@3": 3}, pickups=[(RUN, 3)], answer=answer)
+        )
+        self.decide(RUN)
+        self.log("worker", ClaimRequest(RUN, None, due("notice-5"), "none"))
+        self.log("worker", OutcomeRequest(RUN, None, "notice-5", "tell", 1, Outcome(1, "success")))
+        self.decide(RUN)
+        self.seal(RUN, TEST_KEY)
+
+
 def file(lines, payloads=True):
     count = sum(line["type"] != "shape" for line in lines)
     return "".join(map(spell, [heading(RUN, payloads), *lines, last_line(count)]))
@@ -314,6 +339,7 @@ def vectors():
         "sent-back": (file(sent_back.lines(RUN) + sent_back.lines(CHILD)), {RUN: 11, CHILD: 6}),
         "flow": (file(flow), {RUN: 15}),
         "tenant": (file(of_a_tenant), {RUN: 11, CHILD: 6}),
+        "keyed": (file(Keyed().lines(RUN)), {RUN: 12}),
     }
     rejected = {
         "cut-off": (file(whole).rpartition('{"type": "end"')[0], "frame", 20),

@@ -7,7 +7,7 @@ import time
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from plait.web.links import make_link
+from plait.store.links import make_link
 from tests.support.console import MARKUP
 
 expect.set_options(timeout=30_000)

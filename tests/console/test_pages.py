@@ -7,9 +7,9 @@ import time
 import httpx
 import pytest
 
+from plait.store.links import make_link
 from plait.web import paging
 from plait.web.console import story
-from plait.web.links import make_link
 from tests.support.console import MARKUP
 
 PAGES = ["/", "/run?id=r", "/run/pulse?id=r", "/approvals", "/problems", "/workers"]

@@ -11,8 +11,8 @@ from playwright.async_api import expect
 from plait import END, START, Graph, Runtime, sensitive
 from plait.cli.options import Where
 from plait.cli.trace import say_next
+from plait.store.links import make_link
 from plait.web.console import questions
-from plait.web.links import make_link
 from tests.console.test_browser import page  # noqa: F401
 from tests.support.console import MARKUP, Answers
 

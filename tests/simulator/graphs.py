@@ -40,6 +40,7 @@ class Builder:
         with patch("plait.graph.graph.StateSchema", _schema):
             self.graph = Graph(name, State, version=version)
         self._undoes = random.random() < 0.4
+        self._extras = Random(repr(random.getstate()))  # so that a seed's graph keeps its outline
         self._repeats, self._flows = False, flows
 
     def build(self, depth: int, theme: str | None = None) -> Graph:
@@ -67,6 +68,12 @@ class Builder:
 
             @graph.on_failure(backoff=0.02)
             async def hook(state, ctx):
+                await self._world.work(ctx)
+
+        if self._extras.random() < 0.3:
+
+            @graph.on_wait(backoff=0.02)
+            async def told(state, ctx):
                 await self._world.work(ctx)
 
         return graph
@@ -160,7 +167,8 @@ class Builder:
             case "question":
                 yields = self._has_mail and random.random() < 0.3
                 timed |= {"yields_to": "inbox", "on_yield": then} if yields else {}
-                graph.wait(name, into="answer", ask="?", **timed)
+                key = "shared" if self._extras.random() < 0.5 else None
+                graph.wait(name, into="answer", ask="?", key=key, **timed)
             case "sleep":
                 graph.sleep(name, random.random() / 3)
             case "mailbox":

@@ -38,6 +38,9 @@ class People:
             with suppress(PlaitError, FakeError):
                 await self.client.start(self._graphs[0], {"tenant": tenant}, id=id, **options)
                 self.runs.append(id)
+        nodes = (node for each in declared.family for node in each.nodes.values())
+        for name in [node.name for node in nodes if getattr(node, "key", None)][::2]:
+            await self._send_keyed(self.client.run(id), name, f"early-{name}")
 
     async def attend(self, runs: list[str] | None = None) -> bool:
         """One round. Returns whether every run has ended."""
@@ -48,6 +51,7 @@ class People:
         await asyncio.sleep(random.random() * 0.3)
         with suppress(PlaitError, FakeError):
             snapshot = await run.snapshot()
+            self._note_missed_signals(snapshot)
             if snapshot.status in ENDS and not snapshot.doubts and random.random() > self.meddling:
                 return True
             acts = [self._answer(run, wait) for wait in snapshot.waits if wait.kind != "sleep"]
@@ -67,6 +71,9 @@ class People:
         value, id = ["mail"] if wait.kind == "mailbox" else True, str(next(self._signal_ids))
         value = wait.question if wait.name.startswith("ask") else value  # as its flow expects
         ids = [id, id if wait.kind == "mailbox" else f"{id}b"]
+        if wait.key:  # the second is kept, for a later wait that has the same key
+            await asyncio.gather(*(self._send_keyed(run, wait.name, each) for each in ids))
+            return
         sent = (run.signal(wait.name, value, step=wait.step, id=each) for each in ids)
         owner = split_ref(f"{run.id}{SEPARATOR}{wait.step}")[0]
         for each, result in zip(
@@ -76,6 +83,17 @@ class People:
                 self.signals.append((owner, each))
             elif not isinstance(result, PlaitError | FakeError):
                 raise result
+
+    async def _send_keyed(self, run: Run, name: str, id: str) -> None:
+        with suppress(PlaitError, FakeError):
+            await run.signal(name, True, key="shared", id=id)
+
+    def _note_missed_signals(self, snapshot: Snapshot) -> None:
+        """A wait with a deadline may be past it, and a child's was read at another moment."""
+        kept = {(each.name, each.key) for each in snapshot.unread if each.key}
+        for wait in snapshot.waits:
+            if (wait.name, wait.key) in kept and not (wait.deadline or SEPARATOR in wait.step):
+                self._world.wrongs.append(f"{snapshot.id}: step {wait.step} missed its signal")
 
     async def _resolve(self, run: Run, doubt) -> None:
         now = asyncio.get_running_loop().time()

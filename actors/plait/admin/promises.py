@@ -37,6 +37,7 @@ class Promises:
         self._decisions = self._control = 0
         self._ended = self._paused = self._undone = self._marked = False
         self._mail: dict[str, int] = {}
+        self._kept: set[int] = set()
 
     def broken_by(self, event: Event) -> Iterator[str]:
         step = self._steps.get(event.step or "")
@@ -53,6 +54,10 @@ class Promises:
                 yield from self._outcome(event, step)
             case "question" | "answer" | "timeout" | "take":
                 yield from self._wait(event, step)
+            case "pickup" if event.data["signal"] not in self._kept:
+                yield f"step {event.data['step']} took a signal that was not kept, or was taken"
+            case "pickup":
+                self._kept.remove(event.data["signal"])
             case "resolution" if step is None or not step.effects:
                 yield "a step that was not in doubt was resolved"
             case "resolution" if step:
@@ -65,6 +70,8 @@ class Promises:
 
     def _note(self, event: Event) -> None:
         match event.type:
+            case "signal" if "keyed" in event.data:
+                self._kept.add(event.seq)
             case "signal":
                 self._mail[event.node or ""] = self._mail.get(event.node or "", 0) + 1
             case "cancel":

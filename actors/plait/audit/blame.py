@@ -88,7 +88,7 @@ class _Tracker:
                 for move in record.moves:
                     if isinstance(move, JoinMove):
                         self._join(move)
-            case records.Signal():
+            case records.Signal(keyed=False):
                 self._mail.setdefault(event.node or "", deque()).append(self._made(event, patch))
             case records.Take(mailbox, count):
                 signals = [self._mail[mailbox].popleft() for _ in range(count)]

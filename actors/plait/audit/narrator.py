@@ -107,13 +107,19 @@ class Narrator:
                     yield Note("sent back", "warn", details=payload.get("problem", "").splitlines())
                 elif not record.drain:
                     self._began[event.step, None] = event.time
-                    yield Note(self._question(record, payload), "wait")
+                    unfit = payload.get("problem")
+                    left_out = [f"an early signal was left out: {unfit}"] if unfit else []
+                    yield Note(self._question(record, payload), "wait", details=left_out)
             case records.Answer():
                 yield Note(f"answered{by}{self._took(event, None)}", "good")
             case records.Timeout():
                 yield Note(f"its time was up{self._took(event, None)}", "wait")
             case records.Signal():
-                yield Note(f"a signal came for {event.node}{by}", "wait")
+                yield Note(f"a signal came for {event.node}{self._key(payload)}{by}", "wait")
+            case records.Pickup(signal, step):
+                yield Note(f"the signal of event {signal} went to step {step}", "quiet")
+            case records.Notice(step):
+                yield Note(f"on_wait is to hear of {event.node}, at step {step}", "quiet")
             case records.Take(mailbox, count):
                 self._took(event, None)
                 yield Note(f"took {count} signal{'s' * (count != 1)} from {mailbox}", "good")
@@ -200,9 +206,15 @@ class Narrator:
         text = "sleeping" if question.sleep else "listening" if question.mailbox else "waiting"
         if "question" in payload:
             text = f"asked {value_text(payload['question'], self._width)}"
+        text += self._key(payload)
         if question.allow:
             text += f" of {' or '.join(question.allow)}"
         return text if question.deadline is None else f"{text} until {time_text(question.deadline)}"
+
+    def _key(self, payload: Data) -> str:
+        return (
+            f" with the key {value_text(payload['key'], self._width)}" if "key" in payload else ""
+        )
 
     def _move(self, move: moves.Move, event: Event, payload: Data) -> Iterator[Note]:
         match move:

@@ -35,6 +35,7 @@ async def signal(
     run: RunId,
     name: str = argument("The wait's name.", metavar="NAME"),
     value: str = argument("The answer.", metavar="JSON|@FILE"),
+    key: str | None = option("For a keyed wait: which one. An early signal is kept."),
     step: str | None = option("Which question, if asked more than once."),
     id: str | None = option("With the same id, it counts once.", "--id"),
     role: list[str] | None = option("A role in which you answer."),
@@ -46,7 +47,7 @@ async def signal(
     answer = read_json(value, "The answer", where.settings.max_value)
     async with _acting(where, run, "Recorded", json) as handle:
         await handle.signal(
-            name, answer, step=step, id=id, by=who(by), reason=reason, roles=role or ()
+            name, answer, key=key, step=step, id=id, by=who(by), reason=reason, roles=role or ()
         )
 
 

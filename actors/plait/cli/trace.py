@@ -89,7 +89,8 @@ def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
         said = value_text(each.value, width)
         say(("  progress: ", "quiet"), f"{each.name} (step {each.step}) {said}")
     for signal in snapshot.unread:
-        say(("  unread: ", "warn"), f"{signal.name} {value_text(signal.value, width)}")
+        name = signal.name if signal.key is None else f"{signal.name} for the key {signal.key!r}"
+        say(("  unread: ", "warn"), f"{name} {value_text(signal.value, width)}")
     for label, text in ("error", snapshot.error), ("stalled", snapshot.stalled):
         for line in (text or "").splitlines():
             say((f"  {label}: ", "bad"), line)
@@ -115,9 +116,10 @@ async def say_next(
             continue
         question = "" if wait.question is None else f": {value_text(wait.question, 400)}"
         options = ["--step", wait.step] + (["--role", wait.allow[0]] if wait.allow else [])
+        keyed = "" if wait.key is None else f" for the key {wait.key!r}"
         answer = value_text(await _example(client, run, wait), None)
         problem = f" (the last answer was sent back: {wait.problem})" if wait.problem else ""
-        why = f"{wait.name} waits{until}{question}{problem}"
+        why = f"{wait.name} waits{keyed}{until}{question}{problem}"
         offer(why, "signal", run, wait.name, answer, options=options)
     for doubt in snapshot.doubts[:10]:
         given = doubt.item if doubt.arguments is None else doubt.arguments

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
+from uuid import UUID
 
-from plait.client import control, doubts, erasing, forks, migrations, signals
+from plait.client import control, doubts, erasing, forks, keyed, migrations, signals
 from plait.client.progress import with_progress
 from plait.client.session import Session, attributed
 from plait.client.unserved import find_unserved
@@ -20,6 +21,7 @@ from plait.machine.snapshot import Snapshot, live_children, snapshot
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import Conflict, InvalidValue, RunCancelled, RunFailed, StillRunning
 from plait.protocol.events import Event
+from plait.protocol.names import check_key
 from plait.protocol.records import Pause, Resume
 from plait.protocol.requests import CancelRequest, OrderRequest
 from plait.protocol.values import clone
@@ -101,15 +103,21 @@ class Run(Generic[S]):
         name: str,
         value: Any = None,
         *,
+        key: str | int | UUID | None = None,
         step: str | None = None,
         id: str | None = None,
         by: str | None = None,
         reason: str | None = None,
         roles: Collection[str] = (),
     ) -> None:
-        """Answer a wait, or add to a mailbox. A signal repeated with the same `id` counts once."""
-        signal = signals.OutgoingSignal(name, value, step, id, by, reason, roles)
-        await signals.send(self._session, self.id, signal)
+        """Answer a wait, or add to a mailbox. A signal repeated with the same `id` counts once.
+
+        With `key`, it goes to the wait that has that key, and is kept if it comes first. It then
+        needs no `id`: the same value for the same key counts once.
+        """
+        key = None if key is None else check_key(key)
+        signal = signals.OutgoingSignal(name, value, step, id, by, reason, roles, key)
+        await (signals.send if key is None else keyed.send)(self._session, self.id, signal)
 
     async def resolve(
         self,

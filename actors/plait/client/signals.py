@@ -12,10 +12,11 @@ from plait.graph.plain import plain_data
 from plait.machine.batch import Receipt
 from plait.machine.journal import LoggedCall
 from plait.machine.rows import RunRow
-from plait.protocol.errors import AmbiguousWait, NotAllowed, NotWaiting
+from plait.protocol.errors import AmbiguousWait, InvalidValue, NotAllowed, NotWaiting
+from plait.protocol.events import Data
 from plait.protocol.names import SEPARATOR, check_name, flow_of, short_digest, split_ref, step_ref
 from plait.protocol.requests import AnswerRequest, SignalRequest
-from plait.protocol.shape import NodeShape, Shape, has_flow
+from plait.protocol.shape import NodeShape, Shape, answer_update, has_flow
 
 _ASKED: Final = NodeShape(kind="wait", pool="", queue="", effect="none", wait="question")
 """Stands for a question that a flow has asked, and that is no node of the graph."""
@@ -30,6 +31,7 @@ class OutgoingSignal:
     by: str | None = None
     reason: str | None = None
     roles: Collection[str] = ()
+    key: str | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name, "A wait's name")
@@ -39,6 +41,10 @@ class OutgoingSignal:
                 check_name(text, what)
         for role in self.roles:
             check_name(role, "A role")
+        if self.key is not None and self.step is not None:
+            raise InvalidValue(
+                "Give either key= or step=, not both: each says which wait is meant."
+            )
 
     def request(
         self,
@@ -50,24 +56,30 @@ class OutgoingSignal:
         call: LoggedCall | None = None,
     ) -> AnswerRequest | SignalRequest:
         node = _ASKED if call else shape["nodes"][self.name]
-        content: dict[str, Any] = {"roles": self.roles} if self.roles else {}
+        content: dict[str, Any] = {}
         if call:
             content["value"] = checked_result(call, self.value, self.name, limit)
         elif "into" in node:
-            value = [self.value] if "item" in node else self.value
-            content["patch"] = checked_patch(shape, {node["into"]: value}, limit)
+            content["patch"] = checked_patch(shape, answer_update(node, self.value), limit)
         else:
             content |= plain_data({"value": self.value}, "the answer", limit)
+        payload, once = self.stamped(sent_to, run, content)
+        if "mailbox" in node and self.step is None:
+            return SignalRequest(run, payload, self.name, once)
+        return AnswerRequest(run, payload, step, self.name, [*self.roles], once)
+
+    def stamped(self, sent_to: str, run: str, given: Data) -> tuple[Data, str | None]:
+        """The whole payload, and the mark by which it counts once."""
+        content: dict[str, Any] = {"roles": self.roles, **given} if self.roles else {**given}
+        if self.key is not None:
+            content["key"] = self.key
         once = None
         if self.id is not None:
             content["id"] = self.id
             if sent_to != run:  # so that the mark follows from the event
                 content["sent_to"] = sent_to
             once = step_ref(sent_to, short_digest(self.name, self.id))
-        payload = attributed(self.by, self.reason, **content)
-        if "mailbox" in node and self.step is None:
-            return SignalRequest(run, payload, self.name, once)
-        return AnswerRequest(run, payload, step, self.name, [*self.roles], once)
+        return attributed(self.by, self.reason, **content), once
 
     def explain(self, run: str, receipt: Receipt) -> None:
         if receipt.refusal == "not_allowed":
@@ -85,16 +97,9 @@ class OutgoingSignal:
 
 async def send(session: Session, run_id: str, signal: OutgoingSignal) -> None:
     run, shape, step = await _target(session, await session.row(run_id), signal)
-    call = None
-    if step and flow_of(step):
-        call = (await session.connection.cache.fold(run.id, run.seq)).flows.call(step)
-        if not (call and (call.call.kind, call.call.node) == ("wait", signal.name)):
-            call = step = None  # so that the log refuses it, unless it is a repeat
-    request = signal.request(run_id, run.id, shape, step, session.settings.max_value, call)
-    checked = await check_with_code(session, run, (request.payload or {}).get("patch"), step)
-    if (call or not checked) and isinstance(request, AnswerRequest):
-        request = replace(request, unchecked=True)
-    [receipt] = await session.write(request)
+    if signal.step is None and await _is_keyed(session, run, shape["nodes"][signal.name], step):
+        raise InvalidValue(f"The wait {signal.name!r} has a key. Say which with key= (--key).")
+    receipt = await _write(session, run_id, run, shape, step, signal)
     if (
         receipt.refusal == "not_waiting"
         and signal.step is None
@@ -103,9 +108,45 @@ async def send(session: Session, run_id: str, signal: OutgoingSignal) -> None:
     ):
         raise AmbiguousWait(
             f"{signal.name!r} has been asked more than once in run {run_id!r}, so say which "
-            "question you mean with step= (--step). The snapshot's waits have their steps."
+            "question you mean with step= (--step), or key= (--key) if it has one. The snapshot's "
+            "waits have their steps."
         )
     signal.explain(run_id, receipt)
+
+
+async def answer(session: Session, run_id: str, signal: OutgoingSignal, step: str) -> Receipt:
+    """Answer the question that was found at this step, which may be a descendant's."""
+    owner, step = split_ref(step_ref(run_id, step))
+    run = await session.row(owner)
+    if (shape := await shape_with(session, run, signal.name)) is None:  # it has just migrated
+        return Receipt(None, "not_waiting")
+    return await _write(session, run_id, run, shape, step, signal)
+
+
+async def _is_keyed(session: Session, run: RunRow, node: NodeShape, step: str | None) -> bool:
+    if step and flow_of(step):
+        return step in (await session.connection.cache.fold(run.id, run.seq)).keys
+    return "keyed" in node
+
+
+async def _write(
+    session: Session,
+    sent_to: str,
+    run: RunRow,
+    shape: Shape,
+    step: str | None,
+    signal: OutgoingSignal,
+) -> Receipt:
+    call = None
+    if step and flow_of(step):
+        call = (await session.connection.cache.fold(run.id, run.seq)).flows.call(step)
+        if not (call and (call.call.kind, call.call.node) == ("wait", signal.name)):
+            call = step = None  # so that the log refuses it, unless it is a repeat
+    request = signal.request(sent_to, run.id, shape, step, session.settings.max_value, call)
+    checked = await check_with_code(session, run, (request.payload or {}).get("patch"), step)
+    if (call or not checked) and isinstance(request, AnswerRequest):
+        request = replace(request, unchecked=True)
+    return (await session.write(request))[0]
 
 
 async def _target(

@@ -3,7 +3,7 @@
 None of that has an effect outside the log, so it needs no claims.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial, wraps
 from typing import Any
@@ -14,9 +14,12 @@ from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.dispatch.consumer import Job
 from plait.engine.flows import CaughtUp, Flows
+from plait.engine.questions import open_question
 from plait.engine.routing import RoutingCode
 from plait.engine.steps import StepService
+from plait.graph.flows.returns import Returns
 from plait.graph.flows.turns import next_request
+from plait.graph.json_checks import field_value
 from plait.graph.nodes import ChildSpec, FlowSpec, NodeSpec, WaitSpec
 from plait.graph.outcomes import describe_error
 from plait.graph.plain import plain_data
@@ -30,7 +33,7 @@ from plait.machine.rules import Misfit, RoutingFailed
 from plait.protocol.durations import seconds
 from plait.protocol.errors import InvalidValue
 from plait.protocol.messages import Command, View
-from plait.protocol.names import UNDO, check_name, flow_of, step_ref
+from plait.protocol.names import UNDO, check_key, check_name, flow_of, step_ref
 from plait.protocol.patches import Patch, apply
 from plait.protocol.records import Question
 from plait.protocol.requests import (
@@ -42,7 +45,11 @@ from plait.protocol.requests import (
     QuestionRequest,
     TimeoutRequest,
 )
+from plait.protocol.shape import answer_update
 from plait.protocol.values import clean_text
+
+Fit = Callable[[Any], dict[str, Any]]
+"""Turns a value into the content of an answer. Raises `InvalidValue` if it does not fit."""
 
 
 class Waiter:
@@ -78,7 +85,20 @@ class Waiter:
                     failure["traceback"] = error.traceback
                     logger().warning("routing failed", run=command.run, **failure)
                 request = CollectRequest(command.run, failure, due, succeeded=False)
-            await store.append(request)
+            await self._log(program, job, request, partial(_patch_for, program, command.node, view))
+
+    async def _log(self, program: Program, job: Job, request: LogRequest, fit: Fit) -> None:
+        if not isinstance(request, QuestionRequest):
+            await self._connection.store.append(request)
+            return
+
+        async def watched(value: Any) -> dict[str, Any]:
+            return await self._routing.for_step(job, partial(fit, value))
+
+        try:
+            await open_question(self._connection, program, request, job.command.node, watched)
+        except Misfit as misfit:  # a validator is known to kill its process
+            await self._routing.stall(stall(request.run, request.due, misfit))
 
     async def _handle_flow(self, program: Program, job: Job) -> None:
         """A turn of a flow, or a wait that it has asked for."""
@@ -95,7 +115,8 @@ class Waiter:
                 self._flows.forget(command.run, command.step)
                 if "traceback" in (failure := request.payload or {}):
                     logger().warning("a flow failed", run=command.run, **failure)
-        await self._connection.store.append(request)
+            returns = flow.call(command.step)[1] if flow_of(command.step) else None
+        await self._log(program, job, request, partial(_result_for, command.node, returns))
 
     async def _to_collect(self, command: Command) -> Fold | None:
         """The run itself, if the step has an answer to check, or else its child."""
@@ -168,23 +189,48 @@ def _next_in_flow(program: Program, command: Command, flow: CaughtUp) -> LogRequ
     if command.task != "collect":
         return _question(program, node, command, flow.view, returns.is_exact)
     answer = flow.execution.journal.calls[command.step].result
-    announce(f"a validator of the answer to {node.name!r}")
+    try:
+        _result_for(node.name, returns, answer)
+    except InvalidValue as why:
+        return QuestionRequest(command.run, {"problem": str(why)}, due, Question(again=True))
+    return CollectRequest(command.run, {"result": answer}, due, succeeded=True)
+
+
+def _result_for(name: str, returns: Returns | None, answer: Any) -> dict[str, Any]:
+    """The `Fit` of a flow's question."""
+    assert returns
+    announce(f"a validator of the answer to {name!r}")
     try:
         returns.read(answer)
     except BaseException as error:  # the type's own validators may raise anything
         why = str(error) if isinstance(error, InvalidValue) else describe_error(error)
-        problem = {"problem": clean_text(why.removeprefix("the stored state: "))}
-        return QuestionRequest(command.run, problem, due, Question(again=True))
-    return CollectRequest(command.run, {"result": answer}, due, succeeded=True)
+        raise InvalidValue(clean_text(why.removeprefix("the stored state: "))) from None
+    return {"value": answer}
+
+
+def _patch_for(program: Program, name: str, view: View, answer: Any) -> dict[str, Any]:
+    """The `Fit` of a wait node."""
+    shape = program.shape
+    if "into" not in (node := shape["nodes"][name]):
+        return {"value": answer}
+    [(field, value)] = answer_update(node, answer).items()
+    value = field_value(shape["state"], field, value, program.max_value)
+    patch = [[shape["reducers"][field], field, value]]
+    if flaw := program.flaw(apply(view.state, [patch]), patch):
+        raise InvalidValue(flaw.why.removeprefix("the stored state: "))
+    return {"patch": patch}
 
 
 def _question(
     program: Program, node: WaitSpec, command: Command, view: View, exact: bool
 ) -> QuestionRequest:
-    payload = allow = deadline = within = None
+    payload: dict[str, Any] = {}
+    allow = deadline = within = None
     if node.ask:
         asked = {"question": program.evaluate(node.ask, view, "ask=")}
         payload = plain_data(asked, "the question", program.max_value)
+    if node.key:
+        payload["key"] = check_key(program.evaluate(node.key, view, "key="))
     if node.allow and (roles := program.evaluate(node.allow, view, "allow=")) != "*":
         roles = roles if isinstance(roles, list | tuple | set | frozenset) else [roles]
         if not roles:
@@ -206,6 +252,7 @@ def _question(
         exact=node.style != "sleep" and exact,
         allow=allow,
         deadline=deadline,
+        keyed=node.key is not None,
     )
     due = Due.of(command, view, program.version)
     return QuestionRequest(command.run, payload, due, question, within)

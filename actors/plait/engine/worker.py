@@ -13,6 +13,7 @@ from plait.engine.files import StepFiles
 from plait.engine.flows import CaughtUp, Flows
 from plait.engine.interrupts import Interrupts
 from plait.engine.lease import Lease
+from plait.engine.notices import tell_of_wait
 from plait.engine.quarantine import Permit, Quarantine
 from plait.engine.routing import RoutingCode, Withheld
 from plait.engine.steps import Receipts, Reservation, StepService, TurnReport, granted
@@ -190,6 +191,8 @@ class Worker:
             labels=dict(view.labels or {}),
         )
         stream.meter = partial(usage_of, ctx)
+        if task.node.duty == "hook" and task.node.name == task.program.on_wait:
+            tell_of_wait(ctx, self._connection.store)
         about = (job, task.permit, self._connection.causes, task.returns)
         turn = Turn(task.program, task.node, view, grant, ctx, stream, *about)
         self._interrupts.watch(turn)

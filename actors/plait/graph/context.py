@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Final, Generic, Protocol, cast, overload, runtime_checkable
+from uuid import UUID
 
 from structlog.typing import FilteringBoundLogger
 from typing_extensions import TypeVar
@@ -13,6 +14,7 @@ from typing_extensions import TypeVar
 from plait.diagnostics import logger
 from plait.graph.files import FileContext
 from plait.graph.plain import plain_data
+from plait.machine.snapshot import Wait
 from plait.protocol.durations import Duration
 from plait.protocol.errors import InvalidGraph
 from plait.protocol.names import UNDO, step_key
@@ -45,7 +47,7 @@ class Caller(Protocol):
     ) -> Coroutine[Any, Any, Any]: ...
 
     def ask(
-        self, name: str, question: Any, answer: Any, id: str | None, timeout: Any, allow: Any
+        self, name: str, question: Any, answer: Any, id: str | None, options: dict[str, Any]
     ) -> Coroutine[Any, Any, Any]: ...
 
     def sleep(self, duration: Any, id: str | None) -> Coroutine[Any, Any, Any]: ...
@@ -94,6 +96,8 @@ class Context(FileContext, Generic[Deps]):
     cancelled: bool = False  # nobody wants this attempt's result any more, or it has timed out
     _reporter: Reporter | None = field(default=None, repr=False)
     _requests: list[PaidRequest] = field(default_factory=list, repr=False)
+    wait: Wait | None = None  # in `on_wait`, the question that has opened
+    _linker: Callable[..., Any] | None = field(default=None, repr=False)
 
     @property
     def db(self) -> Db:
@@ -144,6 +148,15 @@ class Context(FileContext, Generic[Deps]):
         elif self._reporter:
             self._reporter.beat()
 
+    def link(self, token: str, *, base_url: str = "", expires_in: Duration = "3d") -> Any:
+        """In `on_wait`, a link that answers `ctx.wait` in the name of the token called `token`.
+
+        `base_url` is where `plait serve` is. Await it in an `async def`; in a plain one it blocks.
+        """
+        if self._linker is None:
+            raise InvalidGraph("Only a hook declared with @graph.on_wait has ctx.link.")
+        return self._linker(token, base_url, expires_in)
+
     @overload
     def call(
         self,
@@ -181,9 +194,11 @@ class Context(FileContext, Generic[Deps]):
         timeout: Duration | datetime | None = None,
         allow: str | Sequence[str] | None = None,
         id: str | None = None,
+        key: str | int | UUID | None = None,
     ) -> Coroutine[Any, Any, Any]:
         """In a flow, wait for an answer of the type `answer`. A `timeout` raises `CallFailed`."""
-        return self._caller("ask").ask(name, question, answer, id, timeout, allow)
+        options = {"timeout": timeout, "allow": allow, "key": key}
+        return self._caller("ask").ask(name, question, answer, id, options)
 
     def sleep(
         self, duration: Duration | datetime, *, id: str | None = None
@@ -230,6 +245,10 @@ def usage_changed(ctx: Context) -> None:
 
 def state_of(ctx: Context) -> dict[str, Any]:
     return ctx._state  # noqa: SLF001
+
+
+def lend_linker(ctx: Context, linker: Callable[..., Any]) -> None:
+    ctx._linker = linker  # noqa: SLF001
 
 
 def lend_db(ctx: Context, db: Db) -> None:

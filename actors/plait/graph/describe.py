@@ -20,6 +20,8 @@ def shape_of(layout: Layout) -> Shape:
         nodes={name: _node(layout, spec) for name, spec in layout.nodes.items()},
         edges=list(_edges(layout)),
     )
+    if declared.on_wait:
+        shape["on_wait"] = declared.on_wait
     if declared.schema.sensitive:
         shape["sensitive"] = declared.schema.sensitive
     if has_sensitive(shape):
@@ -49,6 +51,8 @@ def _node(layout: Layout, spec: NodeSpec) -> NodeShape:
             shape["item"] = True
         if spec.mailbox:
             shape["mailbox"] = spec.mailbox
+        if spec.key:
+            shape["keyed"] = True
     elif isinstance(spec, FlowSpec):
         shape["pools"] = spec.pools
     elif isinstance(spec, ChildSpec):

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, Generic, Protocol, TypeVar, Unpack, overload
+from uuid import UUID
 
 from plait.graph.edges import Edge, Limit
 from plait.graph.functions import label, routing_function
@@ -30,6 +31,7 @@ from plait.graph.nodes import (
     positive,
     routing,
     until,
+    wait_key,
     work_spec,
 )
 from plait.graph.program import Program
@@ -151,11 +153,13 @@ class Graph(Generic[S]):
         item: bool = False,
         yields_to: str | None = None,
         on_yield: Ref | None = None,
+        key: str | Callable[..., str | int | UUID] | None = None,
     ) -> str:
         """Park until someone answers. With `mailbox`, signals are kept until a step takes them.
 
         With `item`, a signal is one item for the list that `into` appends to. With `yields_to`,
-        a signal in that mailbox withdraws the question.
+        a signal in that mailbox withdraws the question. With `key`, it takes the signal that has
+        the same key, also one that came early.
         """
         if (yields_to is None) != (on_yield is None):
             raise InvalidGraph(f"{name!r} needs yields_to and on_yield together.")
@@ -163,6 +167,10 @@ class Graph(Generic[S]):
             raise InvalidGraph(f"The wait {name!r} has on_timeout but no timeout. Give it one.")
         if mailbox and (allow is not None or into is None):
             raise InvalidGraph(f"The mailbox {name!r} needs into=, and cannot take allow=.")
+        if mailbox and key is not None:
+            raise InvalidGraph(
+                f"The wait {name!r} has key=, so it keeps early signals already. Remove mailbox=."
+            )
         spec = WaitSpec(
             node_name(name),
             "wait",
@@ -175,6 +183,7 @@ class Graph(Generic[S]):
             ask=None if ask is None else routing(ask, "ask"),
             until=None if timeout is None else until(timeout, name, "timeout"),
             allow=None if allow is None else routing(allow, "allow"),
+            key=wait_key(key, name),
         )
         return self._add(spec)
 
@@ -226,11 +235,25 @@ class Graph(Generic[S]):
         """Tell someone. It runs at least once when the run fails or a step falls in doubt."""
         if function is None:
             return functools.partial(self.on_failure, **options)
-        if any(spec.duty == "hook" for spec in self._declared.nodes.values()):
+        if self._declared.on_failure:
             raise InvalidGraph(f"{self.name!r} has a failure hook already. Merge the two.")
-        spec = work_spec("tool", function, {**options, "read_only": True}, duty="hook")
-        self._add(spec)
-        return Node(function, spec)
+        hook = self._hook(function, options)
+        self._declared.on_failure = hook.name
+        return hook
+
+    @overload
+    def on_wait(self, function: Callable[P, R], /, **options: Unpack[Options]) -> Node[P, R]: ...
+    @overload
+    def on_wait(self, /, **options: Unpack[Options]) -> _Decorator: ...
+    def on_wait(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
+        """Tell someone of `ctx.wait`. It is a step for each question in the run or in a child."""
+        if function is None:
+            return functools.partial(self.on_wait, **options)
+        if self._declared.on_wait:
+            raise InvalidGraph(f"{self.name!r} has an on_wait hook already. Merge the two.")
+        hook = self._hook(function, options)
+        self._declared.on_wait = hook.name
+        return hook
 
     def edge(self, source: Ref, to: Ref, *, when: Callable[..., object] | None = None) -> None:
         """A node's edges are tried in the order of their declaration. The first that holds wins."""
@@ -314,6 +337,11 @@ class Graph(Generic[S]):
         if isinstance(function, str):
             raise InvalidGraph(f"To name a {kind} node, write @graph.{kind}(name={function!r}).")
         spec: WorkSpec = work_spec(kind, function, options)
+        self._add(spec)
+        return Node(function, spec)
+
+    def _hook(self, function: Any, options: Any) -> Node[..., Any]:
+        spec = work_spec("tool", function, {**options, "read_only": True}, duty="hook")
         self._add(spec)
         return Node(function, spec)
 

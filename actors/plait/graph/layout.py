@@ -23,6 +23,8 @@ class Declared:
     edges: list[Edge] = field(default_factory=list)
     limits: list[Limit] = field(default_factory=list)
     schedules: list[Any] = field(default_factory=list)
+    on_failure: str | None = None  # the names of its hooks
+    on_wait: str | None = None
 
     @property
     def children(self) -> list["Declared"]:

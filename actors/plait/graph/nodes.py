@@ -11,7 +11,7 @@ from plait.graph.relays import call_as_callee
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import InvalidGraph, InvalidValue
 from plait.protocol.moves import Duty, Kind
-from plait.protocol.names import DEFAULT_POOL, check_name
+from plait.protocol.names import DEFAULT_POOL, check_key, check_name
 from plait.protocol.records import Effect
 
 P = ParamSpec("P")
@@ -104,6 +104,7 @@ class WaitSpec(NodeSpec):
     ask: Routing | None = None
     until: Routing | None = None  # gives a duration, a datetime or None
     allow: Routing | None = None
+    key: Routing | None = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -262,6 +263,15 @@ def flow_spec(function: Any, options: Any) -> FlowSpec:
 
 def routing(value: Any, what: str) -> Routing:
     return routing_function(value, what) if callable(value) else lambda _, __: value
+
+
+def wait_key(value: Any, owner: str) -> Routing | None:
+    if value is None:
+        return None
+    try:
+        return routing(value if callable(value) else check_key(value), "key")
+    except InvalidValue as error:
+        raise InvalidGraph(f"key= of {owner!r}: {error}") from None
 
 
 def until(value: Until, owner: str, option: str) -> Routing:

@@ -37,7 +37,7 @@ class Program:
         self.shape = shape_of(layout)
         self.fingerprint = fingerprint(self.shape)
         self.queue = queue_name(self.name, self.version, "router")
-        self.hook = next((name for name, spec in self.nodes.items() if spec.duty == "hook"), None)
+        self.hook, self.on_wait = declared.on_failure, declared.on_wait
         self._policies = {name: self._policy(spec) for name, spec in self.nodes.items()}
         self._limits = list(self._scoped_limits())
 

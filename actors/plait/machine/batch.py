@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from plait.machine import children, transitions, waits
+from plait.machine.keys import KeyIndex
 from plait.machine.limits import Lanes
 from plait.machine.restores import inherited
 from plait.machine.rows import End, Rows, RunRow, StepRow
@@ -32,7 +33,7 @@ class Batch:
     def __init__(self, now: float) -> None:
         self.now = now
         self.runs: dict[str, Rows] = {}
-        self.lanes = Lanes()
+        self.lanes, self.keys = Lanes(), KeyIndex()
         self.signal_ids: set[str] = set()  # that have been seen before
         # What is to be written:
         self.events: list[tuple[Event, int]] = []
@@ -55,9 +56,10 @@ class Batch:
             event = self._guarded(rows, entry)
         except Refused as refused:
             return Receipt(None, refused.refusal)
-        child: Rows | None = rows
-        while child and SEPARATOR in child.run.id and event.type not in _EACH_FOR_ITSELF:
-            child = self._report(child, entry)
+        for run in requests.runs_of(entry.request):
+            child: Rows | None = self.runs[run]
+            while child and SEPARATOR in child.run.id and event.type not in _EACH_FOR_ITSELF:
+                child = self._report(child, entry)
         return Receipt(event, None, rows)
 
     def replay(self, rows: Rows, event: Event, token: int = 0) -> None:
@@ -66,6 +68,7 @@ class Batch:
             self.copies.append((event.run, rows.run.nonce))
         marked = rows.run.marked
         transitions.apply(rows, event)
+        self.keys.note(rows, event)
         if rows.run.marked != marked:
             self.restored[event.run] = not marked
         self.events.append((event, token))
@@ -74,9 +77,8 @@ class Batch:
         request, run, step = entry.request, rows.run, requests.step_of(entry.request)
         if entry.follows:
             require(entry.follows == self._last.get(run.id), "stale")
-        node = attempt = once = mark = None
-        if isinstance(request, requests.AnswerRequest | requests.SignalRequest):
-            require((once := request.once) not in self.signal_ids or run.away, "duplicate")
+        node = attempt = mark = None
+        require((once := requests.once_of(request)) not in self.signal_ids or run.away, "duplicate")
         record = transitions.guard(rows, entry, self.runs, self.now)
         match request:
             case requests.OutcomeRequest():
@@ -85,6 +87,11 @@ class Batch:
                 self._take_place(run.id, rows.steps[request.due.step])
             case requests.SignalRequest():
                 node = request.mailbox
+            case requests.KeepRequest():
+                self.keys.require_as_seen(request)
+                node = request.node
+            case requests.QuestionRequest():
+                self.keys.require_as_seen(request)
             case requests.StartRequest(parent=due) if isinstance(record, records.Start):
                 mark = request.mark
                 if due:
@@ -105,6 +112,9 @@ class Batch:
         event = self._log(rows, entry, record, step, entry.payload, node, attempt)
         for restore in inherited(run, mark) if mark else ():
             self._log(rows, entry, restore)
+        if isinstance(request, requests.QuestionRequest):
+            for each in waits.sequels(rows, request, event):
+                self._log(self.runs[each.run], entry, *each[1:], event.node)
         return event
 
     def _log(

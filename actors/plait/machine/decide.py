@@ -91,6 +91,7 @@ class _Decision:
         if moving and run.deadline is not None and run.deadline <= now:
             self._fail("the run passed its deadline")
         self._sound_alarms()
+        self._give_notices()
         self._recover_steps(racing=False)
         if moving:
             self._move_strands()
@@ -327,6 +328,13 @@ class _Decision:
             for number in range(len(self.fold.alarms)):
                 step = f"hook-{self.fold.hooks + number + 1}"
                 self._schedule(step, self.rules.hook, View(0, self.fold.state), duty="hook")
+
+    def _give_notices(self) -> None:
+        if (hook := self.rules.on_wait) and self.run.end != "cancelled":
+            for step in self.fold.notices:
+                if not self._has_room():
+                    break
+                self._schedule(step, hook, View(0, self.fold.state), duty="hook")
 
     def _unwind(self) -> None:
         """Undo one step at a time, once nothing else can act."""

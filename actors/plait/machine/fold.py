@@ -13,7 +13,7 @@ from plait.machine.strands import OpenFork, State, Strand, joined_patch
 from plait.protocol import moves, records
 from plait.protocol.events import Data, Event, check_link
 from plait.protocol.messages import View
-from plait.protocol.names import ROOT, UNDO, flow_of, nested_id, outer_id
+from plait.protocol.names import NOTICE, ROOT, UNDO, flow_of, nested_id, outer_id
 from plait.protocol.patches import Patch
 from plait.protocol.usage import counted
 
@@ -38,7 +38,10 @@ class Fold:
         self.flows = Journals()
         self.path: list[str] = []
         self.mail: dict[str, deque[list[Any]]] = {}  # [seq, patch] of each unread signal
+        self.early: dict[str, list[Any]] = {}  # [name, payload] of each kept signal, by its seq
         self.questions: dict[str, Any] = {}
+        self.keys: dict[str, str] = {}  # of open questions
+        self.notices: dict[str, Data] = {}  # what `on_wait` has yet to be told, by its step to be
         self.errors: dict[str, str] = {}  # the last one of each open step
         self.tracebacks: dict[str, str] = {}  # of those errors
         self.problems: dict[str, str] = {}  # why the last answer to an open question was sent back
@@ -70,7 +73,10 @@ class Fold:
     def _view(self, step: StepRow) -> View | None:
         seq = self.run.seq
         if step.duty == "hook":
-            return View(seq, self.state, error=self.questions[step.id])
+            told = self.questions[step.id]
+            if step.id.startswith(NOTICE):
+                return View(seq, self.state, item=told)
+            return View(seq, self.state, error=told)
         outlived = (flow := flow_of(step.id)) and flow not in self.steps
         if step.duty == "node" and not outlived and (strand := self.strands.get(outer_id(step.id))):
             return strand.view(seq, self.usage)
@@ -117,6 +123,7 @@ class Fold:
                 for notes in (self.questions, self.errors, self.tracebacks, self.problems):
                     notes.pop(touched.id, None)
                 self.offers.pop(touched.id, None)
+                self.keys.pop(touched.id, None)
         if self.flows:
             self.flows.tidy(self.rows, self.undoable[-1][0] if self.undoable else None)
         if self.run.stall is None:
@@ -149,6 +156,16 @@ class Fold:
                 self.problems[step] = payload.get("problem", ERASED)
             case records.Question():
                 self.questions[step] = payload.get("question")
+                for notes, part in (self.keys, "key"), (self.problems, "problem"):
+                    if part in payload:
+                        notes[step] = payload[part]
+            case records.Notice():
+                about = {"name": event.node, **event.data}
+                self.notices[f"{NOTICE}{event.seq}"] = {**payload, **about}
+            case records.Signal(keyed=True):
+                self.early[str(event.seq)] = [event.node, payload]
+            case records.Pickup():
+                del self.early[str(record.signal)]
             case records.Signal():
                 mailbox = self.mail.setdefault(event.node or "", deque())
                 mailbox.append([event.seq, payload["patch"]])
@@ -164,6 +181,7 @@ class Fold:
                 # What the old run did is the old run's to undo.
                 self.undoable, self.kept, self.alarms, self.error = [], {}, [], None
                 self.errors, self.labels = {}, payload.get("labels", {})
+                self.notices = {}
                 self.tracebacks, self.problems, self.traceback = {}, {}, None
                 self.flows.keep_only(self.steps)
                 self._change_root(payload.get("patch", []), checked=False)
@@ -177,7 +195,7 @@ class Fold:
         self.strands = {ROOT: Strand(ROOT, State({}), "arrived")}
         self.moving, self.mail, self.kept, self.usage, self.labels = {}, {}, {}, {}, {}
         self.alarms, self.undoable, self.incomplete = [], [], True
-        self.flows, self.provisional = Journals(), {}
+        self.flows, self.provisional, self.early, self.notices = Journals(), {}, {}, {}
         self.error, self.traceback = self.error and ERASED, None
 
     def _note_error(self, step: str, payload: Data, check: bool) -> None:
@@ -280,7 +298,9 @@ class Fold:
                 assert_never(move)
 
     def _schedule(self, move: moves.StepMove) -> None:
-        if move.duty == "hook":
+        if move.step in self.notices:
+            self.questions[move.step] = self.notices.pop(move.step)
+        elif move.duty == "hook":
             self.hooks += 1
             self.questions[move.step] = self.alarms.pop(0)
         elif move.duty == "undo":
@@ -335,6 +355,7 @@ class Fold:
             renamed(name): deque([seq, signals.get(str(seq), patch)] for seq, patch in unread)
             for name, unread in self.mail.items()
         }
+        self.early = {seq: [renamed(name), signal] for seq, (name, signal) in self.early.items()}
         self.offers |= payload.get("offers", {})
         self.undoable = [[s, node if flow_of(s) else renamed(node)] for s, node in self.undoable]
         for flow, journal in self.flows.items():

@@ -26,6 +26,7 @@ def look_ahead(fold: Fold, request: OutcomeRequest) -> Fold | None:
     root.state = State(fold.state)  # worked out in `fold`, or each copy would apply more patches
     ahead.alarms, ahead.hooks, ahead.undoable = fold.alarms, fold.hooks, fold.undoable[-1:]
     ahead.usage, ahead.breakpoints, ahead.labels = fold.usage, fold.breakpoints, fold.labels
+    ahead.notices = fold.notices
     about = (run.updated, "", step.node, step.id, step.attempt)
     payload = pack_payload(request.payload, salt=b"")
     ahead.apply(

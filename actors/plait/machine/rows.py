@@ -165,6 +165,7 @@ class StepRow(_Row):
     offered: bool = False  # it has an answer or signals, which the graph's code has yet to check
     deadline: float | None = None  # of its question, meanwhile
     calls: list[str] = []  # the open steps that a flow awaits
+    keyed: bool = False  # its question has a key
 
     @property
     def implies(self) -> Status | None:

@@ -74,6 +74,9 @@ class Rules(Protocol):
     def hook(self) -> str | None: ...
 
     @property
+    def on_wait(self) -> str | None: ...
+
+    @property
     def local(self) -> list[str]: ...
 
     def policy(self, node: str) -> Policy:

@@ -20,6 +20,7 @@ class Wait:
     kind: str = "question"  # or "mailbox", or "sleep"
     allow: list[str] | None = None
     problem: str | None = None  # why the last answer was sent back
+    key: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class Unread:
     name: str
     seq: int
     value: Any
+    key: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +138,9 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
         Unread(name, seq, clone(patch[0][2]) if patch else None)
         for name, mailbox in fold.mail.items()
         for seq, patch in mailbox
+    ] + [
+        Unread(name, int(seq), clone(signal.get("value")), signal.get("key"))
+        for seq, (name, signal) in fold.early.items()
     ]
     return Snapshot(
         id=run.id,
@@ -179,8 +184,15 @@ def wait_of(fold: Fold, step: StepRow, prefix: str = "") -> Wait:
     deadline = None if step.due is None else moment(step.due)
     kind = "mailbox" if step.mailbox else "sleep" if step.sleeps else "question"
     question = clone(fold.questions.get(step.id))
-    allow, problem = clone(step.allow), fold.problems.get(step.id)
-    return Wait(step.node, prefix + step.id, question, deadline, kind, allow, problem)
+    allow, problem, key = clone(step.allow), fold.problems.get(step.id), fold.keys.get(step.id)
+    return Wait(step.node, prefix + step.id, question, deadline, kind, allow, problem, key)
+
+
+def noticed_wait(notice: Mapping[str, Any]) -> Wait:
+    """A question as it was when it opened, from an entry of `Fold.notices`."""
+    deadline = moment(notice["deadline"]) if "deadline" in notice else None
+    rest = {name: clone(notice.get(name)) for name in ("question", "allow", "problem", "key")}
+    return Wait(notice["name"], notice["step"], deadline=deadline, **rest)
 
 
 def doubt_of(fold: Fold, step: StepRow, prefix: str = "") -> Doubt:

@@ -43,6 +43,8 @@ def guard(rows: Rows, entry: Entry, family: Mapping[str, Rows], now: float) -> r
             return waits.guard_timeout(rows, request.step, now)
         case requests.SignalRequest():
             return waits.guard_signal(rows)
+        case requests.KeepRequest():
+            return waits.guard_signal(rows, keyed=True)
         case requests.CancelRequest():
             return control.guard_cancel(rows, request)
         case requests.EditRequest():
@@ -94,7 +96,11 @@ def apply(rows: Rows, event: Event) -> None:
         case records.Timeout():
             waits.on_timeout(rows, event)
         case records.Signal():
-            waits.on_signal(rows, event)
+            waits.on_signal(rows, event, record)
+        case records.Pickup():
+            pass  # it changes the index of keys
+        case records.Notice():
+            run.input = event.seq
         case records.Take():
             waits.on_take(rows, event, record)
         case records.Child():

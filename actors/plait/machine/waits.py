@@ -7,18 +7,27 @@
 An answer goes to one open question, and is refused at any other time. A signal is counted in its
 run's mailbox until a waiting step takes it, in the commit that makes that possible. Values that the
 graph's code has not seen send the step back to the wait role, which accepts them with an outcome,
-or asks again.
+or asks again. `keys.py` says how a signal finds a wait by its key.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from plait.machine.rows import Rows, StepRow
 from plait.machine.steps import end_turn, succeed
 from plait.protocol.events import Event
-from plait.protocol.records import Answer, Outcome, Question, Signal, Take, Timeout
+from plait.protocol.names import SEPARATOR, step_ref
+from plait.protocol.records import Answer, Notice, Outcome, Pickup, Question, Signal, Take, Timeout
 from plait.protocol.requests import AnswerRequest, QuestionRequest, Refused, require
+
+
+class Sequel(NamedTuple):
+    run: str
+    record: Notice | Pickup | Answer
+    step: str | None
+    payload: bytes
 
 
 def guard_question(rows: Rows, request: QuestionRequest, now: float) -> Question:
@@ -36,7 +45,7 @@ def on_question(rows: Rows, event: Event, question: Question) -> None:
     if not question.again:
         step.mailbox, step.allow = question.mailbox, question.allow
         step.sleeps, step.exact = question.sleep, question.exact
-        step.asked, step.began = event.seq, event.time
+        step.asked, step.began, step.keyed = event.seq, event.time, question.keyed
         run.opened[step.node] = run.opened.get(step.node, 0) + 1
     run.stall = None
     rows.put(step)
@@ -73,14 +82,31 @@ def on_timeout(rows: Rows, event: Event) -> None:
     rows.put(step)
 
 
-def guard_signal(rows: Rows) -> Signal:
+def guard_signal(rows: Rows, *, keyed: bool = False) -> Signal:
     require(rows.run.end is None, "not_waiting")
-    return Signal()
+    return Signal(keyed)
 
 
-def on_signal(rows: Rows, event: Event) -> None:
-    mail, mailbox = rows.run.mail, event.node or ""
-    mail[mailbox] = mail.get(mailbox, 0) + 1
+def on_signal(rows: Rows, event: Event, signal: Signal) -> None:
+    if not signal.keyed:
+        mail, mailbox = rows.run.mail, event.node or ""
+        mail[mailbox] = mail.get(mailbox, 0) + 1
+
+
+def sequels(rows: Rows, request: QuestionRequest, question: Event) -> Iterator[Sequel]:
+    """What is logged with a question, in its own run and in those above it."""
+    step_id, ref = request.due.step, step_ref(request.run, request.due.step)
+    asked = question.record
+    assert isinstance(asked, Question)
+    for run in request.notify:
+        notice = Notice(ref.removeprefix(run + SEPARATOR), asked.allow, asked.deadline)
+        yield Sequel(run, notice, None, question.payload_bytes)
+    step = rows.steps.get(step_id)
+    if step and step.phase == "waiting" and (step.due is None or question.time < step.due):
+        for run, signal in request.pickups:
+            yield Sequel(run, Pickup(signal, ref.removeprefix(run + SEPARATOR)), None, b"")
+        if request.answer:
+            yield Sequel(request.run, Answer(), step_id, request.answer)
 
 
 def deliveries(rows: Rows, event: Event) -> Iterator[tuple[StepRow, Take | Outcome]]:

@@ -42,6 +42,8 @@ EventType = Literal[
     "arrival",
     "restore",
     "calls",
+    "pickup",
+    "notice",
 ]
 TYPES: Final = {kind: cast(EventType, name) for name, kind in RECORDS.items()}
 _ENVELOPES: Final = frozenset(

@@ -15,6 +15,7 @@ END: Final = "__end__"
 ROOT: Final = ""  # the strand that a run starts with
 DEFAULT_POOL: Final = "default"
 UNDO: Final = "-undo"  # a step's id plus this is the id of the step that undoes it
+NOTICE: Final = "notice-"  # this plus the number of a notice is the id of its `on_wait` step
 SEPARATOR: Final = "::"
 CALL: Final = "~"  # stands between a flow's step and the key of one of its calls
 MAX_NAME: Final = 200
@@ -43,6 +44,11 @@ def check_run_id(run: object) -> str:
 
 def check_tenant(tenant: object) -> str | None:
     return None if tenant is None else check_name(tenant, "A tenant")
+
+
+def check_key(key: object) -> str:
+    """A wait's key is text. An id that is a number or a UUID stands for its text."""
+    return check_name(str(key) if type(key) is int or isinstance(key, uuid.UUID) else key, "A key")
 
 
 def check_labels(labels: object) -> dict[str, str]:
@@ -76,6 +82,14 @@ def split_ref(ref: str) -> tuple[str, str]:
 
 def root_of(run: str) -> str:
     return run.partition(SEPARATOR)[0]
+
+
+def ancestors(run: str) -> list[str]:
+    """Its parent first."""
+    found = []
+    while run := split_ref(run)[0]:
+        found.append(run)
+    return found
 
 
 def nested_id(outer: str, number: int) -> str:

@@ -115,6 +115,15 @@ class Question(_Record, frozen=True):
     exact: bool = False  # JSON Schema refuses every answer that the graph's code would
     allow: list[str] | None = None
     deadline: float | None = None
+    keyed: bool = False
+
+
+class Notice(_Record, frozen=True):
+    """A question has opened in this run or below it, and its `on_wait` hook is to hear of that."""
+
+    step: str
+    allow: list[str] | None = None
+    deadline: float | None = None
 
 
 class Answer(_Record, frozen=True):
@@ -126,7 +135,14 @@ class Timeout(_Record, frozen=True):
 
 
 class Signal(_Record, frozen=True):
-    pass
+    keyed: bool = False  # it is kept for the wait that has its key, and is in no mailbox
+
+
+class Pickup(_Record, frozen=True):
+    """The wait at this step, in this run or below it, has taken a signal that was kept for it."""
+
+    signal: int
+    step: str
 
 
 class Take(_Record, frozen=True):
@@ -216,8 +232,10 @@ Order = Pause | Resume | RunRetry | Erasure | Handover | Arrival | Restore
 """What a person or an operator does to a whole run, with nothing else to check."""
 
 Record = (
-    Start | Decision | Calls | Claim | Outcome | Question | Answer | Timeout | Signal | Take
-) | (Child | Resolution | Cancel | Edit | Migration | RunFork | Stall | Seal | Order)
+    (Start | Decision | Calls | Claim | Outcome | Question | Answer | Timeout | Signal | Take)
+    | (Child | Resolution | Cancel | Edit | Migration | RunFork | Stall | Seal | Order)
+    | (Pickup | Notice)
+)
 
 RECORDS: Final[dict[str, type[Record]]] = {
     kind.__name__.removeprefix("Run").lower(): kind for kind in Record.__args__

@@ -89,6 +89,11 @@ class QuestionRequest(_Request, frozen=True):
     due: Due
     question: Question
     within: float | None = None
+    notify: list[str] = []  # the runs whose `on_wait` hook is to hear of it
+    # If it has a key:
+    seen: dict[str, int] = {}  # the signals that were kept under that key
+    pickups: list[tuple[str, int]] = []  # the run and the number of those that it takes
+    answer: bytes = b""  # the payload of the answer that the last of these gives, if it fits
 
 
 class AnswerRequest(_Request, frozen=True):
@@ -102,6 +107,14 @@ class AnswerRequest(_Request, frozen=True):
 class SignalRequest(_Request, frozen=True):
     mailbox: str
     once: str | None = None
+
+
+class KeepRequest(_Request, frozen=True):
+    """A signal with a key, for a wait that is not open."""
+
+    node: str
+    once: str | None
+    seen: dict[str, int]  # the open waits that had the key, and that it is not for
 
 
 class TimeoutRequest(_Request, frozen=True):
@@ -146,7 +159,7 @@ LogRequest = (
     (StartRequest | DecisionRequest | StallRequest | ClaimRequest | OutcomeRequest | CollectRequest)
     | (QuestionRequest | AnswerRequest | SignalRequest | TimeoutRequest | ResolutionRequest)
     | (CancelRequest | EditRequest | MigrationRequest | ForkRequest | SealRequest | OrderRequest)
-    | CallsRequest
+    | (CallsRequest | KeepRequest)
 )
 
 
@@ -164,6 +177,7 @@ Refusal = Literal[
     "unknown_run",
     "exists",  # a run has this id
     "stale",  # it was made from a reading of the log that no longer holds
+    "overtaken",  # a wait or a signal with its key has come or gone meanwhile
     "duplicate",  # it has been done already
     "limited",  # a limit is full; the step is sent again when it has room
     "not_waiting",
@@ -185,6 +199,20 @@ class Refused(Exception):
 def require(condition: object, otherwise: Refusal) -> None:
     if not condition:
         raise Refused(otherwise)
+
+
+def runs_of(request: LogRequest) -> list[str]:
+    """Its own run, and those above it in which it logs something."""
+    if isinstance(request, QuestionRequest):
+        return [request.run, *request.notify, *(run for run, _ in request.pickups)]
+    return [request.run]
+
+
+def once_of(request: LogRequest) -> str | None:
+    """The mark by which a signal counts once."""
+    if isinstance(request, AnswerRequest | SignalRequest | KeepRequest):
+        return request.once
+    return None
 
 
 def step_of(request: LogRequest) -> str | None:

@@ -23,6 +23,7 @@ class NodeShape(TypedDict):
     wait: NotRequired[str]  # "question", "mailbox", "drain" or "sleep"
     item: NotRequired[bool]  # a signal is one item of `into`
     mailbox: NotRequired[str]
+    keyed: NotRequired[bool]
     graph: NotRequired[str]  # a child's
     pools: NotRequired[list[str]]  # that a flow's calls may use
     sensitive: NotRequired[bool]  # that child's state, or a descendant's, has a sensitive field
@@ -46,6 +47,7 @@ class Shape(TypedDict):
     nodes: dict[str, NodeShape]
     edges: list[EdgeShape]
     sensitive: NotRequired[list[str]]  # the fields that are marked so, or hold one that is
+    on_wait: NotRequired[str]  # the hook that hears of questions
 
 
 def has_sensitive(shape: Shape) -> bool:
@@ -59,6 +61,11 @@ def has_flow(shape: Shape) -> bool:
 
 def may_undo(shape: Shape) -> bool:
     return has_flow(shape) or any(node.get("duty") == "undo" for node in shape["nodes"].values())
+
+
+def answer_update(wait: NodeShape, value: object) -> dict[str, object]:
+    """What an answer does to the state, for a wait that has `into`."""
+    return {wait["into"]: [value] if "item" in wait else value}
 
 
 def role_of(kind: Kind) -> str:

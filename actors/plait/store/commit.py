@@ -14,6 +14,7 @@ from plait.store import file_uses
 from plait.store.changes import Writes, changes
 from plait.store.database import Each, Query, Records, Transaction
 from plait.store.encryption.cipher import Cipher
+from plait.store.keyed import load_keys, write_keys
 from plait.store.keyring import admit
 
 # How many ancestors are loaded at first. A child's news goes to its parent, and seldom further.
@@ -60,6 +61,7 @@ def commit(entries: Sequence[Entry], repeated: bool, cipher: Cipher) -> Transact
     ):
         if records:
             yield Each(name, records)
+    yield from write_keys(batch.keys)
     return Commit(receipts, news, batch.now)
 
 
@@ -92,7 +94,7 @@ def encrypted(writes: Writes, cipher: Cipher) -> Writes:
 
 def load(asked: Sequence[LogRequest], cipher: Cipher, reach: int = _REACH) -> Transaction[Batch]:
     """The rows that these requests bear on, with `reach` ancestors of each run."""
-    named = {request.run for request in asked}
+    named = {run for request in asked for run in requests.runs_of(request)}
     named |= {each.fork.run for each in asked if isinstance(each, requests.ForkRequest)}
     roots = {root_of(run) for run in named}
     locked = yield Query("lock_runs", [sorted(roots)])
@@ -120,10 +122,8 @@ def load(asked: Sequence[LogRequest], cipher: Cipher, reach: int = _REACH) -> Tr
         if (run := split_ref(ref)[0]) in batch.runs:
             batch.load_step(run, steps[ref])
 
-    sent = (
-        each for each in asked if isinstance(each, requests.AnswerRequest | requests.SignalRequest)
-    )
-    if marks := [each.once for each in sent if each.once]:
+    yield from load_keys(batch.keys, asked)
+    if marks := [mark for each in asked if (mark := requests.once_of(each))]:
         batch.signal_ids = {mark for (mark,) in (yield Query("read_marks", [marks]))}
     if keys := {lane[0] for step in steps.values() for lane in step.lanes}:
         for key, data in (yield Query("lock_lanes", [sorted(keys)])):
@@ -173,7 +173,7 @@ class _Lineage(NamedTuple):
 
 def _lineage(asked: Sequence[LogRequest], reach: int) -> _Lineage:
     reporting: set[str] = set()
-    level = {request.run for request in asked if SEPARATOR in request.run}
+    level = {run for request in asked for run in requests.runs_of(request) if SEPARATOR in run}
     while level and reach:
         reporting |= level
         parents = {split_ref(run)[0] for run in level}

@@ -53,7 +53,8 @@ def drop_copies(runs: Sequence[str]) -> Transaction[None]:
     """Delete all that is made from the payloads of whole families."""
     for name in ("delete_checkpoints", "delete_labels", "delete_chunks"):
         yield Query(name, [list(runs)])
-    yield Each("delete_marks_under", [(root,) for root in {*map(root_of, runs)}])
+    for name in ("delete_marks_under", "delete_keyed_under"):
+        yield Each(name, [(root,) for root in {*map(root_of, runs)}])
 
 
 def delete(families: Mapping[str, Family]) -> Transaction[None]:

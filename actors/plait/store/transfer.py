@@ -18,6 +18,7 @@ from plait.store.changes import changes
 from plait.store.commit import Commit, encrypted
 from plait.store.database import Each, Query, Transaction, execute
 from plait.store.families import Family
+from plait.store.keyed import write_keys
 from plait.store.keyring import admit
 from plait.store.store import Store
 
@@ -156,6 +157,7 @@ def _insert(store: Store, bundle: Bundle) -> Transaction[None]:
     yield Each("insert_labels", labels)
     yield Each("insert_marks", sorted(marks))
     yield Each("insert_forks", batch.copies)
+    yield from write_keys(batch.keys)
     yield Each("insert_restored", [(run,) for run, marked in batch.restored.items() if marked])
 
     # Only a forced import has claims. They hold their places until the reaper finds them lost.

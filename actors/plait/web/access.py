@@ -10,8 +10,8 @@ from plait.client import Client, Run
 from plait.client.session import Authenticated, session_of
 from plait.protocol.names import root_of
 from plait.protocol.records import Question
+from plait.store.links import require_role
 from plait.store.tokens import Scope, Token, Tokens
-from plait.web.links import require_role
 
 COOKIE: Final = "plait_token"
 _SCHEME: Final = HTTPBearer(scheme_name="token", auto_error=False)

@@ -18,6 +18,7 @@ from plait.graph.nodes import (
     node_name,
     routing,
     until,
+    wait_key,
     work_spec,
 )
 from plait.graph.plain import plain_data
@@ -88,7 +89,9 @@ def work(
     return asked
 
 
-def question(name: str, value: Any, answer: Any, timeout: Any, allow: Any, limit: int) -> Asked:
+def question(
+    name: str, value: Any, answer: Any, limit: int, *, timeout: Any, allow: Any, key: Any
+) -> Asked:
     name = node_name(name, "A question's name")
     plain = plain_data({"question": value}, "the question", limit)["question"]
     node = WaitSpec(
@@ -98,6 +101,7 @@ def question(name: str, value: Any, answer: Any, timeout: Any, allow: Any, limit
         ask=None if plain is None else routing(plain, "ask"),
         until=None if timeout is None else until(timeout, name, "timeout"),
         allow=None if allow is None else routing(allow, "allow"),
+        key=wait_key(key, name),
     )
     return Asked(node, plain, returns(answer, name))
 

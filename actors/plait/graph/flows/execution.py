@@ -96,10 +96,10 @@ class Execution:
         return self._await(step, calls.work(self.node, function, arguments, kind, options, limit))
 
     def ask(
-        self, name: str, question: Any, answer: Any, id: str | None, timeout: Any, allow: Any
+        self, name: str, question: Any, answer: Any, id: str | None, options: dict[str, Any]
     ) -> Coroutine[Any, Any, Any]:
         step, limit = self._next_step(id), self.program.max_value
-        asked = calls.question(name, question, answer, timeout, allow, limit)
+        asked = calls.question(name, question, answer, limit, **options)
         if isinstance(declared := self.program.nodes.get(name), WaitSpec) and declared.mailbox:
             raise InvalidGraph(
                 f"{name!r} is a mailbox of the graph. Give the question another name."

@@ -65,6 +65,7 @@ class Start(Order):
 
 class Signal(Order, FirstSignal):
     step: Name | None = None
+    key: Name | int | None = None
 
 
 class Resolve(Order):
