@@ -1,5 +1,6 @@
 """What each provider refuses, by its documents and by the errors quoted in public reports."""
 
+import base64
 import hashlib
 import json
 import re
@@ -7,6 +8,14 @@ from itertools import pairwise
 
 NAME = r"[a-zA-Z0-9_-]{1,64}"
 UNIONS = {"anyOf", "oneOf", "allOf"}
+IMAGES, PDF = {"image/png", "image/jpeg", "image/gif", "image/webp"}, {"application/pdf"}
+MAGIC = {
+    "image/png": b"\x89PNG",
+    "image/jpeg": b"\xff\xd8",
+    "image/gif": b"GIF8",
+    "image/webp": b"RIFF",
+    "application/pdf": b"%PDF",
+}
 
 
 class Refused(Exception):
@@ -32,6 +41,56 @@ def signature(body, before):
     return "sealed" + hashlib.sha256(prefix.encode()).hexdigest()
 
 
+def _bytes_are(media_type, data, allowed):
+    need(media_type in allowed, f"media_type: Input should be one of {sorted(allowed)}")
+    content = base64.b64decode(data, validate=True)
+    need(content.startswith(MAGIC[media_type]), f"The image or file is not valid {media_type}.")
+
+
+def _url_is(url, allowed):
+    need(found := re.fullmatch(r"data:([^;]+);base64,(.*)", url), "Invalid data URL.")
+    _bytes_are(*found.groups(), allowed)
+
+
+def _parts(content):
+    return [] if isinstance(content, str) else content
+
+
+def anthropic_files(role, blocks):
+    for block in blocks:
+        if block["type"] == "tool_result":
+            anthropic_files(role, _parts(block["content"]))
+        elif block["type"] in ("image", "document"):
+            source, allowed = block["source"], IMAGES if block["type"] == "image" else PDF
+            need(role == "user" and source["type"] == "base64", "image: not permitted here")
+            _bytes_are(source["media_type"], source["data"], allowed)
+
+
+def chat_files(message):
+    for part in _parts(message["content"]):
+        if part["type"] in ("text", "thinking"):
+            continue
+        need(message["role"] == "user", "Image URLs are only allowed for role 'user'.")
+        if part["type"] == "image_url":
+            _url_is(part["image_url"]["url"], IMAGES)
+        elif part["type"] == "input_audio":
+            need(part["input_audio"]["format"] in ("wav", "mp3"), "input_audio.format: invalid")
+        else:
+            need(part["type"] == "file" and part["file"]["filename"], "Missing file.filename.")
+            _url_is(part["file"]["file_data"], PDF)
+
+
+def responses_files(parts):
+    for part in parts:
+        if part["type"] == "input_image":
+            _url_is(part["image_url"], IMAGES)
+        elif part["type"] == "input_file":
+            need(part["filename"], "Missing required parameter: filename.")
+            _url_is(part["file_data"], PDF)
+        else:
+            need(part["type"] == "input_text", f"Invalid value: {part['type']!r}.")
+
+
 def anthropic(body):
     turns, ids, waiting = body["messages"], [], []
     need(turns and turns[-1]["role"] == "user", "The conversation must end with a user message.")
@@ -39,6 +98,7 @@ def anthropic(body):
     for index, turn in enumerate(turns):
         blocks = turn["content"]
         need(blocks, f"messages.{index}: all messages must have non-empty content")
+        anthropic_files(turn["role"], blocks)
         results = [b["tool_use_id"] for b in blocks if b["type"] == "tool_result"]
         first = [b.get("tool_use_id") for b in blocks[: len(waiting)]]
         need(
@@ -91,6 +151,7 @@ def chat(body):
     waiting = []
     need(body["messages"], "messages: empty array")
     for message in body["messages"]:
+        chat_files(message)
         if message["role"] == "tool":
             need(message["tool_call_id"] in waiting, "a 'tool' message must answer 'tool_calls'")
             waiting.remove(message["tool_call_id"])
@@ -115,6 +176,8 @@ def responses(body):
     need(sorted(c["call_id"] for c in calls) == sorted(outputs), "No tool output found for a call")
     need(all(re.fullmatch(NAME, call["name"]) for call in calls), "input.name: bad pattern")
     for item, following in pairwise([*items, {"role": "user"}]):
+        if item.get("role") == "user" or item.get("type") == "function_call_output":
+            responses_files(_parts(item.get("content") or item.get("output") or ""))
         if item.get("type") == "reasoning":
             need(following.get("role") != "user", "'reasoning' lacks its required following item")
             need(item["encrypted_content"] == "sealed", "The content could not be verified.")
@@ -189,5 +252,13 @@ def groq(body):
     )
 
 
+def text_only(body):
+    need(
+        all(isinstance(message["content"], str) for message in body["messages"]),
+        "Invalid content type. image_url is only supported by certain models.",
+    )
+
+
 APIS = {"messages": messages_api, "completions": chat, "responses": responses}
 PROFILES = {f.__name__: f for f in (gemini, openrouter, deepseek, vllm, azure, mistral, groq)}
+PROFILES["text_only"] = text_only

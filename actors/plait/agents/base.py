@@ -11,6 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 
+from plait.agents.attachments import contents_of, showable, without_returned_files
 from plait.agents.messages import Message, ToolCall, as_messages
 from plait.agents.meter import Meter
 from plait.agents.record import describe_request
@@ -21,6 +22,7 @@ from plait.graph.plain import plain_data
 from plait.graph.relays import Callee
 from plait.graph.state.stand_ins import for_pydantic
 from plait.protocol.errors import InvalidSetting, InvalidValue
+from plait.protocol.files import File
 from plait.protocol.values import brief
 
 T = TypeVar("T")
@@ -49,6 +51,8 @@ class Request:
     tools: list[dict[str, Any]] = field(default_factory=list)
     output: dict[str, Any] | None = None  # the JSON Schema that the answer must fit
     settings: dict[str, Any] = field(default_factory=dict)
+    # The bytes of the messages' files, by id. They are not recorded with the call.
+    contents: Mapping[str, bytes] | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass
@@ -138,6 +142,10 @@ class Model(Callee, ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
 
+    def takes_file(self, file: File) -> bool:
+        """Whether `complete` can show the model this file, from `request.contents`."""
+        return False
+
     @abstractmethod
     async def complete(self, request: Request, progress: Progress) -> Message:
         """One try. Raise `Retry` for what may pass, and `Fail` for what will not.
@@ -201,7 +209,7 @@ class Model(Callee, ABC):
             ctx.emit({"call": number})  # so that a follower can tell where one reply ends
         try:
             with meter:
-                message = storable(await self.complete(request, progress))
+                message = storable(await self._complete_with_files(ctx, request, progress))
             output = None
             if adapter is not None and not message.get("tool_calls"):
                 output = _parse(adapter, message["content"])
@@ -218,6 +226,18 @@ class Model(Callee, ABC):
             if not killed:  # or else the meter has counted it
                 add_usage(ctx, call["usage"])
             ctx.record(calls=[*facts_of(ctx).get("calls", ()), call])
+
+    async def _complete_with_files(
+        self, ctx: Context, request: Request, progress: Progress
+    ) -> Message:
+        messages = showable(request.messages, self.name, self.takes_file)
+        request = replace(request, messages=messages, contents=await contents_of(messages, ctx))
+        try:
+            return await self.complete(request, progress)
+        except Fail as refusal:
+            if not (fewer := without_returned_files(messages, refusal)):
+                raise
+        return await self.complete(replace(request, messages=fewer), progress)
 
 
 @lru_cache(maxsize=256)

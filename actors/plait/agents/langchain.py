@@ -4,14 +4,16 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Final
 from uuid import uuid4
 
 from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
+from plait.agents.attachments import is_text, type_of
 from plait.agents.base import Model, Price, Progress, Request, Usage
-from plait.agents.messages import Message, ToolCall
+from plait.agents.messages import Message, ToolCall, user
 from plait.agents.providers.failures import (
     STALE_THINKING,
     check_answered,
@@ -19,6 +21,7 @@ from plait.agents.providers.failures import (
     no_calls,
     refused,
 )
+from plait.agents.providers.files import AUDIO, IMAGES, PDF, encoded_files
 from plait.agents.providers.schemas import in_words
 from plait.agents.providers.wire import parse_arguments, safe_name, sendable
 from plait.agents.tools import Arguments
@@ -26,11 +29,17 @@ from plait.agents.trimming import without_thinking
 from plait.extras import require
 from plait.graph.outcomes import Fail, Retry
 from plait.protocol.errors import InvalidGraph
+from plait.protocol.files import File
 
 # Each provider has its own words. LangChain joins those that come in several chunks.
 _REASONS: Final = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _WHOLE: Final = re.compile(
     r"(stop(_sequence)?|end_turn|tool_(calls?|use)|function_call|completed?|eos(_token)?)+", re.I
+)
+_ABILITIES: Final = (
+    dict.fromkeys(IMAGES, "image_inputs")
+    | dict.fromkeys(AUDIO, "audio_inputs")
+    | {PDF: "pdf_inputs"}
 )
 
 
@@ -59,6 +68,14 @@ class LangChainModel(Model):
         name = name or next((n for n in own if isinstance(n, str)), type(chat_model).__name__)
         super().__init__(name, price=price, fallbacks=fallbacks, settings=settings)
         self._chat, self._source = chat_model, f"langchain:{type(chat_model).__name__}:{name}"
+
+    def takes_file(self, file: File) -> bool:
+        """As far as the chat model's profile says. Without one, its server decides."""
+        if is_text(file):
+            return True
+        ability = _ABILITIES.get(type_of(file))
+        profile = getattr(self._chat, "profile", None) or {}
+        return ability is not None and profile.get(ability) is not False
 
     async def complete(self, request: Request, progress: Progress) -> Message:
         request = replace(sendable(request), output=request.output)
@@ -97,15 +114,22 @@ class LangChainModel(Model):
         if request.output is not None:  # in words, since no native option is common to all models
             system = in_words(system, request.output)
         prompt = [kinds.SystemMessage(system)] if system else []
-        for each in request.messages:
+        returned: list[Any] = []  # not every provider takes files in a tool's message
+        for each, following in pairwise([*request.messages, user("")]):
             if each["role"] == "user":
-                prompt.append(kinds.HumanMessage(each["content"]))
+                files, text = _file_blocks(each, request), each["content"]
+                content = [*files, {"type": "text", "text": text}] if files else text
+                prompt.append(kinds.HumanMessage(content))
             elif each["role"] == "tool":
                 status = "error" if each.get("is_error") else "success"
                 answers = each["tool_call_id"]
                 prompt.append(
                     kinds.ToolMessage(each["content"], tool_call_id=answers, status=status)
                 )
+                returned += _file_blocks(each, request)
+                if returned and following["role"] != "tool":
+                    prompt.append(kinds.HumanMessage(returned))
+                    returned = []
             else:
                 raw = each.get("raw")
                 own = raw["blocks"][0] if raw and raw["source"] == self._source else {}
@@ -145,6 +169,18 @@ class LangChainModel(Model):
             if isinstance(value, SecretStr) and value:
                 failure.args = (str(failure).replace(value.get_secret_value(), "***"),)
         return failure
+
+
+def _file_blocks(message: Message, request: Request) -> list[dict[str, Any]]:
+    return [
+        {
+            "type": "file" if file.type == PDF else file.type.partition("/")[0],
+            "base64": file.data,
+            "mime_type": file.type,
+        }
+        | ({"extras": {"filename": file.name}} if file.type == PDF else {})
+        for file in encoded_files(message, request)
+    ]
 
 
 def _finish_reason(reply: Any) -> str:

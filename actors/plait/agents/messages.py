@@ -5,6 +5,8 @@ from typing import Any, Final, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from plait.protocol.files import File, as_file
+
 INTERRUPTED: Final = (
     "This call was interrupted and left no result. It may have had its effect: "
     "do not repeat it without checking."
@@ -28,6 +30,7 @@ class Raw(TypedDict):
 class Message(TypedDict):
     role: Literal["user", "assistant", "tool"]
     content: str
+    files: NotRequired[list[File]]  # from the user or a tool
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str]
     is_error: NotRequired[bool]
@@ -35,20 +38,28 @@ class Message(TypedDict):
     incomplete: NotRequired[bool]  # it was cut off by a cancel
 
 
-def user(text: str) -> Message:
-    return {"role": "user", "content": text}
+def user(text: str, files: Iterable[File] = ()) -> Message:
+    return _with_files({"role": "user", "content": text}, files)
 
 
-def result(call: ToolCall, content: str, *, is_error: bool = False) -> Message:
+def result(
+    call: ToolCall, content: str, *, is_error: bool = False, files: Iterable[File] = ()
+) -> Message:
     message: Message = {"role": "tool", "tool_call_id": call["id"], "content": content}
     if is_error:
         message["is_error"] = True
-    return message
+    return _with_files(message, files)
+
+
+def _with_files(message: Message, files: Iterable[File]) -> Message:
+    """They may be in their plain form, as the log has them."""
+    listed = [as_file(each) for each in files]
+    return {**message, "files": listed} if listed else message
 
 
 def as_messages(prompt: str | Iterable[Message | str]) -> list[Message]:
     parts = [prompt] if isinstance(prompt, str) else prompt
-    return [user(part) if isinstance(part, str) else part for part in parts]
+    return [user(p) if isinstance(p, str) else _with_files(p, p.get("files", ())) for p in parts]
 
 
 def open_calls(messages: Sequence[Message]) -> list[ToolCall]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.agents.base import Request, Usage
+from plait.agents.messages import as_messages
 from plait.agents.record import rebuild_request
 from plait.client.run import Run
 from plait.machine.fold import Fold
@@ -34,7 +35,8 @@ async def model_calls(run: Run[Any]) -> list[ModelCall]:
         view = fold.view(step)
         assert view is not None  # only a fold from a checkpoint lacks one
         for call in recorded[event.seq]:
-            request = Request(**rebuild_request(call["request"], view.state, earlier))
+            parts = rebuild_request(call["request"], view.state, earlier)
+            request = Request(messages=as_messages(parts.pop("messages")), **parts)
             cost = call["usage"].pop("cost", None)
             usage, error = Usage(**call["usage"]), call.get("error")
             calls.append(

@@ -6,7 +6,10 @@ history is in no state, so its requests refer to earlier ones instead, by `diges
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, Final
+
+from plait.protocol.files import as_file
 
 State = Mapping[str, Any]
 _WORTH_SHARING: Final = ("system", "tools", "output")
@@ -15,7 +18,7 @@ _REFERENCES: Final = ("from_state", "from_earlier", "digests")
 
 def describe_request(request: Mapping[str, Any], state: State) -> dict[str, Any]:
     described = {name: value for name, value in request.items() if value not in (None, [])}
-    described["messages"] = list(_spans(request["messages"], state))
+    described["messages"] = list(_spans([*map(_plain, request["messages"])], state))
     for name in _WORTH_SHARING:
         if name in described and (place := _find(described[name], state)):
             described.setdefault("from_state", {})[name] = place
@@ -40,6 +43,13 @@ def rebuild_request(
             request["messages"].append(span)
     earlier |= {key: request[name] for name, key in described.get("digests", {}).items()}
     return request
+
+
+def _plain(message: Any) -> Any:
+    """As the state holds it."""
+    if isinstance(message, dict) and message.get("files"):
+        return message | {"files": [asdict(as_file(each)) for each in message["files"]]}
+    return message
 
 
 def _spans(messages: Sequence[Any], state: State) -> Iterator[Any]:

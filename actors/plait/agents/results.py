@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import json
+import re
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Final
@@ -9,11 +11,20 @@ from typing import Any, Final
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from plait.protocol.errors import InvalidValue
+from plait.protocol.files import PREFIX, File, as_file
 from plait.protocol.values import MAX_DEPTH, clean_text
 
 MAX_RESULT: Final = 200_000  # characters
 _CUT: Final = f"\n[The result is cut here: it is longer than {MAX_RESULT:,} characters.]"
 _STOPPED: Final = f"<stopped after {MAX_RESULT:,} items, so the tool may not have finished>"
+_FILE: Final = re.compile(r'\{"id":"' + PREFIX)  # within a JSON string, its quotes are escaped
+
+
+class TextWithFiles(str):
+    """For what has always given text, and now may have files too."""
+
+    files: list[File]
 
 
 def drain(value: Any) -> Any:
@@ -40,6 +51,18 @@ async def drain_async(value: Any) -> Any:
         if len(items) > MAX_RESULT:
             return [_STOPPED, *items]
     return items
+
+
+def as_result(value: Any) -> tuple[str, list[File]]:
+    """Its text, and the files that stand in it at any depth. Text that mentions one has none."""
+    text = as_text(value)
+    if isinstance(value, str | bytes):
+        return text, value.files if isinstance(value, TextWithFiles) else []
+    files = []
+    for found in _FILE.finditer(text):  # the text, since an iterator can be walked only once
+        with suppress(ValueError, InvalidValue):  # it is cut, or only looks like one
+            files.append(as_file(json.JSONDecoder().raw_decode(text, found.start())[0]))
+    return text, list(dict.fromkeys(files))
 
 
 def as_text(value: Any) -> str:

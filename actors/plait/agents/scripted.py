@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from plait.agents.base import Model, Price, Progress, Request
 from plait.agents.messages import Message, ToolCall
 from plait.graph.outcomes import Fail
+from plait.protocol.files import File
 from plait.protocol.names import short_digest
 
 
@@ -33,6 +34,9 @@ class ScriptedModel(Model):
         super().__init__(name, price=price, fallbacks=fallbacks)
         self._script = [script] if isinstance(script, str) else script
         self.requests: list[Request] = []  # those that this process has seen
+
+    def takes_file(self, file: File) -> bool:
+        return True
 
     async def complete(self, request: Request, progress: Progress) -> Message:
         self.requests.append(request)

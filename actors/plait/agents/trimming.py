@@ -41,13 +41,14 @@ def halved(messages: Sequence[Message]) -> list[Message] | None:
 
 
 def withheld(messages: Sequence[Message]) -> list[Message]:
-    """Without the text of what has come since the model last replied."""
+    """Without the text and files of what has come since the model last replied."""
     kept = list(messages)
     for index in reversed(range(len(kept))):
         if (role := kept[index]["role"]) == "assistant":
             break
         kept[index] = kept[index].copy()
         kept[index]["content"] = _WITHHELD[role]
+        kept[index].pop("files", None)
     return kept
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Final
 
+from plait.agents.attachments import is_text, type_of
 from plait.agents.base import Progress, Request, Usage
 from plait.agents.messages import Message, ToolCall, user
 from plait.agents.providers.failures import (
@@ -16,6 +17,7 @@ from plait.agents.providers.failures import (
     rejection,
     truncated,
 )
+from plait.agents.providers.files import IMAGES, PDF, Encoded, encoded_files
 from plait.agents.providers.schemas import in_words, is_closed
 from plait.agents.providers.served import ServedModel, exchange
 from plait.agents.providers.wire import (
@@ -31,6 +33,7 @@ from plait.agents.providers.wire import (
 from plait.agents.trimming import without_thinking
 from plait.extras import require
 from plait.graph.outcomes import Fail, Retry
+from plait.protocol.files import File
 
 _MAX_TOKENS: Final = 8192  # the API has no default
 _MAX_REQUESTS: Final = 20  # for one reply
@@ -54,6 +57,9 @@ class AnthropicModel(ServedModel):
     def __init__(self, name: str, *, max_tokens: int | None = None, **options: Any) -> None:
         limit = _MAX_TOKENS if max_tokens is None else max_tokens
         super().__init__(name, max_tokens=limit, **options)
+
+    def takes_file(self, file: File) -> bool:
+        return is_text(file) or type_of(file) in {*IMAGES, PDF}
 
     def _connect(self, sdk: Any, **options: Any) -> Any:
         return sdk.AsyncAnthropic(**options)
@@ -119,7 +125,7 @@ def body(request: Request, source: str) -> Json:
     turns: list[Json] = []
     for message in request.messages:
         role = "assistant" if message["role"] == "assistant" else "user"
-        if blocks := _blocks(message, source):
+        if blocks := _blocks(message, source, [*map(_file, encoded_files(message, request))]):
             if not turns or turns[-1]["role"] != role:
                 turns.append({"role": role, "content": []})
             turns[-1]["content"] += blocks
@@ -163,15 +169,21 @@ def _make_ids_unique(turns: list[Json]) -> None:
                 block["tool_use_id"] = latest.get(block["tool_use_id"], block["tool_use_id"])
 
 
-def _blocks(message: Message, source: str) -> list[Json]:
+def _file(file: Encoded) -> Json:
+    source = {"type": "base64", "media_type": file.type, "data": file.data}
+    return {"type": "document" if file.type == PDF else "image", "source": source}
+
+
+def _blocks(message: Message, source: str, files: list[Json]) -> list[Json]:
     if raw := raw_blocks(message, source) or raw_blocks(message, source + _AFRESH):
         return [dict(block) for block in raw if _is_said(block)]
     text = message["content"]
+    said: list[Json] = [*files, {"type": "text", "text": text}] if text.strip() else files
     if message["role"] == "tool":
         block = {"type": "tool_result", "tool_use_id": _id(message["tool_call_id"])}
-        failed = {"is_error": True, "content": text or "It failed."}
-        return [block | (failed if message.get("is_error") else {"content": text})]
-    said: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
+        content = said if files else text
+        failed = {"is_error": True, "content": content or "It failed."}
+        return [block | (failed if message.get("is_error") else {"content": content})]
     return said + [
         {"type": "tool_use", "id": _id(c["id"]), "name": c["name"], "input": arguments_object(c)}
         for c in message.get("tool_calls", ())

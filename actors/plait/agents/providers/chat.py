@@ -3,11 +3,14 @@
 import json
 import re
 import secrets
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, Final
 
 from plait.agents.base import Progress, Request, Usage
 from plait.agents.messages import Message, ToolCall
 from plait.agents.providers.failures import cut_off, no_calls, refused, truncated
+from plait.agents.providers.files import AUDIO, IMAGES, PDF, Encoded, encoded_files
 from plait.agents.providers.wire import (
     Events,
     Json,
@@ -24,16 +27,20 @@ _FINISHED: Final = ("stop", "tool_calls", "function_call", "eos", "eos_token", "
 # What servers add to a reply and need back. Other fields, such as token ids, describe one chunk.
 _ADDED: Final = re.compile(r"reasoning|thinking|thought|signature|encrypted|^extra_|^provider_spec")
 _CALL: Final = ("index", "id", "type", "function")
+FILE_TYPES: Final = frozenset({*IMAGES, PDF, *AUDIO})
 
 
 def body(request: Request, source: str) -> Json:
     messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
-    for message in request.messages:
-        if message["role"] == "user" and messages and messages[-1]["role"] == "user":
-            # Many chat templates insist that the user and the assistant take turns.
-            messages[-1]["content"] += "\n\n" + message["content"]
+    for role, group in groupby(request.messages, itemgetter("role")):
+        own = list(group)
+        files = [_file(each) for message in own for each in encoded_files(message, request)]
+        if role == "user":
+            _say(messages, "\n\n".join(each["content"] for each in own), files)
         else:
-            messages.append(_message(message, source))
+            messages += [_message(each, source) for each in own]
+            if files:  # a tool's message holds only text
+                _say(messages, "These are the files in the results above.", files)
     sent: Json = {"messages": messages, "stream_options": {"include_usage": True}}
     if request.tools:
         sent["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
@@ -41,6 +48,24 @@ def body(request: Request, source: str) -> Json:
         schema = {"name": "output", "schema": request.output}
         sent["response_format"] = {"type": "json_schema", "json_schema": schema}
     return {name: value for name, value in (sent | request.settings).items() if value is not None}
+
+
+def _say(messages: list[Json], text: str, files: list[Json]) -> None:
+    """As one message, since many chat templates insist that the user and assistant take turns."""
+    parts = [*files, {"type": "text", "text": text}]
+    if messages and messages[-1]["role"] == "user":  # the files of the results before
+        messages[-1]["content"] += parts
+    else:
+        messages.append({"role": "user", "content": parts if files else text})
+
+
+def _file(file: Encoded) -> Json:
+    if file.type in IMAGES:
+        return {"type": "image_url", "image_url": {"url": file.url}}
+    if file.type in AUDIO:
+        audio = {"data": file.data, "format": AUDIO[file.type]}
+        return {"type": "input_audio", "input_audio": audio}
+    return {"type": "file", "file": {"filename": file.name, "file_data": file.url}}
 
 
 def _message(message: Message, source: str) -> Json:

@@ -25,6 +25,11 @@ _POLICY: Final = re.compile(
     r"|data_inspection_failed|prohibited_content",
     re.I,
 )
+_NO_FILES: Final = re.compile(
+    r"(image|audio|file|multi-?modal)\w*( inputs?)? (is|are) (not|only) supported"
+    r"|not support (image|audio|file|multi-?modal|vision)|not a multi-?modal model"
+    r"|required for image input|endpoints found that support image"
+)
 _MALFORMED: Final = re.compile(
     r"tool_use_failed|json_validate_failed|output_parse_failed|malformed_function_call"
 )
@@ -118,6 +123,8 @@ def classify(error: Exception, key_remedy: str) -> Fail | Retry:
     whole = str(body).lower()
     if _MALFORMED.search(f"{kinds} {said}".lower()):
         return Retry(f"the model's reply was malformed: {said}")
+    if _NO_FILES.search(whole):  # which some servers say with status 500
+        return Fail(f"{said} This model cannot take such a file. Use one that can.")
     wait = _wait_in(whole)
     # Alibaba gives its limit for a minute the code that OpenAI gives to an empty account.
     unpaid = _BILLING.search(whole) and "allocated quota exceeded" not in whole

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+from plait.agents.attachments import is_text, type_of
 from plait.agents.base import Model, Price, Progress, Request
 from plait.agents.messages import Message
 from plait.agents.providers import chat, dialects, responses
@@ -12,6 +13,7 @@ from plait.agents.providers.failures import rejection
 from plait.agents.providers.schemas import in_words
 from plait.agents.providers.served import ServedModel, exchange
 from plait.protocol.errors import InvalidSetting
+from plait.protocol.files import File
 from plait.protocol.values import brief
 
 
@@ -49,6 +51,10 @@ class OpenAIModel(ServedModel):
         )
         self.api = api or ("responses" if self._at_home else "chat")
         self._dialects: set[dialects.Dialect] = set()  # those that this server has asked for
+
+    def takes_file(self, file: File) -> bool:
+        types = responses.FILE_TYPES if self.api == "responses" else chat.FILE_TYPES
+        return is_text(file) or type_of(file) in types
 
     def _connect(self, sdk: Any, **options: Any) -> Any:
         client = sdk.AsyncOpenAI(**options)

@@ -3,11 +3,13 @@
 import asyncio
 import json
 from contextlib import suppress
+from typing import Final
 
 from plait.agents.base import Progress, Request
 from plait.agents.messages import Message, ToolCall
 from plait.agents.providers.chat import usage
 from plait.agents.providers.failures import Reported, cut_off, refused, truncated
+from plait.agents.providers.files import IMAGES, OFFICE, PDF, Encoded, encoded_files
 from plait.agents.providers.wire import (
     Events,
     Json,
@@ -19,11 +21,13 @@ from plait.agents.providers.wire import (
     safe_name,
 )
 
+FILE_TYPES: Final = frozenset({*IMAGES, PDF, *OFFICE})
+
 
 def body(request: Request, source: str) -> Json:
     sent: Json = {"store": False, **request.settings}
     sent["include"] = sorted({*sent.get("include", ()), "reasoning.encrypted_content"})
-    sent["input"] = [item for message in request.messages for item in _items(message, source)]
+    sent["input"] = [item for each in request.messages for item in _items(each, source, request)]
     if "max_tokens" in sent:
         sent["max_output_tokens"] = sent.pop("max_tokens")
     if request.system:
@@ -37,18 +41,24 @@ def body(request: Request, source: str) -> Json:
     return sent
 
 
-def _items(message: Message, source: str) -> list[Json]:
+def _file(file: Encoded) -> Json:
+    if file.type in IMAGES:
+        return {"type": "input_image", "image_url": file.url, "detail": "auto"}
+    return {"type": "input_file", "filename": file.name, "file_data": file.url}
+
+
+def _items(message: Message, source: str, request: Request) -> list[Json]:
     if raw := raw_blocks(message, source):
         return [
             item | {"name": safe_name(item["name"])} if item["type"] == "function_call" else item
             for item in raw
         ]
+    text, files = result_text(message), [*map(_file, encoded_files(message, request))]
+    content = [*files, {"type": "input_text", "text": text}] if files else text
     if message["role"] == "tool":
         call_id = message["tool_call_id"]
-        return [
-            {"type": "function_call_output", "call_id": call_id, "output": result_text(message)}
-        ]
-    said = [{"role": message["role"], "content": message["content"]}] if message["content"] else []
+        return [{"type": "function_call_output", "call_id": call_id, "output": content}]
+    said = [{"role": message["role"], "content": content}] if content else []
     return said + [
         {
             "type": "function_call",

@@ -9,6 +9,7 @@ from typing import Any, Final
 from plait.agents.base import Request
 from plait.agents.messages import Message, ToolCall, user
 from plait.agents.providers import schemas
+from plait.agents.providers.files import with_files_in_words
 
 Json = dict[str, Any]
 Events = AsyncIterator[Json]
@@ -18,7 +19,7 @@ CONTINUE: Final = "Continue."
 def sendable(request: Request) -> Request:
     return replace(
         request,
-        messages=sendable_history(request.messages),
+        messages=sendable_history([with_files_in_words(m, request) for m in request.messages]),
         system=request.system if request.system and request.system.strip() else None,
         tools=[t | {"parameters": schemas.parameters(t["parameters"])} for t in request.tools],
         output=None if request.output is None else schemas.output_object(request.output),
