@@ -17,7 +17,8 @@ from tests.support.api import at, serving
 from tests.support.shell import Shell
 
 RUNS, NOBODY = "/api/v1/runs", {"Authorization": ""}
-WRITES = {"start": "start", "signal": "answer", "link": "answer"}  # any other takes operate
+# Any other takes operate.
+WRITES = {"start": "start", "signal": "answer", "link": "answer", "user_token": "chat"}
 
 
 async def test_every_route_refuses_a_missing_token_and_a_wrong_scope(api):

@@ -24,8 +24,8 @@ async def serve(
     wait_for_servers: WaitForServers = True,
     json: Json = False,
 ) -> None:
-    """Serve the HTTP API and the console. It runs no steps: workers do."""
-    for module in ("fastapi", "uvicorn", "python_multipart"):
+    """Serve the HTTP API, chats and the console. It runs no steps: workers do."""
+    for module in ("fastapi", "uvicorn", "python_multipart", "ag_ui"):
         require(module, "serve")
     from plait.web.app import create_app
     from plait.web.server import WebServer, listen

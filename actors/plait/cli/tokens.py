@@ -12,8 +12,8 @@ from plait.machine.snapshot import moment
 from plait.protocol.durations import seconds
 from plait.protocol.errors import InvalidValue
 from plait.protocol.names import check_name
-from plait.store.tokens import Tokens
-from plait.web import links
+from plait.store.tokens import Token, Tokens
+from plait.web import links, users
 
 token = typer.Typer(help="Make, list and revoke the tokens of `plait serve`.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Whom the log names for its acts.")]
@@ -24,7 +24,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="Whom the log names fo
 async def create(
     where: Where,
     name: Name,
-    scope: list[str] = option("read, start, answer or operate. Repeat it.", default=...),
+    scope: list[str] = option("read, start, answer, operate or chat. Repeat it.", default=...),
     role: list[str] | None = option("A role for `allow=`. Repeat it."),
     json: Json = False,
 ) -> None:
@@ -54,10 +54,33 @@ async def ls(where: Where, json: Json = False) -> None:
 @token.command("revoke")
 @command
 async def revoke(where: Where, name: Name, json: Json = False) -> None:
-    """End a token, with its sign-ins, streams and links."""
+    """End a token, with its sign-ins, streams, links and user tokens."""
     async with where.client(reading=True) as client:
         await _tokens(client).revoke(name)
     say_either(json, {"revoked": name}, f"Revoked {name}.", err=True)
+
+
+@token.command("user")
+@command
+async def for_user(
+    where: Where,
+    user: str = argument("The user's id in your application.", metavar="USER"),
+    graph: str = option("The agent that they may chat with.", default=...),
+    signer: str = option("The name of a token with the scope chat.", "--as", default=...),
+    tenant: str | None = option("The tenant of their runs."),
+    role: list[str] | None = option("A role for `allow=`, which --as must have. Repeat it."),
+    answers: list[str] = option(
+        "A wait that is theirs to answer if it allows anyone. Repeat it.", default=["question"]
+    ),
+    expires_in: str = option("How long it lasts.", default="1h"),
+    json: Json = False,
+) -> None:
+    """Print a token with which an end user reaches their own chats, and nothing else."""
+    who = users.User(user, tenant=tenant, roles=role or (), answers=answers)
+    async with where.client(reading=True) as client:
+        log, lasts = session_of(client).store, seconds(expires_in, "--expires-in")
+        text, expires = await users.issue(log, await _signer(client, signer), graph, who, lasts)
+    say_either(json, {"token": text, "expires": _time(expires)}, text)
 
 
 @command
@@ -73,13 +96,17 @@ async def link(
 ) -> None:
     """Print a link with which anyone can answer one open question."""
     async with where.client(reading=True) as client:
-        found = await _tokens(client).named(check_name(signer, "A token's name"))
-        if found is None:
-            raise InvalidValue("--as must name a token in force. `plait token ls` lists them.")
+        found = await _signer(client, signer)
         lasts = seconds(expires_in, "--expires-in")
         path, expires = await links.offer(found, client.run(run), name, step, lasts)
     url = base_url.rstrip("/") + path
     say_either(json, {"url": url, "expires": _time(expires)}, url)
+
+
+async def _signer(client: Client, name: str) -> Token:
+    if found := await _tokens(client).named(check_name(name, "A token's name")):
+        return found
+    raise InvalidValue("--as must name a token in force. `plait token ls` lists them.")
 
 
 def _tokens(client: Client) -> Tokens:

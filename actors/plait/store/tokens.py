@@ -11,7 +11,7 @@ from plait.protocol.names import check_name
 from plait.protocol.values import pack, unpack
 from plait.store.database import Database, execute
 
-Scope = Literal["read", "start", "answer", "operate"]
+Scope = Literal["read", "start", "answer", "operate", "chat"]
 SCOPES: Final[tuple[Scope, ...]] = get_args(Scope)
 
 

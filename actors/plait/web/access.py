@@ -67,3 +67,4 @@ Reader = Annotated[Token, bearer("read")]
 Starter = Annotated[Token, bearer("start")]
 Answerer = Annotated[Token, bearer("answer")]
 Operator = Annotated[Token, bearer("operate")]
+Host = Annotated[Token, bearer("chat")]  # an application that signs its own users in

@@ -1,4 +1,4 @@
-"""The application: the API, the console and the probes, behind one gate."""
+"""The application: the API, chats, the console and the probes, behind one gate."""
 
 import asyncio
 from typing import Any, Final
@@ -14,6 +14,7 @@ from plait.protocol.errors import Unavailable
 from plait.web import console
 from plait.web.access import Connected, Reader
 from plait.web.api import acting, reading
+from plait.web.chat import served
 from plait.web.gate import RATE, Gate
 from plait.web.problems import EXPECTED, Problem, problem
 
@@ -62,7 +63,7 @@ def create_app(client: Client, *, rate: float = RATE) -> FastAPI:
         generate_unique_id_function=_operation_id,
     )
     app.state.client, app.state.stopping = client, False
-    for router in (reading.router, acting.router):
+    for router in (reading.router, acting.router, served.for_hosts):
         app.include_router(router, prefix="/api/v1", responses=_PROBLEMS)
     app.include_router(probes, responses=_PROBLEMS)
 
@@ -71,6 +72,7 @@ def create_app(client: Client, *, rate: float = RATE) -> FastAPI:
         """This document."""
         return app.openapi()
 
+    app.include_router(served.for_users, include_in_schema=False)  # AG-UI specifies it
     app.include_router(console.router, include_in_schema=False)
     console.install(app)
     for kind in EXPECTED:

@@ -15,10 +15,10 @@ from plait.protocol.names import short_digest
 from plait.store.follower import Chunk
 from plait.web.access import tokens_of
 from plait.web.api.models import Logged
+from plait.web.sse import Send, kept_alive
 
 ID: Final = r"^[0-9]{1,9}(;[0-9a-f]{12}:[0-9]{1,18})*$"
 _CHECK: Final = 0.5
-_HEARTBEAT: Final = 15
 _MARKS: Final = 50
 
 
@@ -48,10 +48,8 @@ class StreamCursor:
         return True
 
 
-async def lines(request: Request, run: Run[Any], place: StreamCursor) -> AsyncIterator[str]:
-    ready: asyncio.Queue[str] = asyncio.Queue(1)  # so a slow reader holds up only its follower
-
-    async def follow() -> None:
+def lines(request: Request, run: Run[Any], place: StreamCursor) -> AsyncIterator[str]:
+    async def follow(send: Send) -> None:
         async for item in run.follow(place.seq):
             if not place.advance(item):
                 continue
@@ -59,29 +57,17 @@ async def lines(request: Request, run: Run[Any], place: StreamCursor) -> AsyncIt
                 kind, data = "chunk", json.dumps(asdict(item))
             else:
                 kind, data = "event", json.dumps(Logged.of(item).model_dump(mode="json"))
-            await ready.put(f"id: {place}\nevent: {kind}\ndata: {data}\n\n")
+            await send(f"id: {place}\nevent: {kind}\ndata: {data}\n\n")
 
-    async def feed() -> None:
+    async def feed(send: Send) -> None:
         try:
-            await attend(request, follow())
-            await ready.put("event: end\ndata: {}\n\n")
+            await attend(request, follow(send))
+            await send("event: end\ndata: {}\n\n")
         except (PlaitError, HTTPException) as error:
             why = json.dumps({"message": getattr(error, "detail", str(error))})
-            await ready.put(f"event: stop\ndata: {why}\n\n")
+            await send(f"event: stop\ndata: {why}\n\n")
 
-    feeding = asyncio.create_task(feed())
-    try:
-        while not (feeding.done() and ready.empty()):
-            try:
-                line = await asyncio.wait_for(ready.get(), _HEARTBEAT)
-            except TimeoutError:
-                line = ": alive\n\n"
-            yield line
-            if line.startswith("event:"):  # only the last has no id
-                return
-        feeding.result()
-    finally:
-        feeding.cancel()
+    return kept_alive(feed)
 
 
 async def attend(request: Request, work: Awaitable[None]) -> None:
