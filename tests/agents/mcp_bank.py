@@ -31,6 +31,7 @@ async def list_tools(ctx, params):
 async def call_tool(ctx, params):
     note(call=params.name, key=params.meta["plait/idempotency-key"])
     if params.name == "hang":
+        await ctx.session.report_progress(1, 4, f"using {os.environ['TOKEN']}")
         await asyncio.sleep(100)
     broken = params.name == "broken"
     text = f"bad token {os.environ['TOKEN']}" if broken else f"{params.name} {params.arguments}"

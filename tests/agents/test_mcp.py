@@ -13,6 +13,7 @@ import pytest
 
 from plait import Context, Fail, InvalidGraph, InvalidSetting, Retry, Runtime, Unavailable
 from plait.agents import McpToolError, McpTools, ScriptedModel, agent
+from tests.support.graphs import reaches
 from tests.support.waiting import until, wait_for
 
 COMMAND = [sys.executable, str(Path(__file__).with_name("mcp_bank.py"))]
@@ -89,6 +90,9 @@ async def test_a_server_killed_in_mid_call_leaves_the_call_in_doubt(bank, tmp_pa
         run = await runtime.start(graph, {"prompt": "Go"})
         paid, hung = await until(lambda: len(bank.notes("call")) == 2 and bank.notes("call"))
         assert paid["pid"] == hung["pid"]
+        [report] = (await reaches(run, lambda s: s.progress)).progress
+        assert (report.value["progress"], report.value["total"]) == (1, 4)
+        assert report.value["message"].startswith("using ") and SECRET not in str(report)
         psutil.Process(hung["pid"]).kill()
         snapshot = await run.settled(30)
     assert snapshot.status == "in_doubt"

@@ -94,7 +94,7 @@ class McpTools(Callee):
             raise Fail(f"{name!r} was not called, since its arguments are not JSON") from None
         policy = self._policy_of(name)
         timeout = duration(policy["timeout"], name, "timeout") if policy["timeout"] else 1e9
-        result = await self._connection.call(name, plain, {_KEY: ctx.key}, timeout)
+        result = await self._connection.call(name, plain, {_KEY: ctx.key}, timeout, ctx.progress)
         if not result.is_error:
             return _text(result)
         # A tool may fail after its effect, so only one that has none has definitely failed.

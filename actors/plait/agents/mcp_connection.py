@@ -9,8 +9,9 @@ import atexit
 import re
 import threading
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from contextvars import copy_context
 from typing import Any, Final, TypeVar
 
 from plait.agents.mcp_server import THREAD, McpServer
@@ -19,7 +20,9 @@ from plait.protocol.errors import Unavailable
 from plait.protocol.values import clean_text
 
 T = TypeVar("T")
+Report = Callable[[Any], None]
 _MAX_PAGES: Final = 1000
+_MAX_MESSAGE: Final = 1000  # characters, in a report of progress
 _METHOD_NOT_FOUND: Final = -32601
 _INVALID_PARAMS: Final = -32602
 
@@ -98,9 +101,18 @@ class McpConnection:
     def tools(self) -> list[Any]:
         return self._submit(self._list()).result()
 
-    async def call(self, name: str, arguments: Any, meta: dict[str, str], timeout: float) -> Any:
+    async def call(
+        self, name: str, arguments: Any, meta: dict[str, str], timeout: float, report: Report
+    ) -> Any:
         """Raises `Retry` if it was not sent, `Fail` if refused, and `Unavailable` if unsure."""
-        return await asyncio.wrap_future(self._submit(self._call(name, arguments, meta, timeout)))
+        variables = copy_context()  # a flow's `ctx` finds its step by them
+
+        async def progress(done: float, total: float | None, message: str | None) -> None:
+            said = message and clean_text(self._server.redact(message))[:_MAX_MESSAGE]
+            variables.run(report, {"progress": done, "total": total, "message": said})
+
+        work = self._call(name, arguments, timeout, meta=meta, progress_callback=progress)
+        return await asyncio.wrap_future(self._submit(work))
 
     def close(self) -> None:
         with self._lock:
@@ -162,12 +174,12 @@ class McpConnection:
                     why = self._explain(error, link)
                     raise Retry(f"could not connect to {self._server.name}: {why}") from None
 
-    async def _call(self, name: str, arguments: Any, meta: dict[str, str], timeout: float) -> Any:
+    async def _call(self, name: str, arguments: Any, timeout: float, **how: Any) -> Any:
         # Give up connecting before the step times out, which would put an unsent call in doubt.
         link, client = await self._acquire(min(self._connect_timeout, timeout / 2))
         link.clues.clear()
         try:
-            return await client.call_tool(name, arguments, read_timeout_seconds=timeout, meta=meta)
+            return await client.call_tool(name, arguments, read_timeout_seconds=timeout, **how)
         except Exception as error:
             why = self._explain(error, link)
             if _was_refused(name, error):
