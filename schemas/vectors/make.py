@@ -249,25 +249,29 @@ class Killed(Recording):
 
 
 class Keyed(Recording):
-    """A signal comes early. Its wait picks it up, and the hook hears of the question."""
+    """The hook hears of the first wait. A signal comes early for the second, which picks it up."""
 
     def __init__(self):
         self.begin()
         graph = Graph("refund", State)
-        graph.chain(START, graph.wait("approve", into="approved", key="order-7"), END)
+        graph.wait("approve", into="approved")
+        graph.chain(START, "approve", graph.wait("shipped", key="order-7"), END)
         graph.on_wait(lambda: None, name="tell")
         self.programs = {RUN: programs_of([graph])[0]}
         self.start(RUN, 40)
-        said = {"key": "order-7", "by": "finance"}
-        self.log("client", KeepRequest(RUN, {**said, "value": True}, "approve", None, {}))
-        asked = QuestionRequest(RUN, {"key": "order-7"}, due(), Question(keyed=True), notify=[RUN])
-        answer = pack_payload(said | APPROVED, sha256(b"salt").digest()[:16])
-        self.log(
-            "waiter", replace(asked, seen={f"{RUN}::@3": 3}, pickups=[(RUN, 3)], answer=answer)
-        )
+        said = {"key": "order-7", "by": "carrier", "value": "today"}
+        self.log("client", KeepRequest(RUN, said, "shipped", None, {}))
+        self.log("waiter", QuestionRequest(RUN, None, due(), Question(), notify=[RUN]))
         self.decide(RUN)
         self.log("worker", ClaimRequest(RUN, None, due("notice-5"), "none"))
         self.log("worker", OutcomeRequest(RUN, None, "notice-5", "tell", 1, Outcome(1, "success")))
+        self.log("client", AnswerRequest(RUN, APPROVED, "1", "approve", []))
+        self.decide(RUN)
+        asked = QuestionRequest(RUN, {"key": "order-7"}, due("2"), Question(keyed=True))
+        answer = pack_payload(said, sha256(b"salt").digest()[:16])
+        self.log(
+            "waiter", replace(asked, seen={f"{RUN}::@3": 3}, pickups=[(RUN, 3)], answer=answer)
+        )
         self.decide(RUN)
         self.seal(RUN, TEST_KEY)
 
@@ -339,7 +343,7 @@ def vectors():
         "sent-back": (file(sent_back.lines(RUN) + sent_back.lines(CHILD)), {RUN: 11, CHILD: 6}),
         "flow": (file(flow), {RUN: 15}),
         "tenant": (file(of_a_tenant), {RUN: 11, CHILD: 6}),
-        "keyed": (file(Keyed().lines(RUN)), {RUN: 12}),
+        "keyed": (file(Keyed().lines(RUN)), {RUN: 15}),
     }
     rejected = {
         "cut-off": (file(whole).rpartition('{"type": "end"')[0], "frame", 20),

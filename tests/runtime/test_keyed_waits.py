@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from dataclasses import replace
 from typing import Annotated
 
 import pytest
@@ -11,12 +12,14 @@ from plait import (
     END,
     START,
     Client,
+    File,
     Graph,
     InvalidGraph,
     InvalidValue,
     NotAllowed,
     NotWaiting,
     Runtime,
+    UnknownFile,
     append,
 )
 from plait.admin import Admin
@@ -88,7 +91,8 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 async def test_signals_come_early_twice_and_out_of_order(backend, kind):
-    graph, docs = KINDS[kind](), [f"d{n}" for n in range(9)]
+    graph, docs = KINDS[kind](), [f"d{n:02}" for n in range(50)]
+    early, late = 15, 35
 
     async def send(run, some):
         twice = [*reversed(some)] * 2
@@ -96,18 +100,18 @@ async def test_signals_come_early_twice_and_out_of_order(backend, kind):
 
     async with Client(**backend.settings) as client:
         run = await client.start(graph, {"docs": docs})
-        await send(run, docs[:3])
-        assert sorted(each.key for each in (await run.snapshot()).unread) == docs[:3]
+        await send(run, docs[:early])
+        assert sorted(each.key for each in (await run.snapshot()).unread) == docs[:early]
         async with serve(backend, graph) as runtime:
-            await send(run, docs[3:6])  # while the waits open
-            assert sorted(w.key for w in (await run.settled(PATIENCE)).waits) == docs[6:]
+            await send(run, docs[early:late])  # while the waits open
+            assert sorted(w.key for w in (await run.settled(PATIENCE)).waits) == docs[late:]
             await send(run, docs)
             assert (await runtime.run(run.id).result(PATIENCE)).texts == [d.upper() for d in docs]
         await send(run, docs[:1] + docs[-1:])
         assert not (await run.snapshot()).unread
         assert not await index(backend)
         with pytest.raises(NotWaiting, match="ended"):
-            await run.signal("ocr", "other", key="d0")
+            await run.signal("ocr", "other", key="d00")
 
 
 async def test_a_repeat_is_not_spent_on_the_next_wait_for_its_key(backend):
@@ -191,6 +195,24 @@ async def test_a_signal_to_one_child_stays_out_of_its_siblings(backend):
         await runtime.run(second).resume()
         await run.signal("ocr", "A", key="same")
         assert (await run.result(PATIENCE)).texts == ["A", "B"]
+
+
+async def test_an_early_signal_brings_a_file_that_the_log_has(backend):
+    graph = Graph("scan", Batch)
+
+    @graph.flow
+    async def read(state, ctx):
+        scan = await ctx.ask("ocr", answer=File, key="a")
+        return {"texts": [await ctx.call(lambda: ctx.read(scan).decode(), name="look")]}
+
+    graph.chain(START, read, END)
+    async with Client(**backend.settings) as client:
+        run, scan = await client.start(graph), await client.save(b"A")
+        with pytest.raises(UnknownFile):
+            await run.signal("ocr", replace(scan, id="plait-file-" + "0" * 32), key="a")
+        await run.signal("ocr", scan, key="a")
+    async with serve(backend, graph) as runtime:
+        assert (await runtime.run(run.id).result(PATIENCE)).texts == ["A"]
 
 
 async def test_a_key_is_honoured_or_refused(backend):

@@ -6,12 +6,13 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from plait import END, START, Context, Graph, InvalidGraph, Runtime, Wait
+from plait import END, START, Client, Context, Graph, InvalidGraph, Runtime, Wait
 from plait.agents import Approval, ScriptedModel, agent, tool
 from plait.client.session import session_of
 from plait.store.tokens import Tokens
+from plait.testing import sandbox
 from plait.web.app import create_app
-from tests.support.graphs import PATIENCE, State, logged, results, serve, settle
+from tests.support.graphs import PATIENCE, State, logged, reaches, results, serve, settle
 from tests.support.waiting import until
 
 
@@ -71,6 +72,32 @@ async def test_every_graph_above_a_question_hears_of_it_under_its_own_step(backe
         assert (await run.result(PATIENCE)).approved
 
 
+async def test_nobody_is_told_of_a_question_that_an_early_signal_answers(backend):
+    graph = asking(key="k")
+    heard = listen(graph)
+    async with Client(**backend.settings) as client:
+        run = await client.start(graph)
+        await run.signal("approval", True, key="k")
+    async with serve(backend, graph) as runtime:
+        assert (await runtime.run(run.id).result(PATIENCE)).approved
+        assert (heard, await logged(runtime.run(run.id), "notice")) == ([], [])
+
+
+async def test_an_escalation_in_a_child_is_a_new_question():
+    graph = Graph("top", State)
+    approval = Approval(allow="finance", escalate_after="1h", escalate_to="boss")
+    graph.child("inner", approving(approval), input=lambda s: {"prompt": "Refund me."})
+    graph.chain(START, "inner", END)
+    heard = listen(graph)
+    async with sandbox(graph) as runtime:
+        run, first = await settle(runtime, graph)
+        await runtime.skip("61m")
+        second = await reaches(run, lambda s: [w.name for w in s.waits] == ["escalation"])
+        await run.settled(PATIENCE)
+    assert heard == first.waits + second.waits
+    assert [wait.allow for wait in heard] == [["finance"], ["boss"]]
+
+
 async def test_a_hook_that_hangs_or_fails_does_not_touch_the_run(backend):
     graph, began, go = asking(), asyncio.Event(), asyncio.Event()
 
@@ -100,8 +127,8 @@ async def test_a_hook_that_hangs_or_fails_does_not_touch_the_run(backend):
         assert (snapshot.status, snapshot.error, alarms) == ("completed", None, [])
 
 
-def approving() -> Graph:
-    @tool(approval=Approval(allow="finance"))
+def approving(approval: Approval) -> Graph:
+    @tool(approval=approval)
     async def refund(amount: int) -> str:
         """Pay money back."""
         return "Refunded."
@@ -109,17 +136,29 @@ def approving() -> Graph:
     return agent("support", ScriptedModel([("refund", {"amount": 5}), "Done."]), tools=[refund])
 
 
-@pytest.mark.parametrize("kind", ["child", "agent"])
+def asking_in_a_flow() -> Graph:
+    graph = Graph("ask", State)
+
+    @graph.flow
+    async def decide(state, ctx):
+        return {"approved": await ctx.ask("approval", "Go?", answer=bool, allow="finance")}
+
+    graph.chain(START, decide, END)
+    return graph
+
+
+@pytest.mark.parametrize("kind", ["child", "child's flow", "child's own hook", "agent"])
 async def test_an_approver_answers_through_the_link_that_the_hook_sends(backend, kind):
     sent = []
-    if kind == "child":
-        graph, input = above(asking(allow="finance"), "top"), {}
+    if kind != "agent":
+        child = asking(allow="finance") if kind == "child" else asking_in_a_flow()
+        graph, input = above(child, "top"), {}
 
-        @graph.on_wait
+        @(child if kind == "child's own hook" else graph).on_wait
         def send_from_a_thread(state, ctx):
             sent.append(ctx.link("desk", base_url="http://plait.test/"))
     else:
-        graph, input = approving(), {"prompt": "Refund me."}
+        graph, input = approving(Approval(allow="finance")), {"prompt": "Refund me."}
 
         @graph.on_wait
         async def send(state, ctx):
@@ -135,7 +174,7 @@ async def test_an_approver_answers_through_the_link_that_the_hook_sends(backend,
             assert "Approved." in (await web.post(link, data={"approve": "true"})).text
             assert "is closed" in (await web.get(link)).text
         result = await run.result(PATIENCE)
-        assert result.approved if kind == "child" else result.answer == "Done."
+        assert result.answer == "Done." if kind == "agent" else result.approved
         assert not any(link[-20:].encode() in event.payload_bytes for event in await run.events())
 
 
@@ -158,6 +197,8 @@ def test_mistakes_are_refused():
     graph = asking()
     with pytest.raises(InvalidGraph, match="on_error"):
         graph.on_wait(lambda: None, name="tell", on_error=END)
+    with pytest.raises(InvalidGraph, match="Remove read_only"):
+        graph.on_wait(lambda: None, name="tell", read_only=False)
     listen(graph)
     with pytest.raises(InvalidGraph, match="already"):
         listen(graph)

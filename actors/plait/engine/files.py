@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterator
-from contextlib import suppress
 from typing import Any
 
+from plait.engine.bridge import bridged, running_loop
 from plait.protocol.errors import InvalidGraph
 from plait.protocol.files import FileRef
 from plait.store.file_store import FileStore
@@ -28,7 +28,7 @@ class StepFiles:
 
     def read_stream(self, file: FileRef) -> Iterator[bytes] | AsyncIterator[bytes]:
         chunks = self._files.stream(file)
-        return self._awaiting(chunks) if _running_loop() else self._blocking(chunks)
+        return self._awaiting(chunks) if running_loop() else self._blocking(chunks)
 
     def _blocking(self, chunks: AsyncGenerator[bytes, None]) -> Iterator[bytes]:
         while chunk := self._bridged(_next(chunks)):
@@ -39,18 +39,8 @@ class StepFiles:
             yield chunk
 
     def _bridged(self, work: Coroutine[Any, Any, Any]) -> Any:
-        """Its result on a plain thread, and an awaitable on any event loop."""
-        if (loop := _running_loop()) is self._loop:
-            return work
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        return asyncio.wrap_future(future) if loop else future.result()
+        return bridged(work, self._loop)
 
 
 async def _next(chunks: AsyncIterator[bytes]) -> bytes:
     return await anext(chunks, b"")
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    with suppress(RuntimeError):
-        return asyncio.get_running_loop()
-    return None

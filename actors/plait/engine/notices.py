@@ -1,8 +1,8 @@
 """What the body of `on_wait` is given: the question, and the way to link to it."""
 
 import asyncio
-from typing import Any
 
+from plait.engine.bridge import bridged
 from plait.graph.context import Context, lend_linker
 from plait.machine.snapshot import noticed_wait
 from plait.protocol.durations import Duration, seconds
@@ -28,12 +28,5 @@ def tell_of_wait(ctx: Context, store: Store) -> None:
         check_signer(token, lasts := seconds(expires_in, "expires_in"))
         return base_url.rstrip("/") + (await link_to(store, token, ctx.run_id, wait, lasts))[0]
 
-    def from_any_thread(*arguments: Any) -> Any:
-        running = asyncio.events._get_running_loop()  # noqa: SLF001
-        if running is loop:
-            return link(*arguments)
-        made = asyncio.run_coroutine_threadsafe(link(*arguments), loop)
-        return asyncio.wrap_future(made) if running else made.result()
-
     ctx.wait, ctx.item = wait, None
-    lend_linker(ctx, from_any_thread)
+    lend_linker(ctx, lambda *arguments: bridged(link(*arguments), loop))

@@ -251,6 +251,11 @@ class Graph(Generic[S]):
             return functools.partial(self.on_wait, **options)
         if self._declared.on_wait:
             raise InvalidGraph(f"{self.name!r} has an on_wait hook already. Merge the two.")
+        if promises := sorted(options.keys() & {"idempotent", "read_only", "transactional"}):
+            raise InvalidGraph(
+                f"An on_wait hook is always repeated after a crash. Remove {promises[0]}=, and use "
+                "ctx.key to tell a repeat."
+            )
         hook = self._hook(function, options)
         self._declared.on_wait = hook.name
         return hook

@@ -98,15 +98,16 @@ def sequels(rows: Rows, request: QuestionRequest, question: Event) -> Iterator[S
     step_id, ref = request.due.step, step_ref(request.run, request.due.step)
     asked = question.record
     assert isinstance(asked, Question)
-    for run in request.notify:
-        notice = Notice(ref.removeprefix(run + SEPARATOR), asked.allow, asked.deadline)
-        yield Sequel(run, notice, None, question.payload_bytes)
     step = rows.steps.get(step_id)
     if step and step.phase == "waiting" and (step.due is None or question.time < step.due):
         for run, signal in request.pickups:
             yield Sequel(run, Pickup(signal, ref.removeprefix(run + SEPARATOR)), None, b"")
         if request.answer:
             yield Sequel(request.run, Answer(), step_id, request.answer)
+            return  # it was never open, so there is nobody to tell
+    for run in request.notify:
+        notice = Notice(ref.removeprefix(run + SEPARATOR), asked.allow, asked.deadline)
+        yield Sequel(run, notice, None, question.payload_bytes)
 
 
 def deliveries(rows: Rows, event: Event) -> Iterator[tuple[StepRow, Take | Outcome]]:

@@ -21,6 +21,7 @@ from plait.store.encryption.cipher import Cipher
 _FROM_PEOPLE: Final = (
     requests.AnswerRequest,
     requests.SignalRequest,
+    requests.KeepRequest,
     requests.ResolutionRequest,
     requests.EditRequest,
     requests.ForkRequest,
