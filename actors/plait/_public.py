@@ -1,6 +1,8 @@
 """The names of `plait`. Of its packages, only `admin`, `agents` and `testing` are public."""
 
 from plait.client import Client, Run
+from plait.client.bulk import BulkResult
+from plait.client.sync import SyncClient, SyncRun
 from plait.graph.context import Context
 from plait.graph.graph import Graph
 from plait.graph.outcomes import NOT_DONE, Fail, Retry
@@ -38,6 +40,7 @@ __all__ = [
     "NOT_DONE",
     "START",
     "AmbiguousWait",
+    "BulkResult",
     "CallFailed",
     "Chunk",
     "Client",
@@ -66,6 +69,8 @@ __all__ = [
     "Runtime",
     "Snapshot",
     "StillRunning",
+    "SyncClient",
+    "SyncRun",
     "Unavailable",
     "UnknownFile",
     "UnknownGraph",

@@ -1,4 +1,4 @@
-"""The commands by which people answer and steer a run."""
+"""The commands by which people answer, mend and fork a run."""
 
 import shlex
 from collections.abc import AsyncIterator
@@ -45,7 +45,7 @@ async def signal(
 ) -> None:
     """Answer a wait, or add to a mailbox."""
     answer = read_json(value, "The answer", where.settings.max_value)
-    async with _acting(where, run, "Recorded", json) as handle:
+    async with acting(where, run, "Recorded", json) as handle:
         await handle.signal(
             name, answer, key=key, step=step, id=id, by=who(by), reason=reason, roles=role or ()
         )
@@ -71,51 +71,10 @@ async def resolve(
         raise InvalidValue("Say what you found: either --happened or --not-done.")
     update = None if patch is None else read_json(patch, "--patch", where.settings.max_value)
     value = None if result is None else read_json(result, "--result", where.settings.max_value)
-    async with _acting(where, run, "Resolved", json) as handle:
+    async with acting(where, run, "Resolved", json) as handle:
         await handle.resolve(
             doubt, happened=happened, patch=update, result=value, by=who(by), reason=reason
         )
-
-
-@command
-async def cancel(
-    where: Where,
-    run: RunId,
-    undo: bool = switch("--undo", "Also undo the finished tools."),
-    by: By = None,
-    reason: Reason = None,
-    json: Json = False,
-) -> None:
-    """Start no further step of a run or of its children."""
-    async with _acting(where, run, "Cancelled", json) as handle:
-        await handle.cancel(undo=undo, by=who(by), reason=reason)
-
-
-@command
-async def retry(
-    where: Where, run: RunId, by: By = None, reason: Reason = None, json: Json = False
-) -> None:
-    """Take up what failed. A logged success never runs again."""
-    async with _acting(where, run, "Taken up again", json) as handle:
-        await handle.retry(by=who(by), reason=reason)
-
-
-@command
-async def pause(
-    where: Where, run: RunId, by: By = None, reason: Reason = None, json: Json = False
-) -> None:
-    """Hold a run and its children. Steps under way finish."""
-    async with _acting(where, run, "Paused", json) as handle:
-        await handle.pause(by=who(by), reason=reason)
-
-
-@command
-async def resume(
-    where: Where, run: RunId, by: By = None, reason: Reason = None, json: Json = False
-) -> None:
-    """Let a paused run go on."""
-    async with _acting(where, run, "Resumed", json) as handle:
-        await handle.resume(by=who(by), reason=reason)
 
 
 @command
@@ -129,7 +88,7 @@ async def edit(
 ) -> None:
     """Set fields of a paused or failed run's state."""
     update = read_json(patch, "--patch", where.settings.max_value)
-    async with _acting(where, run, "Edited", json) as handle:
+    async with acting(where, run, "Edited", json) as handle:
         await handle.edit(update, by=who(by), reason=reason)
 
 
@@ -165,7 +124,7 @@ async def fork(
 
 
 @asynccontextmanager
-async def _acting(where: Where, run: str, done: str, json: bool) -> AsyncIterator[Run[Any]]:
+async def acting(where: Where, run: str, done: str, json: bool) -> AsyncIterator[Run[Any]]:
     async with where.client() as client:
         yield client.run(run)
         await _report(client, where, run, done, json)

@@ -7,7 +7,7 @@ from plait.cli.options import Json, Labels, Where, command, option, pairs
 from plait.cli.terminal import STATUS_TONES, Part, say, say_json, say_table
 from plait.dispatch.connection import Connection
 from plait.machine.snapshot import RunInfo, as_json
-from plait.store.listing import list_runs
+from plait.store.listing import check_filter, list_runs
 
 
 @command
@@ -23,11 +23,12 @@ async def ls(
     """List runs, newest first."""
     runs: list[RunInfo] = []
     limit = limit or (None if json else 50)
+    wanted = check_filter(status, graph, tenant, pairs(label))
     if not where.missing_file:
         connection = Connection.of(replace(where.settings, broker=None, signing_key=None))
         await connection.open()
         try:
-            runs = await list_runs(connection.store, status, graph, pairs(label), limit, tenant)
+            runs = await list_runs(connection.store, wanted, limit)
         finally:
             await connection.close()
     if json:

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
+from plait.client.bulk import Action, BulkOrder, BulkResult
 from plait.client.files import FileClient
 from plait.client.patches import check_patch, check_with_code
 from plait.client.run import Run
@@ -26,7 +27,7 @@ from plait.protocol.records import Start
 from plait.protocol.requests import StartRequest
 from plait.protocol.shape import Shape, has_flow
 from plait.settings import Settings
-from plait.store.listing import list_runs
+from plait.store.listing import check_filter, list_runs
 
 S = TypeVar("S")
 
@@ -122,8 +123,39 @@ class Client(FileClient):
         limit: int | None = None,
     ) -> list[RunInfo]:
         """The runs that match, newest first."""
-        name = graph.name if isinstance(graph, Graph) else graph
-        return await list_runs(self._session.store, status, name, labels, limit, tenant)
+        wanted = check_filter(status, _name_of(graph), tenant, labels)
+        return await list_runs(self._session.store, wanted, limit)
+
+    async def bulk(
+        self,
+        action: Action,
+        *,
+        status: Status | None = None,
+        graph: Graph[Any] | str | None = None,
+        tenant: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        all: bool = False,
+        undo: bool = False,
+        dry_run: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> BulkResult:
+        """Cancel, retry, pause or resume the runs that match, or with `all` every run.
+
+        Children follow their top run. If this is interrupted, it is safe to repeat.
+        """
+        order = BulkOrder(
+            action=action,
+            status=status,
+            graph=_name_of(graph),
+            tenant=tenant,
+            labels=labels,
+            all=all,
+            undo=undo,
+            by=by,
+            reason=reason,
+        )
+        return await order.give(self._session, await order.select(self._session), dry_run)
 
     async def _find(self, graph: Graph[Any] | str, version: str | None) -> Program | Shape:
         shapes = self._session.store.shapes
@@ -178,6 +210,10 @@ class Client(FileClient):
             if started.refusal:
                 return await self._start_with(start, graph, signal)
         signal.explain(start.run, receipt)
+
+
+def _name_of(graph: Graph[Any] | str | None) -> str | None:
+    return graph.name if isinstance(graph, Graph) else graph
 
 
 def _first_state(payload: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,26 +5,30 @@ from typing import Any, Final
 
 from plait.client.patches import check_with_code, checked_patch
 from plait.client.session import Session, attributed
+from plait.machine.rows import RunRow
 from plait.protocol.errors import Conflict
 from plait.protocol.records import Pause, Resume, RunRetry
 from plait.protocol.requests import CancelRequest, EditRequest, OrderRequest
 
-_DONE: Final[dict[type, str]] = {Pause: "paused", Resume: "resumed", RunRetry: "retried"}
+DONE: Final = {"cancel": "cancelled", "pause": "paused", "resume": "resumed", "retry": "retried"}
+_ACTIONS: Final[dict[type, str]] = {Pause: "pause", Resume: "resume", RunRetry: "retry"}
 
 
 async def order(session: Session, request: CancelRequest | OrderRequest) -> None:
     """Asking for what already holds, such as cancelling twice, changes nothing and is no error."""
     run = request.run
-    done = "cancelled" if isinstance(request, CancelRequest) else _DONE[type(request.order)]
+    action = "cancel" if isinstance(request, CancelRequest) else _ACTIONS[type(request.order)]
     [receipt] = await session.write(request)
     if receipt.refusal == "wrong_status":
-        row = await session.row(run)
-        why = f"it is {row.end or row.status}"
-        if done == "retried" and row.end == "failed" and row.undo:
-            why = "its tools have been undone. Start a new run"
-        elif done == "retried":
-            why += ", and only what has failed can be"
-        raise Conflict(f"Run {run!r} cannot be {done}: {why}.")
+        why = why_not(await session.row(run), retry=action == "retry")
+        raise Conflict(f"Run {run!r} cannot be {DONE[action]}: {why}.")
+
+
+def why_not(run: RunRow, *, retry: bool) -> str:
+    """Why its status rules out an order."""
+    if retry and run.end == "failed" and run.undo:
+        return "its tools have been undone. Start a new run"
+    return f"it is {run.end or run.status}" + ", and only what has failed can be retried" * retry
 
 
 async def edit(

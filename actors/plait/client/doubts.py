@@ -19,15 +19,20 @@ _OF_AN_AGENT: Final = {"call", "next", "result"}  # fields of its state
 
 
 async def retry(session: Session, run: str, by: str | None, reason: str | None) -> None:
-    row = await session.row(run)
-    only_doubts = row.end != "failed" and not (row.undo_failed or row.stall)
-    doubts = await _doubts(session, run) if only_doubts else {}
-    if doubts and not any([await _can_settle(session, *doubt) for doubt in doubts.values()]):
+    if await could_repeat(session, await session.row(run)):
         raise Conflict(
             f"Run {run!r} is in doubt, and a retry could repeat an effect. Find out whether it "
             "happened, and say so with `resolve`."
         )
     await order(session, OrderRequest(run, attributed(by, reason), RunRetry()))
+
+
+async def could_repeat(session: Session, run: RunRow) -> bool:
+    """Whether all that a retry would take up is doubts that only a person can settle."""
+    if run.end == "failed" or run.undo_failed or run.stall or "in_doubt" not in run.tally:
+        return False
+    doubts = (await _doubts(session, run.id)).values()
+    return bool(doubts) and not any([await _can_settle(session, *doubt) for doubt in doubts])
 
 
 async def _can_settle(session: Session, run: str, step: StepRow) -> bool:

@@ -172,36 +172,15 @@ class Store:
         """Those of the run and of its descendants, each with its run's id."""
         return step_rows(await self.database.fetch("read_step_ranges", [run]))
 
-    async def find_runs(
-        self,
-        limit: int,
-        *,
-        status: str | None = None,
-        graph: str | None = None,
-        version: str | None = None,
-        tenant: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        before: tuple[float, str] | None = None,
-        since: float | None = None,
-    ) -> list[RunRow]:
-        """Newest first. `before` is the time and id of the last run of the page before."""
-        args: list[Any] = [limit]
+    async def find_runs(self, limit: int, **wanted: Any) -> list[RunRow]:
+        """Newest first. `wanted` is as for `_matching`."""
+        where = _matching(args := [limit], **wanted)
+        return _run_rows(await self.database.fetch("list_runs", *args, where=where))
 
-        def bind(value: Any) -> str:
-            args.append(value)
-            return f"${len(args)}"
-
-        equal = {"status": status, "graph": graph, "version": version, "tenant": tenant}
-        where = [f"{name} = {bind(value)}" for name, value in equal.items() if value is not None]
-        for name, value in (labels or {}).items():
-            labelled = f"name = {bind(name)} AND value = {bind(value)}"
-            where.append(f"id IN (SELECT run FROM plait.labels WHERE {labelled})")
-        if since is not None:
-            where.append(f"created >= {bind(since)}")
-        if before:
-            where.append(f"(created, id) < ({bind(before[0])}, {bind(before[1])})")
-        found = await self.database.fetch("list_runs", *args, where=" AND ".join(where) or "true")
-        return _run_rows(found)
+    async def find_ids(self, **wanted: Any) -> list[str]:
+        """Of all the runs that match at one moment, oldest first."""
+        where = _matching(args := list[Any](), **wanted)
+        return [id for (id,) in await self.database.fetch("list_run_ids", *args, where=where)]
 
     async def checkpoints(self, runs: Collection[str]) -> dict[str, bytes]:
         found = await self.database.fetch("read_checkpoints", [*runs])
@@ -254,6 +233,35 @@ class Store:
                 value = record[-1]
             plain.append(record if value is record[-1] else (*record[:-1], value))
         return plain
+
+
+def _matching(
+    args: list[Any],
+    *,
+    status: str | None = None,
+    graph: str | None = None,
+    version: str | None = None,
+    tenant: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    before: tuple[float, str] | None = None,
+    since: float | None = None,
+) -> str:
+    """A condition, whose values are added to `args`. `before` is a run's time and id."""
+
+    def bind(value: Any) -> str:
+        args.append(value)
+        return f"${len(args)}"
+
+    equal = {"status": status, "graph": graph, "version": version, "tenant": tenant}
+    where = [f"{name} = {bind(value)}" for name, value in equal.items() if value is not None]
+    for name, value in (labels or {}).items():
+        labelled = f"name = {bind(name)} AND value = {bind(value)}"
+        where.append(f"id IN (SELECT run FROM plait.labels WHERE {labelled})")
+    if since is not None:
+        where.append(f"created >= {bind(since)}")
+    if before:
+        where.append(f"(created, id) < ({bind(before[0])}, {bind(before[1])})")
+    return " AND ".join(where) or "true"
 
 
 def _run_rows(records: Records) -> list[RunRow]:

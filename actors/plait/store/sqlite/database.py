@@ -6,8 +6,9 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Final
@@ -15,6 +16,7 @@ from typing import Any, Final
 from plait.protocol.errors import InvalidSetting, Unavailable, UnreadableLog
 from plait.store.changes import Writes
 from plait.store.database import Each, Query, Records, Script, Swap, T, Transaction, read_queries
+from plait.store.pools import LastingPool
 from plait.store.sqlite.session import SqliteSession
 from plait.store.sqlite.write_lock import PATIENCE, WriteLock
 from plait.store.upgrade import migrate, needs_migration
@@ -47,8 +49,8 @@ class SqliteDatabase:
         self._queries = {name: self._adapt(sql) for name, sql in queries.items()}
         self._lock = WriteLock(self.path)
         # One thread writes and another reads, so that reading never waits for a sync.
-        self._writing = ThreadPoolExecutor(1, "plait-sqlite-write")
-        self._reading = ThreadPoolExecutor(1, "plait-sqlite-read")
+        self._writing = LastingPool(1, "plait-sqlite-write")
+        self._reading = LastingPool(1, "plait-sqlite-read")
         self._connections: list[sqlite3.Connection] = []
         self._sync_time = 0.0  # a moving average
 
@@ -66,6 +68,15 @@ class SqliteDatabase:
         await self._on(self._writing, self.close_now)
         self._writing.shutdown(wait=False)
         self._reading.shutdown(wait=False)
+
+    @contextmanager
+    def let_go(self) -> Iterator[None]:
+        """Have the file closed meanwhile. Only the event loop's thread may do this."""
+        for thread in self._reading, self._writing:
+            thread.submit(lambda: None).result()
+        self.close_now()
+        yield
+        self._connections = [self._connect(), self._connect()]
 
     async def fetch(self, name: str, *args: Any, where: str = "") -> Records:
         sql = self._queries[name]

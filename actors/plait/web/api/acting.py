@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from plait.client import Run
+from plait.client.bulk import Action, BulkResult
 from plait.machine.snapshot import moment
 from plait.protocol.durations import seconds
 from plait.protocol.errors import InvalidValue, NotAllowed
@@ -97,6 +98,13 @@ async def resume(token: Operator, run: TheRun, body: Order = _PLAIN) -> None:
 async def retry(token: Operator, run: TheRun, body: Order = _PLAIN) -> None:
     """Take up what failed."""
     await run.retry(by=by(token), reason=body.reason)
+
+
+@router.post("/bulk/{action}")
+async def bulk(token: Operator, client: Connected, action: Action, body: models.Bulk) -> BulkResult:
+    """Cancel, retry, pause or resume the runs that match. It also takes `read`."""
+    require(token, "read")  # the answer lists runs
+    return await client.bulk(action, **dict(body), by=by(token))
 
 
 @router.post("/runs/{run}/edit", status_code=204)

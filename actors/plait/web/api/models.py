@@ -9,6 +9,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from plait.client import Run
 from plait.client.inbox import Item
+from plait.machine.rows import Status
 from plait.machine.snapshot import RunInfo, moment
 from plait.protocol.errors import InvalidValue
 from plait.protocol.events import Event, EventType
@@ -79,6 +80,15 @@ class Resolve(Order):
 
 class Cancel(Order):
     undo: bool = False
+
+
+class Bulk(Cancel):
+    status: Status | None = None
+    graph: Name | None = None
+    tenant: Name | None = None
+    labels: dict[str, Name] | None = None
+    all: bool = False
+    dry_run: bool = False
 
 
 class Edit(Order):
