@@ -22,6 +22,7 @@ from plait.web.app import create_app
 
 RELEASED = Path(__file__).with_name("surface.txt")
 PUBLIC = ("plait", "plait.agents", "plait.testing", "plait.admin", "plait.adapters", "pytest_plait")
+PUBLIC += ("plait.web.chat",)
 # Programs are given these, and do not make them, so only their members are promised.
 GIVEN = {
     "admin.erase()": "plait.admin.service:Erased",

@@ -76,7 +76,8 @@ class DurableModel(Model):
                 records.record(scope.turn.models, name, request, private.usage_of(error), error)
                 raise
         digests = records.record(scope.turn.models, name, request, response.usage)
-        return {"response": records.dump_response(response), "digests": digests}
+        inner = {"inner": True} if scope.path else {}  # so that a chat does not show it
+        return {"response": records.dump_response(response), "digests": digests, **inner}
 
     async def _streamed(self, scope: Scope, model: Model, request: Request) -> ModelResponse | None:
         """None for a model that does not stream."""
