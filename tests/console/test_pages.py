@@ -7,10 +7,13 @@ import time
 import httpx
 import pytest
 
+from plait import Runtime
 from plait.store.links import make_link
 from plait.web import paging
 from plait.web.console import story
+from tests.runtime.test_keyed_waits import scanning
 from tests.support.console import MARKUP
+from tests.support.graphs import settle
 
 PAGES = ["/", "/run?id=r", "/run/pulse?id=r", "/approvals", "/problems", "/workers"]
 
@@ -155,3 +158,11 @@ async def test_a_chat_takes_a_message_and_is_shown_even_when_erased(site, web, m
     for page in "/run?id=c", "/run?id=c&at=2":
         text = (await web.get(page)).text
         assert ("have been erased" in text, "Again?" in text) == (True, False)
+
+
+async def test_a_questions_key_is_shown_as_text(site, web, tmp_path):
+    graph = scanning()
+    async with Runtime(graph, log=f"sqlite:///{tmp_path / 'plait.db'}") as runtime:
+        await settle(runtime, graph, {"docs": ["<b>a.pdf"]})
+    await sign_in(web, site.admin)
+    assert "Key: &lt;b&gt;a.pdf" in (await web.get("/approvals")).text
