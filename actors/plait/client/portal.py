@@ -108,9 +108,13 @@ class Portal:
             self._loop.call_soon_threadsafe(self._halts.put_nowait, halt)
 
     def _run(self) -> None:
+        runner = asyncio.Runner(loop_factory=lambda: self._loop)
         try:
-            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            try:
                 runner.run(self._serve())
+            finally:
+                with suppress(RuntimeError):  # it starts a thread, which early 3.12 refuses at exit
+                    runner.close()
         except BaseException as error:
             if self._opened.is_set():  # or else the calls that wait for it raise this
                 logger().warning("a SyncClient ended with an error", error=str(error))
