@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from scripts.servers import POSTGRES, RABBITMQ, Server, given, private, provide
+from scripts.servers import POSTGRES, RABBITMQ, S3, Server, given, private, provide
 from tests.support.backends import Backend, delete_queues, drop_schema
 
 _patient = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -20,10 +20,11 @@ settings.load_profile("quick")
 
 def pytest_configure() -> None:
     """Keep a developer's own settings away from the tests and their subprocesses."""
-    urls = {kind.variable: url for kind in (POSTGRES, RABBITMQ) if (url := given(kind))}
+    urls = {kind.variable: url for kind in (POSTGRES, RABBITMQ, S3) if (url := given(kind))}
     for name in [name for name in os.environ if name.startswith("PLAIT_")]:
         del os.environ[name]
     os.environ.update(urls)  # for xdist's workers
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # no test asks a cloud for credentials
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -43,6 +44,12 @@ def postgres_url() -> Iterator[str]:
 @pytest.fixture(scope="session")
 def rabbitmq_url() -> Iterator[str]:
     with provide(RABBITMQ) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def s3_url() -> Iterator[str]:
+    with provide(S3) as url:
         yield url
 
 

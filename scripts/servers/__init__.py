@@ -1,13 +1,23 @@
-"""PostgreSQL and RabbitMQ for tests and development. See docs/contributing.md."""
+"""PostgreSQL, RabbitMQ and an S3 server for tests and development. See docs/contributing.md."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from . import containers, native, programs
-from .base import POSTGRES, RABBITMQ, Kind, NoServer, Server
+from .base import POSTGRES, RABBITMQ, S3, Kind, NoServer, Server
 
-__all__ = ["POSTGRES", "RABBITMQ", "Kind", "NoServer", "Server", "given", "private", "provide"]
+__all__ = [
+    "POSTGRES",
+    "RABBITMQ",
+    "S3",
+    "Kind",
+    "NoServer",
+    "Server",
+    "given",
+    "private",
+    "provide",
+]
 
 
 def given(kind: Kind) -> str | None:
@@ -22,7 +32,9 @@ def given(kind: Kind) -> str | None:
 def private(kind: Kind) -> Iterator[Server]:
     """A new, empty server, which is stopped and deleted afterwards."""
     server: Server
-    if containers.engine_answers():
+    if kind is S3:
+        server = native.MinIO(programs.locate(kind))
+    elif containers.engine_answers():
         server = containers.Container(kind)
     elif kind is POSTGRES:
         server = native.Postgres(programs.locate(kind))

@@ -21,7 +21,7 @@ class NoServer(Exception):
 @dataclass(frozen=True)
 class Kind:
     name: str
-    package: str  # the same in conda-forge and apt
+    package: str  # in conda-forge, and in apt if that has it
     variable: str
     setting: str
     schemes: tuple[str, ...]
@@ -39,7 +39,7 @@ POSTGRES = Kind(
     variable="PLAIT_TEST_POSTGRES",
     setting="PLAIT_LOG",
     schemes=("postgresql://", "postgres://"),
-    url="postgresql://{address}/postgres",
+    url="postgresql://{login}@{place}/postgres",
     greeting=struct.pack("!IHH", 8 + len(_STARTUP), 3, 0) + _STARTUP,
     reply=b"R",
 )
@@ -50,9 +50,19 @@ RABBITMQ = Kind(
     setting="PLAIT_BROKER",
     schemes=("amqp://", "amqps://"),
     # AMQP cannot list queues, so tests clean up through the management API. Plait ignores it.
-    url="amqp://{address}/?management_port={management_port}",
+    url="amqp://{login}@{place}/?management_port={management_port}",
     greeting=b"AMQP\0\0\x09\x01",
     reply=b"\x01",
+)
+S3 = Kind(
+    name="MinIO",
+    package="minio-server",
+    variable="PLAIT_TEST_S3",
+    setting="PLAIT_TEST_S3",  # not PLAIT_FILES, which may name a bucket in use
+    schemes=("s3://",),
+    url="s3://{login}@plait/files?endpoint=http://{place}",
+    greeting=b"GET /minio/health/cluster HTTP/1.0\r\nHost: localhost\r\n\r\n",
+    reply=b"HTTP/1.0 200",
 )
 
 
@@ -73,8 +83,8 @@ class Server(ABC):
         self.port = free_port()
         self.management_port = free_port()
         self.password = secrets.token_hex(8)
-        address = f"{USER}:{self.password}@{HOST}:{self.port}"
-        self.url = kind.url.format(address=address, management_port=self.management_port)
+        login, place = f"{USER}:{self.password}", f"{HOST}:{self.port}"
+        self.url = kind.url.format(login=login, place=place, management_port=self.management_port)
 
     def start(self) -> None:
         self._launch()
@@ -113,5 +123,5 @@ class Server(ABC):
     def _answers(self) -> bool:
         with suppress(OSError), socket.create_connection((HOST, self.port), timeout=2) as link:
             link.sendall(self.kind.greeting)
-            return link.recv(1) == self.kind.reply
+            return link.recv(len(self.kind.reply)) == self.kind.reply
         return False

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .base import HOST, POSTGRES, RABBITMQ, USER, Kind, NoServer, Server, free_port
+from .base import HOST, POSTGRES, RABBITMQ, S3, USER, Kind, NoServer, Server, free_port
 from .daemon import Daemon
 from .programs import unprivileged
 
@@ -104,6 +104,24 @@ class Postgres(Native):
         done = subprocess.run(command, capture_output=True, text=True, cwd=self._folder, **account)
         if done.returncode:
             raise NoServer(f"initdb failed:\n{done.stderr}")
+
+
+class MinIO(Native):
+    shutdown, abort = signal.SIGTERM, signal.SIGKILL
+
+    def __init__(self, program: Path) -> None:
+        super().__init__(S3, program)
+
+    def _launch(self) -> None:
+        (self._folder / "data/plait").mkdir(parents=True, exist_ok=True)  # the bucket
+        env = {
+            "HOME": str(self._folder),
+            "MINIO_ROOT_USER": USER,
+            "MINIO_ROOT_PASSWORD": self.password,
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",  # or it would ask its makers for news
+        }
+        self._spawn(self._program, "server", "--address", f"{HOST}:{self.port}", "data", env=env)
 
 
 class RabbitMQ(Native):

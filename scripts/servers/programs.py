@@ -12,7 +12,7 @@ from glob import glob
 from pathlib import Path
 from typing import Any
 
-from .base import POSTGRES, Kind, NoServer
+from .base import POSTGRES, RABBITMQ, S3, Kind, NoServer
 
 IS_ROOT = os.geteuid() == 0
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plait/servers"
@@ -46,6 +46,11 @@ def locate(kind: Kind) -> Path:
             print(f"Installing {kind.name} with {commands[0][0]}", file=sys.stderr)
             if all(map(_succeeds, commands)) and (program := _installed(kind)):
                 return program
+    if kind is S3:
+        raise NoServer(
+            f"There is no MinIO to use. Put minio or micromamba on PATH, or set {kind.variable} to "
+            "s3://KEY:SECRET@BUCKET?endpoint=URL."
+        )
     raise NoServer(
         f"There is no {kind.name} to use. Any one of these will do:\n"
         f"  - set {kind.variable} to the {kind.schemes[0]} URL of a running server\n"
@@ -60,7 +65,7 @@ def _installed(kind: Kind) -> Path | None:
     folders = [*os.get_exec_path(), USER_CACHE / "bin", ROOT_CACHE / "bin"]
     for pattern in SYSTEM_FOLDERS:
         folders += sorted(glob(pattern), reverse=True)
-    usable = _postgres_in if kind is POSTGRES else _rabbitmq_in
+    usable = {POSTGRES: _postgres_in, RABBITMQ: _rabbitmq_in, S3: _minio_in}[kind]
     return next(filter(None, (usable(Path(folder)) for folder in folders)), None)
 
 
@@ -82,13 +87,17 @@ def _rabbitmq_in(folder: Path) -> Path | None:
     return next((path for path in inner if path.exists()), program)
 
 
+def _minio_in(folder: Path) -> Path | None:
+    return folder / "minio" if os.access(folder / "minio", os.X_OK) else None
+
+
 def _installers(kind: Kind) -> Iterator[list[list[str]]]:
     if shutil.which("micromamba"):
         prefix = ROOT_CACHE if IS_ROOT else USER_CACHE
         verb = "install" if (prefix / "conda-meta").exists() else "create"
         channel = ["--override-channels", "-c", "conda-forge"]
         yield [["micromamba", verb, "-qy", "-p", str(prefix), *channel, kind.package]]
-    if IS_ROOT and shutil.which("apt-get"):
+    if kind is not S3 and IS_ROOT and shutil.which("apt-get"):
         install = ["apt-get", "install", "-qy", "--no-install-recommends", kind.package]
         yield [["apt-get", "update", "-q"], install]
 

@@ -19,6 +19,7 @@ from plait.protocol.messages import Nudge, pack_batches
 from plait.store import chunks, transfer
 from tests.support.backends import Backend
 from tests.support.chains import check_chain
+from tests.support.files import files_of
 from tests.support.graphs import PATIENCE, State, note, serve, single
 from tests.support.messages import dead_bodies
 from tests.support.shell import Shell
@@ -176,9 +177,9 @@ async def test_pruning_archives_and_spares_the_live(backend, tmp_path, monkeypat
         await finish(recent)
 
         with pytest.raises(InvalidValue, match="cannot be written"):
-            await retention.prune(log, before, archive / "below")
+            await retention.prune(log, files_of(log), before, archive / "below")
         assert len(await log.runs(["../a", "b", "c"])) == 3
-        assert await retention.prune(log, before, archive) == 3
+        assert await retention.prune(log, files_of(log), before, archive) == 3
         left = {row[0].partition("::")[0] for t in (await stored(backend)).values() for row in t}
         assert left == {"live", "recent"}
         assert (await runtime.run("live::2").snapshot()).status == "completed"

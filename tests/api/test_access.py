@@ -28,6 +28,12 @@ async def test_every_route_refuses_a_missing_token_and_a_wrong_scope(api):
     paths = (await api.get("/api/v1/openapi.json"))["paths"]
     for path in "/healthz", "/readyz":
         assert paths.pop(path) and (await api.http.get(path, headers=NOBODY)).status_code == 200
+    upload = paths.pop("/api/v1/files")["post"]  # any one of these will do
+    takes = {scope for each in upload["security"] for scope in each["token"]}
+    assert takes == {"start", "answer", "operate"}
+    for scope, headers in (only | {None: NOBODY | cookie}).items():
+        got = await api.http.post("/api/v1/files", headers=headers)
+        assert got.status_code == (200 if scope in takes else 403 if scope else 401), scope
     assert len(paths) > 20
     for path, methods in paths.items():
         for method, route in methods.items():

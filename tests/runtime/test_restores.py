@@ -21,6 +21,7 @@ from plait.store import restores, transfer
 from plait.store.database import Script
 from tests.schemas.contract import EVENT, flaws
 from tests.support.backups import back_up, restore
+from tests.support.files import files_of
 from tests.support.graphs import State, reaches, serve
 from tests.support.shell import Shell
 from tests.support.waiting import until
@@ -308,7 +309,7 @@ async def test_the_mark_moves_with_a_run_and_goes_with_it(backend, bank, tmp_pat
             await here.run(run).cancel()
         await here.run("erased").erase()
         assert await marked(here) == 3
-        assert await prune(log, await log.read_time() + 1) == 3
+        assert await prune(log, files_of(log), await log.read_time() + 1) == 3
         await transfer.hand_over(log, "moved", await transfer.log_id(new), {})
         await transfer.take_in(new, await read_bundle(LogSource(log, "moved")), {}, force=False)
         assert (await marked(here), await marked(there)) == (1, 1)

@@ -1,13 +1,17 @@
 """Reading an export for import. All of it is checked before the log is touched."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from plait.admin import exported_files
+from plait.audit.records.file_source import FileSource
 from plait.audit.records.source import Source
 from plait.client.session import Session
 from plait.machine.fold import Fold
 from plait.machine.rows import Status
 from plait.protocol.errors import InvalidValue
 from plait.protocol.events import MISSHAPEN, Data, Event, misshapen
+from plait.protocol.files import File
 from plait.protocol.names import check_run_id, root_of, split_ref
 from plait.protocol.records import Child
 from plait.protocol.shape import Shape
@@ -22,8 +26,22 @@ class Imported:
     status: Status
 
 
-async def take_in(session: Session, bundle: Bundle, payload: Data, *, force: bool) -> Imported:
-    new = await transfer.take_in(session.store, bundle, payload, force=force)
+@dataclass(frozen=True)
+class Export:
+    bundle: Bundle
+    files: dict[File, Path]
+
+
+async def read_export(path: Path) -> Export:
+    bundle = await read_bundle(FileSource(path))
+    events = (event for own in bundle.events.values() for event in own)
+    return Export(bundle, exported_files.read(path, events))
+
+
+async def take_in(session: Session, export: Export, payload: Data, *, force: bool) -> Imported:
+    async with exported_files.staged(session.connection.files, export.files) as blobs:
+        bundle = export.bundle._replace(blobs=blobs)
+        new = await transfer.take_in(session.store, bundle, payload, force=force)
     row = await session.row(bundle.folds[0].run.id)
     return Imported(row.id, new, row.status)
 

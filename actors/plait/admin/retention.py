@@ -5,13 +5,16 @@ import re
 from pathlib import Path
 from typing import IO, Final
 
+from plait.admin import exported_files
 from plait.audit.records.export import export_lines
 from plait.audit.records.file_source import FileSource
 from plait.audit.records.files import replacing, unwritable
 from plait.audit.records.source import LogSource
 from plait.protocol.errors import InvalidValue, UnreadableLog
+from plait.protocol.files import ids_in
 from plait.store import families
 from plait.store.families import Family
+from plait.store.file_store import FileStore
 from plait.store.files import sync_folder
 from plait.store.store import Store
 
@@ -20,7 +23,7 @@ MAX_FAMILIES: Final = 100
 MAX_EVENTS: Final = 10_000
 
 
-async def prune(store: Store, before: float, archive: Path | None = None) -> int:
+async def prune(store: Store, files: FileStore, before: float, archive: Path | None = None) -> int:
     """Returns how many families were deleted."""
     if archive:
         try:
@@ -36,18 +39,24 @@ async def prune(store: Store, before: float, archive: Path | None = None) -> int
             # The hash tells apart runs that had one id, and ids that are spelt alike here.
             name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', root.id)[:100]}.{root.head.hex()[:16]}.jsonl"
             with replacing(archive / name) as file:
-                await write_export(store, root.id, file)
+                await write_export(store, files, root.id, file, archive / name)
         batch[root.id] = family
         events += sum(run.seq for run in family)
         if len(batch) >= MAX_FAMILIES or events >= MAX_EVENTS:
             count += await families.delete_unchanged(store, batch)
             batch, events = {}, 0
-    return count + await families.delete_unchanged(store, batch)
+    count += await families.delete_unchanged(store, batch)
+    await files.collect_if_possible()
+    return count
 
 
-async def write_export(store: Store, run: str, file: IO[str]) -> None:
+async def write_export(store: Store, files: FileStore, run: str, file: IO[str], path: Path) -> None:
+    """`file` is to become `path`, beside which the run's files go."""
+    ids = set[str]()
     async for line in export_lines(LogSource(store, run)):
         file.write(line)
+        ids |= ids_in(line.encode())
+    await exported_files.write(files, ids, path)
 
 
 def check_replaceable(output: str, source: str) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from plait.admin import deploys, importing, retention
 from plait.admin.status import Status, read_status
-from plait.audit.records.file_source import FileSource
 from plait.audit.records.files import replacing
 from plait.client import Client, erasing
 from plait.client.session import attributed, session_of
@@ -68,7 +67,9 @@ class Admin:
         """Delete the runs that ended so long ago, and count them. `archive` is a folder."""
         before = await self._session.store.read_time() - seconds(older_than, "older_than")
         folder = None if archive is None else _path(archive, "archive")
-        return await retention.prune(self._session.store, before, folder)
+        return await retention.prune(
+            self._session.store, self._session.connection.files, before, folder
+        )
 
     async def hand_over(
         self,
@@ -94,7 +95,7 @@ class Admin:
             async with Client(log=to, broker="", namespace=namespace, encryption_key=key) as there:
                 id = await transfer.log_id(session_of(there).store)
             await transfer.hand_over(store, run, id, payload)
-            await retention.write_export(store, run, export)
+            await retention.write_export(store, self._session.connection.files, run, export, path)
 
     async def take_back(
         self, run: str, *, by: str | None = None, reason: str | None = None
@@ -109,8 +110,8 @@ class Admin:
         """Add an export, all or nothing. `force` takes a live run from a log that is lost."""
         if not isinstance(force, bool):  # "false" would make a run live in two logs
             raise InvalidValue(f"force must be True or False; got {brief(force)}.")
-        bundle = await importing.read_bundle(FileSource(_path(file, "file")))
-        return await importing.take_in(self._session, bundle, attributed(by, reason), force=force)
+        export = await importing.read_export(_path(file, "file"))
+        return await importing.take_in(self._session, export, attributed(by, reason), force=force)
 
 
 def _path(given: File, what: str) -> Path:

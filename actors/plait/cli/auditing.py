@@ -6,10 +6,13 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
+import typer
+
 from plait.audit.receipts import read_receipt, write_receipt
 from plait.audit.records.export import export_lines
 from plait.audit.records.file_source import FileSource
 from plait.audit.records.files import replacing
+from plait.audit.records.source import Source
 from plait.audit.verify import Verification
 from plait.audit.verify import verify as check
 from plait.cli.options import Json, Where, command, option, switch
@@ -17,6 +20,7 @@ from plait.cli.sources import RunOrFile, open_source, progress
 from plait.cli.terminal import say, say_json
 from plait.cli.verdict import say_report
 from plait.protocol.errors import UnreadableLog
+from plait.protocol.files import ids_in
 from plait.protocol.seals import key_id
 from plait.signing import public_key, write_keys
 
@@ -48,9 +52,10 @@ async def export(
     json: Json = False,
 ) -> None:
     """Write a run, its children and its graph's shape as one JSON Lines file."""
+    from plait.admin import exported_files
     from plait.admin.retention import check_replaceable  # `verify FILE` does without the client
 
-    piped = output == "-"
+    piped, ids = output == "-", set[str]()
     if not piped:
         check_replaceable(output, run)
     async with open_source(where, run) as source:
@@ -62,12 +67,32 @@ async def export(
         ):
             async for line in export_lines(source, payloads=payloads):
                 file.write(line)
+                ids |= ids_in(line.encode()) if payloads else set()
                 if (done := done + 1) % 500 == 0:
                     tell(done)
-    if json and not piped:
+            if not piped:
+                await _export_files(where, source, ids, Path(output))
+    if piped:
+        if ids:
+            typer.echo("The run's files were left out. To export them too, give -o FILE.", err=True)
+    elif json:
         say_json({"file": output, "runs": runs, "events": events, "payloads": payloads})
-    elif not piped:
+    else:
         say(f"Wrote {events:,} events to {output}", "." if payloads else ", without payloads.")
+        if ids and (folder := exported_files.folder_of(Path(output))).is_dir():
+            say(f"The run's files are in {folder}. Keep the two together.")
+
+
+async def _export_files(where: Where, source: Source, ids: set[str], export: Path) -> None:
+    from plait.admin import exported_files
+
+    if not ids:
+        exported_files.clear(export)
+    elif isinstance(source, FileSource):
+        exported_files.copy(source.path, export)
+    else:
+        async with where.session(reading=True) as session:
+            await exported_files.write(session.connection.files, ids, export)
 
 
 @command

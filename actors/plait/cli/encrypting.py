@@ -12,6 +12,7 @@ from plait.protocol.errors import InvalidValue
 from plait.store import reencrypt as rewriting
 from plait.store.encryption.key_file import key_id, new_key, read_keys, write_keys
 from plait.store.keyring import spent_keys
+from plait.store.reencrypt_files import encrypt_blobs
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="The file of encryption keys.")]
 
@@ -76,6 +77,7 @@ async def reencrypt(where: Where, json: Json = False) -> None:
     async with where.session(reading=True) as session:
         log = session.store
         count = await rewriting.reencrypt(log, progress)
+        count += await encrypt_blobs(log, session.connection.files)
         spent = await spent_keys(log.database)
     file = where.settings.encryption_key or ""
     ids = [id for id in map(key_id, read_keys(file)) if id in spent]

@@ -4,8 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from plait.admin import Admin, retention
-from plait.admin.importing import read_bundle, take_in
-from plait.audit.records.file_source import FileSource
+from plait.admin.importing import read_export, take_in
 from plait.cli.options import (
     By,
     Json,
@@ -76,7 +75,7 @@ async def prune(
         if not yes and (count := sum([1 async for _ in ended_before(session.store, before)])):
             kept = "after archiving" if archive else "with no archive"
             confirm(f"Delete {_runs(count)} and any children, {kept}?")
-        count = await retention.prune(session.store, before, archive)
+        count = await retention.prune(session.store, session.connection.files, before, archive)
     say_either(json, {"pruned": count}, f"Pruned {_runs(count)}.")
 
 
@@ -118,9 +117,9 @@ async def import_(
     json: Json = False,
 ) -> None:
     """Add an exported run and its children to this log, all or nothing."""
-    bundle = await read_bundle(FileSource(file))  # first, so that a bad file makes no empty log
+    export = await read_export(file)  # first, so that a bad file makes no empty log
     async with Client(**where.arguments) as client:
-        done = await take_in(session_of(client), bundle, attributed(who(by), reason), force=force)
+        done = await take_in(session_of(client), export, attributed(who(by), reason), force=force)
     what = "Imported" if done.imported else "The log has all this already"
     say_either(json, asdict(done), f"{what}. Run {done.run} is {done.status}.")
 

@@ -26,11 +26,10 @@ from plait.store.blobs.table import Table
 from plait.store.database import Query, Transaction, execute
 from plait.store.encryption import blobs
 from plait.store.encryption.key_file import new_key
-from plait.store.file_uses import Saved, unknown_file
+from plait.store.file_uses import GRACE, Saved, finish_blob, unknown_file
 from plait.store.keyring import admit
 from plait.store.store import Store
 
-GRACE: Final = 86400.0  # for which a file waits for a run to use it
 _COLLECT_EVERY: Final = 60.0
 
 
@@ -48,8 +47,9 @@ class FileStore:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self.limit = store, settings.max_file
         self._table = Table(store.database)
-        url = settings.files
-        self._place: Place = make_place(url, settings.namespace) if url else self._table
+        self._place: Place = self._table
+        if settings.files and settings.files != "database":
+            self._place = make_place(settings.files, settings.namespace)
 
     def close(self) -> None:
         self._place.close()
@@ -69,7 +69,9 @@ class FileStore:
         self.check_size(size_of(content) or 0)
         id = PREFIX + os.urandom(16).hex()
         describe = partial(File, id=id, name=name, media_type=media_type)
-        return await self.write(content, describe, self.finish, run, self.limit)
+        return await self.write(
+            content, describe, partial(finish_blob, self._store.cipher), run, self.limit
+        )
 
     def check_size(self, size: int) -> None:
         if size > self.limit:
@@ -111,20 +113,16 @@ class FileStore:
             file = describe(size=size, sha256=digest.hexdigest())
             await database.transact(partial(finish, blob, Saved(file, key)))
         except Exception:
-            with suppress(PlaitError):  # it is then collected
-                if await execute(database, "condemn_unfinished_blob", blob, self._place.url, b""):
-                    await self._delete(blob, self._place.url)
+            await self.discard(blob)
             raise
         return file
 
-    def finish(self, blob: str, saved: Saved) -> Transaction[None]:
-        cipher = self._store.cipher
-        yield from admit(cipher)
-        if not (yield Query("finish_blob", [blob, saved.file.id, GRACE, saved.pack(cipher)])):
-            raise Unavailable(
-                "The file was dropped before it was whole, since saving took over a day or its run "
-                "was erased. Save it again."
-            )
+    async def discard(self, blob: str) -> None:
+        """Delete a blob that this process wrote, unless it has become a file's."""
+        url = self._place.url
+        with suppress(PlaitError):  # it is then collected
+            if await execute(self._store.database, "condemn_unfinished_blob", blob, url, b""):
+                await self._delete(blob, url)
 
     async def find(self, ref: FileRef) -> Stored:
         if isinstance(ref, str):
@@ -137,11 +135,6 @@ class FileStore:
                 saved.check(given)
             return Stored(blob, place, saved)
         raise unknown_file(given)
-
-    async def is_used_by(self, run: str, id: str) -> bool:
-        """Whether an event of this run, or of another of its family, mentions it."""
-        check_id(id)
-        return bool(await self._store.database.fetch("read_file_use", root_of(run), id))
 
     async def read(self, ref: FileRef) -> bytes:
         return b"".join([chunk async for chunk in self.stream(ref)])
@@ -169,12 +162,15 @@ class FileStore:
             await execute(self._store.database, "condemn_expired_blobs", b"")
             await self.delete_condemned()
 
-    async def collect_now_and_then(self) -> None:
-        """One turn of a router's loop. A place that is away must not make the router unhealthy."""
+    async def collect_if_possible(self) -> None:
+        """A place that is away must not make a router unhealthy. The next turn tries again."""
         try:
             await self.collect()
         except PlaitError as error:
             logger().warning("unused files were not deleted", error=str(error))
+
+    async def collect_now_and_then(self) -> None:
+        await self.collect_if_possible()
         await asyncio.sleep(_COLLECT_EVERY)
 
     async def delete_condemned(self, roots: Collection[str] | None = None) -> None:

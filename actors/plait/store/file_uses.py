@@ -3,13 +3,13 @@
 A file's row is locked both to add a use and to remove the last, so neither can miss the other.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Final, NamedTuple
 
 from plait.machine.batch import Receipt
 from plait.protocol import requests
-from plait.protocol.errors import InvalidValue, UnknownFile, UnreadableLog
+from plait.protocol.errors import InvalidValue, Unavailable, UnknownFile, UnreadableLog
 from plait.protocol.events import Event
 from plait.protocol.files import File, as_file, files_in, ids_in
 from plait.protocol.names import root_of
@@ -17,7 +17,9 @@ from plait.protocol.requests import Entry, LogRequest
 from plait.protocol.values import pack, unpack
 from plait.store.database import Each, Query, Transaction
 from plait.store.encryption.cipher import Cipher
+from plait.store.keyring import admit
 
+GRACE: Final = 86400.0  # for which a file waits for a run to use it
 _FROM_PEOPLE: Final = (
     requests.AnswerRequest,
     requests.SignalRequest,
@@ -63,6 +65,27 @@ def unknown_file(file: File | str) -> UnknownFile:
         f"This log has no file {which}. It was not saved here, or no run used it within a day, or "
         "its runs have been erased or pruned. Save it again."
     )
+
+
+def finish_blob(cipher: Cipher, blob: str, saved: Saved) -> Transaction[None]:
+    """The blob is whole, and becomes the file."""
+    yield from admit(cipher)
+    if not (yield Query("finish_blob", [blob, saved.file.id, GRACE, saved.pack(cipher)])):
+        raise Unavailable(
+            "The file was dropped before it was whole, since saving took over a day or its run "
+            "was erased. Save it again."
+        )
+
+
+def take_in(cipher: Cipher, blobs: Mapping[str, Saved]) -> Transaction[None]:
+    """Finish the blobs of an import, except for the files that this log has already."""
+    ids = sorted(saved.file.id for saved in blobs.values())
+    present = {row[0]: row[1] for row in (yield Query("lock_files", [ids]))}
+    for blob, saved in blobs.items():
+        if (id := saved.file.id) in present:
+            Saved.read(id, present[id], cipher).check(saved.file)
+        else:
+            yield from finish_blob(cipher, blob, saved)
 
 
 def note(events: Iterable[Event]) -> Transaction[dict[str, bytes]]:

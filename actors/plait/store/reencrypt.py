@@ -10,6 +10,7 @@ from plait.protocol.names import root_of
 from plait.store.database import Each, Query, Records, Transaction
 from plait.store.encryption.cipher import Cipher, MissingKey
 from plait.store.keyring import admit
+from plait.store.reencrypt_files import rewrite_rows
 from plait.store.store import Store
 
 MAX_ROWS: Final = 500
@@ -38,6 +39,7 @@ async def reencrypt(store: Store, progress: Callable[[int], None] = lambda count
                     damaged = damaged or place[0]
             await store.database.transact(partial(_rewrite, table, rows))
             progress(count := count + len(rows))
+    count += await rewrite_rows(store)
     if damaged:
         raise UnreadableLog(
             f"A value of run {damaged!r} does not decrypt, so the old keys are still needed. "

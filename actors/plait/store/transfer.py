@@ -13,11 +13,12 @@ from plait.protocol.events import Data, Event
 from plait.protocol.names import root_of, short_digest, step_ref
 from plait.protocol.records import Arrival, Handover
 from plait.protocol.shape import Shape, shape_bytes
-from plait.store import families
+from plait.store import families, file_uses
 from plait.store.changes import changes
 from plait.store.commit import Commit, encrypted
 from plait.store.database import Each, Query, Transaction, execute
 from plait.store.families import Family
+from plait.store.file_uses import Saved
 from plait.store.keyed import write_keys
 from plait.store.keyring import admit
 from plait.store.store import Store
@@ -29,6 +30,7 @@ class Bundle(NamedTuple):
     events: Mapping[str, Sequence[Event]]
     folds: Sequence[Fold]
     shapes: Mapping[str, Shape]
+    blobs: Mapping[str, Saved] = {}  # of its files: written to this log's place, and not finished
 
 
 async def log_id(store: Store) -> str:
@@ -97,6 +99,10 @@ async def take_in(store: Store, bundle: Bundle, payload: Data, *, force: bool) -
         if present:
             yield from families.delete(present)
         yield from _insert(store, bundle)
+        if top.run.erased:
+            yield from file_uses.release([root])
+        yield from file_uses.take_in(store.cipher, bundle.blobs)
+        yield from file_uses.note(event for own in bundle.events.values() for event in own)
         if top.run.erased or (inert and not ours):
             return True, None
         entries = families.one_each(store, runs, Arrival(here, forced=not ours), payload)

@@ -13,7 +13,7 @@ from plait.client.session import session_of
 from plait.protocol.errors import Unavailable
 from plait.web import console
 from plait.web.access import Connected, Reader
-from plait.web.api import acting, reading
+from plait.web.api import acting, files, reading
 from plait.web.chat import served
 from plait.web.gate import RATE, Gate
 from plait.web.problems import EXPECTED, Problem, problem
@@ -63,7 +63,7 @@ def create_app(client: Client, *, rate: float = RATE) -> FastAPI:
         generate_unique_id_function=_operation_id,
     )
     app.state.client, app.state.stopping = client, False
-    for router in (reading.router, acting.router, served.for_hosts):
+    for router in (reading.router, acting.router, files.router, served.for_hosts):
         app.include_router(router, prefix="/api/v1", responses=_PROBLEMS)
     app.include_router(probes, responses=_PROBLEMS)
 

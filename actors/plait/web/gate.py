@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from plait.client.session import session_of
 from plait.protocol.errors import Unavailable
 from plait.web.access import client_of, tokens_of
+from plait.web.api.files import UPLOAD
 from plait.web.limits import Rate, check_json, read_body
 from plait.web.problems import EXPECTED, problem
 from plait.web.users import read_user_token
@@ -71,15 +72,12 @@ class Gate:
             elif request.method == "POST":
                 self._forms.check(address)
                 self._forms.spend(address)
-            most = 2 * session_of(client_of(request)).settings.max_value + _FORM if api else _FORM
-            body = await read_body(request, most)
-            if api and body:
-                check_json(body)
+            if (request.method, scope["path"]) != UPLOAD:  # which streams, under its own limit
+                unread.append({"type": "http.request", "body": await _body(request, api)})
         except ClientDisconnect:
             return None
         except EXPECTED as error:
             return await problem(error)(scope, receive, answer)
-        unread.append({"type": "http.request", "body": body})
         await self._app(scope, replay, answer)
 
     async def _chat(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -122,3 +120,11 @@ class Gate:
         self._requests.check(key)
         self._requests.spend(key)
         return token
+
+
+async def _body(request: Request, api: bool) -> bytes:
+    most = 2 * session_of(client_of(request)).settings.max_value + _FORM if api else _FORM
+    body = await read_body(request, most)
+    if api and body:
+        check_json(body)
+    return body

@@ -6,13 +6,15 @@ from urllib.parse import unquote
 from plait.protocol.errors import InvalidSetting
 from plait.store.blobs.base import Place
 from plait.store.blobs.folder import Folder
-from plait.urls import redact
+from plait.store.blobs.s3 import Bucket
 
 
 def make_place(url: str, namespace: str) -> Place:
     if url.startswith("file:///") and (path := unquote(url.removeprefix("file://"))).isprintable():
         return Folder(Path(path), namespace)
+    if url.startswith("s3://"):
+        return Bucket(url, namespace)
     raise InvalidSetting(
-        f"The URL for files (PLAIT_FILES), {redact(url)!r}, is not understood. Use "
-        "file:///ABSOLUTE/FOLDER or s3://BUCKET/PREFIX, or none to keep them in the log's database."
+        "The place for files (PLAIT_FILES) is not understood. Use file:///ABSOLUTE/FOLDER, "
+        "s3://BUCKET/PREFIX, or database, which is the default."
     )

@@ -60,7 +60,7 @@ class Rig:
     def __init__(self, plan: CrashPlan, deps: Any, folder: Path, kill: Boundary | None) -> None:
         self._journal, self._kill, self._sharing = TrialJournal(folder), kill, plan.shared_commits
         log = f"sqlite:///{folder / 'log.db'}"
-        own: Any = {"log": log, "broker": "", "signing_key": "", "encryption_key": ""}
+        own: Any = {"log": log, "broker": "", "signing_key": "", "encryption_key": "", "files": ""}
         self.runtime = Runtime(plan.graph, **own, namespace="default", lease=_LEASE, deps=deps)
         died = self._journal.last("killed")
         self._ahead = (died + _DOWNTIME if died else time.time()) - time.monotonic()

@@ -17,9 +17,6 @@ UPDATE plait.files SET expires = NULL, run = NULL WHERE id = ANY($1) AND expires
 -- name: insert_file_uses
 INSERT INTO plait.file_uses VALUES ($1, $2) ON CONFLICT (run, file) DO NOTHING
 
--- name: read_file_use
-SELECT 1 FROM plait.file_uses WHERE run = $1 AND file = $2
-
 -- name: delete_file_uses
 DELETE FROM plait.file_uses WHERE run = ANY($1) RETURNING file, run
 
@@ -62,3 +59,17 @@ SELECT data FROM plait.file_parts WHERE blob = $1 AND number = $2
 DELETE FROM plait.file_parts WHERE blob = $1 AND number IN (
     SELECT number FROM plait.file_parts WHERE blob = $1 ORDER BY number LIMIT $2
 ) RETURNING number
+
+-- name: scan_files
+SELECT id, data FROM plait.files WHERE id > $2 ORDER BY id LIMIT $1
+
+-- name: rewrite_file
+-- Only if it is still as it was read, so nothing that was erased comes back.
+UPDATE plait.files SET data = $1 WHERE data = $2 AND id = $3
+
+-- name: take_unfinished_blob
+DELETE FROM plait.files WHERE blob = $1 AND id IS NULL AND expires > 0 RETURNING place
+
+-- name: swap_blob
+UPDATE plait.files SET blob = $2, place = $3, data = $4
+WHERE blob = $1 AND id IS NOT NULL RETURNING blob
