@@ -5,6 +5,7 @@ Plait's own core decides, chains and seals them, with a fixed clock, fixed salts
 
 import json
 from base64 import b64decode
+from dataclasses import replace as evolved
 from hashlib import sha256
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,18 +17,21 @@ from msgspec.structs import replace
 
 from plait import END, START, Graph
 from plait.audit.records.export import event_line, heading, last_line, shape_line, spell
-from plait.graph.graph import programs_of
+from plait.graph.flows.rounds import declared_call
+from plait.graph.graph import add_node, declared_of, programs_of
+from plait.graph.nodes import RoundsSpec
 from plait.graph.starts import start_request
 from plait.machine.batch import Batch
 from plait.machine.decide import decide
 from plait.machine.fold import fold
 from plait.protocol.events import FORMAT, Event, pack_payload, read_event
-from plait.protocol.records import Call, Calls, Outcome, Question, Restore
+from plait.protocol.records import Call, Calls, Conversion, Outcome, Pause, Question, Restore
 from plait.protocol.requests import (
     AnswerRequest,
     CallsRequest,
     ClaimRequest,
     CollectRequest,
+    ConversionRequest,
     Due,
     Entry,
     KeepRequest,
@@ -36,6 +40,7 @@ from plait.protocol.requests import (
     QuestionRequest,
     ResolutionRequest,
     SealRequest,
+    SignalRequest,
 )
 from plait.protocol.values import pack
 
@@ -226,6 +231,51 @@ class Flow(Recording):
         self.log("waiter", CallsRequest(RUN, {"calls": said}, due(turn=turn), record))
 
 
+class Converted(Recording):
+    """A tool's step is in doubt when its run becomes a flow that works in rounds."""
+
+    def __init__(self):
+        self.begin()
+        old, new = Graph("refund", State), Graph("refund", State)
+        for graph in old, new:
+            graph.drain("message", into="receipt")
+        old.chain(START, old.tool(lambda: None, name="pay"), "message", END)
+        add_node(new, RoundsSpec("loop", "flow", plan=self, mailbox="message", closed=True))
+        add_node(new, evolved(declared_of(old).nodes["pay"], called=True, deferred=True))
+        new.chain(START, "loop", "message", END)
+        [before], [after] = programs_of([old]), programs_of([new])
+        self.programs, self.later_shape = {RUN: before}, after.shape
+        self.start(RUN, 40)
+        self.log("worker", ClaimRequest(RUN, None, due(), "once"))
+        lost = Outcome(1, "lost", "worker", died=True)
+        self.log("router", OutcomeRequest(RUN, None, "1", "pay", 1, lost))
+        self.decide(RUN)
+        pay = declared_call("2~1-1", "pay", after.nodes["pay"])
+        said = {"arguments": {"amount": 40}, "item": {"id": "c1", "name": "pay"}}
+        record = Conversion(after.fingerprint, "2", "loop", [replace(pay, was="1")])
+        self.log(
+            "router", ConversionRequest(RUN, {"patch": [], "calls": {pay.step: said}}, record, 5)
+        )
+        self.log(
+            "client",
+            SignalRequest(RUN, {"patch": [["replace", "receipt", "N° 1"]]}, "message", None),
+        )
+        self.log("client", ResolutionRequest(RUN, APPROVED, pay.step, 1, True))
+        calls = Calls(8, [replace(pay, step="2~2-1")], round=2, mailbox="message", taken=1)
+        changes = {"changes": [pay.step, [["replace", "amount", 5]], 7]}
+        self.log("waiter", CallsRequest(RUN, changes, Due("2", 1, read=8), calls))
+        self.log("client", OrderRequest(RUN, None, Pause()))
+        self.log("router", decide(fold(RUN, self.events(RUN)), after, self.batch.now, seals=True))
+        self.seal(RUN, TEST_KEY)
+
+    def flaws(self, layout):
+        return []
+
+    def lines(self, run):
+        lines = super().lines(run)
+        return [*lines[:6], shape_line(self.later_shape), *lines[6:]]
+
+
 class Killed(Recording):
     """A model's worker is given up on, with an estimate. Its late result has the true counts."""
 
@@ -343,6 +393,7 @@ def vectors():
         "sent-back": (file(sent_back.lines(RUN) + sent_back.lines(CHILD)), {RUN: 11, CHILD: 6}),
         "flow": (file(flow), {RUN: 15}),
         "tenant": (file(of_a_tenant), {RUN: 11, CHILD: 6}),
+        "converted": (file(Converted().lines(RUN)), {RUN: 12}),
         "keyed": (file(Keyed().lines(RUN)), {RUN: 15}),
     }
     rejected = {

@@ -42,11 +42,11 @@ async def test_a_task_calls_its_tools_in_parallel_each_as_a_step_on_its_queue(ba
     async with serve(backend, graph) as runtime:
         run = await runtime.start(graph, GO)
         state = await run.result(PATIENCE)
-        moves = [move for each in await logged(run, "decision") for move in each.data["moves"]]
+        calls = [call for each in await logged(run, "calls") for call in each.data.get("calls", ())]
         assert await conversation(run) == state.messages
     assert (state.answer, told(state.messages)) == ("Both.", ['{"order":1}', '{"order":2}'])
-    steps = [move for move in moves if move["do"] == "step" and move["node"] == "look_up"]
-    assert [(move["kind"], "lookups" in move["queue"]) for move in steps] == [("tool", True)] * 2
+    assert [call["node"] for call in calls] == ["think", "look_up", "look_up", "think"]
+    assert [(call["kind"], call["pool"]) for call in calls[1:3]] == [("tool", "lookups")] * 2
     assert (model.requests[0].system, model.requests[0].tools) == ("Be brief.", [look_up.spec])
 
 

@@ -170,10 +170,10 @@ async def test_a_search_is_a_retrieve_step(backend, tmp_path: Path):
     async with serve(backend, graph) as runtime:
         run = await runtime.start(graph, GO)
         hit, miss = told((await run.result(PATIENCE)).messages)
-        moves = [move for each in await logged(run, "decision") for move in each.data["moves"]]
+        calls = [call for each in await logged(run, "calls") for call in each.data.get("calls", ())]
     assert "policy.md" in hit and "Damaged goods" in hit
     assert miss == "Nothing was found."
-    assert {m["kind"] for m in moves if m["do"] == "step" and m["node"] == "search"} == {"retrieve"}
+    assert {call["kind"] for call in calls if call["node"] == "search"} == {"retrieve"}
 
 
 async def test_a_typed_dict_from_typing_serves_as_an_argument_and_as_output(backend):

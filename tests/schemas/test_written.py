@@ -36,7 +36,7 @@ def test_simulated_events_and_messages(monkeypatch):
     monkeypatch.setattr(FakeBroker, "publish", noting)
     events = [event for seed in SEEDS for event in simulate(seed).events]
     assert not flaws(EVENT, *map(event_line, events))
-    assert {event.type for event in events} >= set(defined("event")) - RARE
+    assert {event.type for event in events} >= set(defined("event")) - RARE - {"conversion"}
     moves = {move["do"] for event in events for move in event.data.get("moves", ())}
     assert moves >= set(defined("move")) - {"close"}  # which is rare
 

@@ -9,7 +9,7 @@ from plait.client.migrations import VersionChange, migrate
 from plait.client.session import Session
 from plait.client.unfinished import unfinished_runs
 from plait.graph.program import Program
-from plait.machine.decide import check_fit
+from plait.machine.decide import check_can_go_on
 from plait.machine.fold import Fold
 from plait.machine.rows import ENDS, RunRow, Status
 from plait.machine.rules import Misfit
@@ -49,7 +49,7 @@ async def check(
                 try:
                     if not isinstance(fold := folds.get(run.id), Fold):
                         raise Misfit(fold or "this code does not have its version")
-                    check_fit(fold, code[name, run.version])
+                    check_can_go_on(fold, code[name, run.version])
                     await _check_flows(session, code[name, run.version], fold, deps)
                 except Misfit as why:
                     reason = f"{why}{_aside(run)}"

@@ -84,6 +84,11 @@ class Promises:
             case "migration":
                 rename = event.data["rename"]
                 self._mail = {rename.get(name, name): n for name, n in self._mail.items()}
+            case "conversion":
+                old, self._steps = self._steps, {event.data["step"]: _Step("node")}
+                self._steps |= {id: step for id, step in old.items() if step.duty != "node"}
+                adopted = (call for call in event.data.get("calls", ()) if call.get("was") in old)
+                self._steps |= {call["step"]: old[call["was"]] for call in adopted}
             case "restore":
                 self._marked = "clear" not in event.data
                 for step in self._steps.values():
@@ -133,6 +138,10 @@ class Promises:
             yield f"step {event.step} made calls after it had closed, or before it was scheduled"
         if self._paused or self._ended:
             yield f"step {event.step} made calls although its run had been stopped"
+        if mailbox := event.data.get("mailbox"):
+            self._mail[mailbox] = self._mail.get(mailbox, 0) - event.data["taken"]
+            if self._mail[mailbox] < 0:
+                yield f"step {event.step} took more signals than had been sent"
         for call in event.data.get("calls", ()):
             id, again = call["step"], call["step"] in self._given_up and "turn" in call
             if id in self._steps or (id in self._closed and not again):

@@ -5,7 +5,9 @@ from plait.agents.history import conversation
 from plait.agents.langchain import LangChainModel
 from plait.agents.langchain_tools import langchain_tool
 from plait.agents.llama_index import LlamaIndexRetriever
-from plait.agents.loop import agent
+from plait.agents.loop.declare import agent, as_tool
+from plait.agents.loop.delegates import ask_user
+from plait.agents.loop.guardrails import Refuse
 from plait.agents.mcp import McpToolError, McpTools
 from plait.agents.messages import Message, ToolCall
 from plait.agents.model_log import model_calls
@@ -28,6 +30,7 @@ __all__ = [
     "OpenAIModel",
     "Price",
     "Progress",
+    "Refuse",
     "Reply",
     "Request",
     "ScriptedModel",
@@ -36,6 +39,8 @@ __all__ = [
     "Usage",
     "Verdict",
     "agent",
+    "as_tool",
+    "ask_user",
     "conversation",
     "langchain_tool",
     "model",

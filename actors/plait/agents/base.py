@@ -245,6 +245,10 @@ def _adapter(output: Any) -> TypeAdapter[Any]:
     return TypeAdapter(for_pydantic(output))
 
 
+def parse_output(output: Any, text: str) -> Any:
+    return _parse(_adapter(output), text)
+
+
 def _parse(adapter: TypeAdapter[T], text: str) -> T:
     try:
         return adapter.validate_json(json_text(text))

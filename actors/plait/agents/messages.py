@@ -42,6 +42,15 @@ def user(text: str, files: Iterable[File] = ()) -> Message:
     return _with_files({"role": "user", "content": text}, files)
 
 
+def said(prompt: str | None, files: Sequence[File], inbox: Iterable[Any]) -> list[Message]:
+    """An agent's input, and then its signals: each is text, or has `text` and `files`."""
+    sent = [
+        user(it) if isinstance(it, str) else user(it.get("text", ""), it.get("files", ()))
+        for it in inbox
+    ]
+    return [user(prompt or "", files), *sent] if prompt or files else sent
+
+
 def result(
     call: ToolCall, content: str, *, is_error: bool = False, files: Iterable[File] = ()
 ) -> Message:

@@ -13,6 +13,7 @@ from plait.protocol.files import as_file
 
 State = Mapping[str, Any]
 _WORTH_SHARING: Final = ("system", "tools", "output")
+_FEW: Final = 5  # the most keys of a dict that is searched for them
 _REFERENCES: Final = ("from_state", "from_earlier", "digests")
 
 
@@ -102,7 +103,7 @@ def _find(value: Any, state: State) -> list[str] | None:
     for name, held in state.items():
         if held == value:
             return [name]
-        small = isinstance(held, dict) and len(held) <= len(_WORTH_SHARING)
+        small = isinstance(held, dict) and len(held) <= _FEW
         if small and (keys := [key for key, each in held.items() if each == value]):
             return [name, keys[0]]
     return None

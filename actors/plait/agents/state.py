@@ -1,12 +1,12 @@
 """An agent's state."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from plait.agents.messages import Message, ToolCall
-from plait.graph.reducers import add, append, local
-from plait.graph.retriever import Passage
+from plait.graph.reducers import add, append, merge
+from plait.protocol.files import File
 
 
 class Verdict(BaseModel):
@@ -19,25 +19,41 @@ class Verdict(BaseModel):
     arguments: dict[str, Any] | None = None  # approve these instead
 
 
+class WithFiles(BaseModel):
+    """A message that has more than text."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    text: str = ""
+    files: list[File] = []
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.text or self.files):
+            raise ValueError("a message needs text or files")
+        return self
+
+
 class Conversation(BaseModel):
+    # Runs of format 1 hold these fields, which are passed over when such a state is loaded.
+    __retired_fields__: ClassVar = ("calls", "mistakes", "next", "verdict", "result", "passages")
+
     # Input:
     prompt: str | None = None  # it moves into `messages` when the model first sees it
+    files: list[File] = []  # and so do these
     messages: Annotated[list[Message], append] = []
     budget: Annotated[float, add] = 0  # beyond the agent's own
     # Output:
     answer: str | None = None
     output: Any = None
+    error: str | None = None  # why a chat's last turn failed
     # Between steps:
-    inbox: Annotated[list[Annotated[str, Field(min_length=1)]], append] = []
-    setup: dict[str, Any] = {}  # the system prompt and the tools, which calls' records refer to
-    calls: list[ToolCall] = []
+    inbox: Annotated[list[Annotated[str, Field(min_length=1)] | WithFiles], append] = []
+    unguarded: Annotated[list[Message], append] = []  # results that `before_model` has yet to see
+    # The `system` prompt and the `tools`, which calls' records refer to; the `agent` that has been
+    # handed the conversation; and a sub-agent's `allowance`.
+    setup: Annotated[dict[str, Any], merge] = {}
     spent: float | None = None  # set while the budget is used up
     turns: int = 0  # since the user last spoke
     bad_turns: int = 0  # in a row
-    mistakes: Annotated[int, add] = 0  # in the last turn
-    # Within the strand of one call:
-    call: Annotated[ToolCall | None, local] = None
-    next: Annotated[str, local] = ""
-    verdict: Annotated[bool | Verdict | None, local] = None
-    result: Annotated[str | None, local] = None  # from the person who resolves a doubt
-    passages: Annotated[list[Passage], local] = []
+    call: ToolCall | None = None  # as the steps of one call see the state

@@ -78,6 +78,21 @@ class ToolPolicy(TypedDict, total=False):
     when_failed: Literal["tell_model", "fail_run"]
 
 
+def check_policy(policy: ToolPolicy, owner: str) -> None:
+    if unknown := sorted(policy.keys() - ToolPolicy.__optional_keys__):
+        known = ", ".join(sorted(ToolPolicy.__optional_keys__))
+        raise InvalidGraph(f"{owner} has no option {unknown[0]!r}. Use: {known}.")
+    if policy.get("when_failed", "fail_run") not in ("tell_model", "fail_run"):
+        raise InvalidGraph(f"{owner} takes 'tell_model' or 'fail_run' as when_failed.")
+
+
+def approval_of(policy: ToolPolicy) -> Approval | None:
+    given = policy.get("approval")
+    if isinstance(given, Approval) or not given:
+        return given or None
+    return Approval() if given is True else Approval(when=given)
+
+
 @dataclass(eq=False)
 class Tool:
     """`function` takes the arguments that `parse` returns, by name, and `ctx` if it asks for it."""
@@ -97,13 +112,7 @@ class Tool:
                 "Use up to 64 letters, digits, _ and -, with name=."
             )
         self.description, self.parameters = storable(self.description), storable(self.parameters)
-        if unknown := sorted(self.policy.keys() - ToolPolicy.__optional_keys__):
-            known = ", ".join(sorted(ToolPolicy.__optional_keys__))
-            raise InvalidGraph(
-                f"The tool {self.name!r} has no option {unknown[0]!r}. Use: {known}."
-            )
-        if self.policy.get("when_failed", "fail_run") not in ("tell_model", "fail_run"):
-            raise InvalidGraph(f"when_failed of {self.name!r} must be 'tell_model' or 'fail_run'.")
+        check_policy(self.policy, f"The tool {self.name!r}")
         if (heartbeat := self.policy.get("heartbeat")) is not None:
             heartbeat_of(heartbeat, self.name, any(map(is_context, parameters(self.function))))
         conditions = {"approval": self.approval and self.approval.when}
@@ -123,10 +132,7 @@ class Tool:
 
     @property
     def approval(self) -> Approval | None:
-        given = self.policy.get("approval")
-        if isinstance(given, Approval) or not given:
-            return given or None
-        return Approval() if given is True else Approval(when=given)
+        return approval_of(self.policy)
 
     def reconcile(self, function: Any = None, /, *, grace: Duration = 30) -> Any:
         """As for a tool node. The function takes the tool's arguments, and returns its result."""

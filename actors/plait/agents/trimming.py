@@ -1,7 +1,7 @@
 """Changing a history that a provider will not take as it is."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Final
 
 from plait.agents.messages import Message
@@ -9,8 +9,8 @@ from plait.agents.messages import Message
 _SHORTEST: Final = 200  # characters; below this, cutting frees nothing
 _THINKING: Final = ("thinking", "redacted_thinking")
 _WITHHELD: Final = {
-    "user": "(This message is withheld, because the model's provider refused it.)",
-    "tool": "(The call has ended. Its result is withheld, because the provider refused it.)",
+    "user": "(This message is withheld, because {} refused it.)",
+    "tool": "(The call has ended. Its result is withheld, because {} refused it.)",
 }
 
 
@@ -32,27 +32,32 @@ def without_thinking(message: Message) -> Message:
     return kept
 
 
-def halved(messages: Sequence[Message]) -> list[Message] | None:
+def size_of(message: Message) -> int:
+    """In characters."""
+    return sum(map(len, _texts(message)))
+
+
+def halved(messages: Sequence[Message], spared: Collection[int]) -> list[Message] | None:
     """With no text longer than half of the longest. None if all are short already."""
-    texts = [message["content"] for message in messages]
-    texts += [json.dumps(c["arguments"]) for m in messages for c in m.get("tool_calls", ())]
-    limit = max(map(len, texts), default=0) // 2
-    return [_clipped(each, limit) for each in messages] if limit >= _SHORTEST else None
+    texts = (text for i, each in enumerate(messages) if i not in spared for text in _texts(each))
+    if (limit := max(map(len, texts), default=0) // 2) < _SHORTEST:
+        return None
+    return [each if i in spared else clipped(each, limit) for i, each in enumerate(messages)]
 
 
-def withheld(messages: Sequence[Message]) -> list[Message]:
+def withheld(messages: Sequence[Message], by: str = "the model's provider") -> list[Message]:
     """Without the text and files of what has come since the model last replied."""
     kept = list(messages)
     for index in reversed(range(len(kept))):
         if (role := kept[index]["role"]) == "assistant":
             break
         kept[index] = kept[index].copy()
-        kept[index]["content"] = _WITHHELD[role]
+        kept[index]["content"] = _WITHHELD[role].format(by)
         kept[index].pop("files", None)
     return kept
 
 
-def _clipped(message: Message, limit: int) -> Message:
+def clipped(message: Message, limit: int) -> Message:
     short = message.copy()
     short["content"] = _ends(message["content"], limit)
     if calls := [call.copy() for call in message.get("tool_calls", ())]:
@@ -63,6 +68,11 @@ def _clipped(message: Message, limit: int) -> Message:
     if short != message:
         short.pop("raw", None)
     return without_thinking(short)
+
+
+def _texts(message: Message) -> list[str]:
+    calls = message.get("tool_calls", ())
+    return [message["content"], *(json.dumps(call["arguments"]) for call in calls)]
 
 
 def _ends(text: str, limit: int) -> str:

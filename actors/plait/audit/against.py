@@ -12,11 +12,13 @@ from plait.audit.flows_against import Divergence, FlowJudge
 from plait.audit.records.source import Source
 from plait.audit.replay import Replay, reading
 from plait.audit.wording import node_text
+from plait.graph.flows.rounds import next_in_rounds
 from plait.graph.program import Program
 from plait.machine.decide import EXITS
 from plait.machine.fold import Fold
 from plait.machine.rules import Go, Misfit, RoutingFailed
 from plait.machine.strands import Strand, first_clash
+from plait.protocol.errors import InvalidValue
 from plait.protocol.events import Data, Event
 from plait.protocol.moves import (
     ArriveMove,
@@ -28,7 +30,8 @@ from plait.protocol.moves import (
     StepMove,
 )
 from plait.protocol.names import END, ROOT, nested_id, outer_id
-from plait.protocol.records import Decision, Migration, Start
+from plait.protocol.records import Calls, Decision, Migration, Start
+from plait.protocol.requests import CallsRequest, Due
 
 _NOT_ROUTING: Final = ("the run passed its deadline", "the key of a limit")
 
@@ -73,6 +76,9 @@ async def against(source: Source, programs: Sequence[Program], deps: Any = None)
 async def _judge(source: Source, run: str, programs: Sequence[Program], deps: Any) -> Fit:
     replay = Replay(source, run)
     stretches: list[Fit] = []  # a migration begins another
+    program: Any = None
+    graph = version = ""
+    verdict = Fit(run)
     flows = FlowJudge(replay.fold, deps)
 
     async def compare_flows(event: Event | None) -> None:
@@ -84,7 +90,12 @@ async def _judge(source: Source, run: str, programs: Sequence[Program], deps: An
 
     async for event in replay.events():
         with reading(event):
-            if not event.erased:
+            if program and program.declared.rounds:
+                if _has_earlier_layout(event):
+                    why = "it was stored under an earlier layout of agent(), with other steps"
+                    return Fit(run, graph, version, skipped=why)
+                _compare_round(replay.fold, event, program, verdict)
+            elif not event.erased:
                 await compare_flows(event)
             if isinstance(record := event.record, Start | Migration):
                 graph = record.graph if isinstance(record, Start) else replay.fold.run.graph
@@ -98,7 +109,8 @@ async def _judge(source: Source, run: str, programs: Sequence[Program], deps: An
                 return Fit(run, graph, version, skipped="its payloads were erased or left out")
             if isinstance(record, Decision):
                 _compare(replay.fold, event, record.moves, program, verdict)
-    await compare_flows(None)
+    if not program.declared.rounds:
+        await compare_flows(None)
     # A migration may rename nodes and convert the state, so code fits only one side of it.
     fitting = [each for each in stretches if each.version == each.against] or stretches[-1:]
     chosen = next((each for each in fitting if each.difference), fitting[-1])
@@ -106,6 +118,31 @@ async def _judge(source: Source, run: str, programs: Sequence[Program], deps: An
     chosen.left_out = sum(each.compared for each in stretches) - compared
     chosen.compared = compared
     return chosen
+
+
+def _has_earlier_layout(event: Event) -> bool:
+    moves = event.record.moves if isinstance(event.record, Decision) else []
+    return any(isinstance(move, StepMove) and move.node == "inbox" for move in moves)
+
+
+def _compare_round(fold: Fold, event: Event, program: Program, verdict: Fit) -> None:
+    """Where another event came between its reading and its commit, it is passed over."""
+    calls, rounds = event.record, program.declared.rounds
+    if not (rounds and isinstance(calls, Calls) and calls.read == fold.run.seq) or event.erased:
+        return
+    step = fold.steps[event.step or ""]
+    try:
+        today = next_in_rounds(program, rounds, fold, Due(step.id, step.turn, calls.read))[0]
+        would = _calling(today.calls) if isinstance(today, CallsRequest) else Way("return")
+    except (RoutingFailed, InvalidValue, Misfit) as error:
+        would = Way("fail", why=str(error))
+    verdict.compared += 1
+    if (taken := _calling(calls)) != would and verdict.difference is None:
+        verdict.difference = Difference(event.seq, ROOT, step.node, taken, would, fold.state, None)
+
+
+def _calling(calls: Calls) -> Way:
+    return Way(f"call {', '.join(call.node for call in calls.calls)}" if calls.calls else "wait")
 
 
 def _of_a_flow(fold: Fold, step: str, found: Divergence) -> Difference:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal
 
 from plait.audit.records.source import Source
@@ -70,6 +71,7 @@ class _Tracker:
         self._strands: dict[str, list[Write]] = {}  # each in the order in which they apply
         self._mail: dict[str, deque[list[Write]]] = {}
         self._offers: dict[str | None, list[Write]] = {}  # that have yet to be checked, by step
+        self._deferred: dict[str, list[Write]] = {}  # until the end of their round, by step
 
     def see(self, event: Event) -> None:
         """Before the fold does."""
@@ -103,6 +105,10 @@ class _Tracker:
                 self._finish(event, self._made(event, patch))
             case records.Outcome() | records.Resolution():
                 self._mark(self._made(event, patch), "not_applied")
+            case records.Calls(round=round) if round:
+                self._begin_round(event, record)
+            case records.Conversion():
+                self._convert(event)
             case records.Migration():
                 self._migrate(event, record, payload)
             case records.RunFork():
@@ -139,7 +145,10 @@ class _Tracker:
 
     def _finish(self, event: Event, writes: list[Write]) -> None:
         step = self._fold.steps[event.step or ""]
-        if step.duty == "hook":
+        if (logged := self._fold.flows.call(step.id)) and logged.call.deferred:
+            self._mark(writes, "unjoined")
+            self._deferred[step.id] = writes
+        elif step.duty == "hook":
             self._mark(writes, "not_applied")
         elif step.duty == "undo":
             self._add(ROOT, writes)
@@ -147,6 +156,23 @@ class _Tracker:
             self._add(outer_id(step.id), writes)
         else:
             self._mark(writes, "lost_race")
+
+    def _begin_round(self, event: Event, calls: records.Calls) -> None:
+        mailbox, signals = calls.mailbox or "", dict[int, list[Write]]()
+        for seq, _ in islice(self._fold.mail.get(mailbox, ()), calls.taken):
+            self._mark(signals.setdefault(seq, self._mail[mailbox].popleft()), "not_applied")
+        for change in event.payload.get("changes", ()):
+            if isinstance(change, list):
+                writes = self._made(event, change)
+            else:
+                writes = signals[change] if isinstance(change, int) else self._deferred.pop(change)
+            self._mark(writes, "replaced")
+            self._add(ROOT, writes)
+
+    def _convert(self, event: Event) -> None:
+        """What the strands had written is written again, by the conversion or its round."""
+        self._strands = {ROOT: self._strands.get(ROOT, [])}
+        self._add(ROOT, self._made(event, event.payload["patch"]))
 
     def _join(self, move: JoinMove) -> None:
         strand = self._fold.strands[move.strand]

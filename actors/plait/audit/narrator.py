@@ -76,6 +76,9 @@ class Narrator:
             lines = [line for move in record.moves for line in self._move(move, event, payload)]
         elif isinstance(record, records.Calls):
             lines = list(self._calls(record, payload))
+        elif isinstance(record, records.Conversion):
+            self._flows.add(record.step)
+            lines = [*self._event(event, record, payload), *_converted(record)]
         else:
             lines = list(self._event(event, record, payload))
             for line in lines:
@@ -132,6 +135,8 @@ class Narrator:
                 yield Note(f"stalled: {payload.get('reason', '')}".removesuffix(": "), "warn")
             case records.Migration():
                 yield Note(f"moved to version {record.version}{by}", "wait")
+            case records.Conversion():
+                yield Note("converted from the layout of an earlier Plait", "wait")
             case records.RunFork(run, seq):
                 yield Note(f"forked from run {run} after its event {seq}{by}", "wait")
             case records.Handover():
@@ -162,6 +167,14 @@ class Narrator:
                 assert_never(record)
 
     def _calls(self, calls: records.Calls, payload: Data) -> Iterator[Note]:
+        if count := calls.taken:
+            left_out = [f"left out: {payload['problem']}"] if "problem" in payload else []
+            text = f"took {count} signal{'s' * (count != 1)} from {calls.mailbox}"
+            yield Note(text, "good", details=left_out)
+        own = [each for each in payload.get("changes", ()) if isinstance(each, list)]
+        if own:
+            lines = [line for patch in own for line in patch_lines(patch, self._width)]
+            yield Note("changed the state", "quiet", details=lines)
         for step in calls.abandon:
             yield Note("no longer awaited", "quiet", step)
         for call in calls.calls:
@@ -302,6 +315,14 @@ class Narrator:
                     each.get("source", each) if isinstance(each, dict) else each for each in fact
                 ]
             yield f"{name}: {value_text(fact, self._width and 2 * self._width)}"
+
+
+def _converted(conversion: records.Conversion) -> Iterator[Note]:
+    yield Note(f"{conversion.node} (flow)", "title", conversion.step, opens=True)
+    for call in conversion.calls:
+        if call.was:
+            yield Note(f"{call.node} ({call.kind})", "title", call.step, opens=True)
+            yield Note(f"was step {call.was}", "quiet", call.step)
 
 
 def _turn(event: Event, turn: records.Claim | records.Outcome) -> str:

@@ -26,9 +26,12 @@ async def rehearsed(program: Program, fold: Fold, step: str, deps: Any) -> Async
 
 
 async def check_flows(program: Program, fold: Fold, deps: Any, *, sensitive: bool) -> None:
-    """Raise `Misfit` unless each flow that the run still needs makes the calls in its log."""
+    """Raise `Misfit` unless each flow that the run still needs makes the calls in its log.
+
+    One that works in rounds always does.
+    """
     for step in list(fold.flows):
-        if not ((journal := fold.flows.get(step)) and journal.calls):
+        if not ((journal := fold.flows.get(step)) and journal.calls) or journal.round:
             continue
         try:
             async with rehearsed(program, fold, step, deps):

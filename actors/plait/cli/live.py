@@ -13,7 +13,7 @@ from plait.client.session import session_of
 from plait.dispatch.connection import Connection
 from plait.graph.watch import watched
 from plait.hooks import Changes
-from plait.machine.decide import check_fit
+from plait.machine.decide import check_can_go_on
 from plait.machine.rows import ENDS
 from plait.machine.rules import Misfit
 from plait.machine.snapshot import live_children
@@ -120,7 +120,7 @@ async def _require_fit(client: Client, run: str) -> None:
     if (program := session_of(client).program(fold.run)) and not fold.run.end:
         catch = _Catch()
         try:
-            watched(catch, lambda: check_fit(fold, program))
+            watched(catch, lambda: check_can_go_on(fold, program))
         except Misfit as misfit:
             raise Stalled(run, str(misfit), misfit.traceback) from catch.error
         for child in list(live_children(fold)):

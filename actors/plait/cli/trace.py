@@ -152,7 +152,8 @@ async def say_next(
 async def _giving_a_result(client: Client, run: str, doubt: Doubt) -> tuple[str, list[str]]:
     """How to do so, and the options to edit if its flow cannot go on without one."""
     session, (owner, step) = session_of(client), split_ref(step_ref(run, doubt.step))
-    if (logged := (await session.connection.cache.fold(owner)).flows.call(step)) is None:
+    logged = (await session.connection.cache.fold(owner)).flows.call(step)
+    if logged is None or logged.call.declared:
         return f"; --{'patch' if doubt.arguments is None else 'result'} JSON gives its result", []
     if step.endswith(UNDO):
         return "", []

@@ -15,7 +15,7 @@ from plait.protocol.names import SEPARATOR, flow_of, step_ref
 from plait.protocol.records import RunRetry
 from plait.protocol.requests import OrderRequest, ResolutionRequest
 
-_OF_AN_AGENT: Final = {"call", "next", "result"}  # fields of its state
+_OF_AN_AGENT: Final = {"call", "next", "result"}  # its fields in format 1
 
 
 async def retry(session: Session, run: str, by: str | None, reason: str | None) -> None:
@@ -38,10 +38,10 @@ async def could_repeat(session: Session, run: RunRow) -> bool:
 async def _can_settle(session: Session, run: str, step: StepRow) -> bool:
     row = await session.row(run)
     nodes = (await session.store.shapes.current(row.graph, row.version))["nodes"]
-    if logged := await _call(session, row, step):
+    if node := nodes.get(step.declared or ("" if flow_of(step.id) else step.node)):
+        reconciles, effect = "reconcile" in node, node["effect"]
+    elif logged := await _call(session, row, step):
         reconciles, effect = logged.call.grace is not None, logged.call.effect
-    elif step.node in nodes and not flow_of(step.id):
-        reconciles, effect = "reconcile" in nodes[step.node], nodes[step.node]["effect"]
     else:
         return False
     if step.mark == "diverged":  # only finding that it happened would settle it
@@ -75,6 +75,9 @@ async def resolve(
     doubts = await _doubts(session, run)
     if doubt_id is None and len(doubts) == 1:
         [doubt_id] = doubts
+    for id, (_, step) in doubts.items():  # a conversion may have renamed it since it was seen
+        if step.was and doubt_id == id.removesuffix(step.doubt_id) + f"{step.was}@{step.attempt}":
+            doubt_id = id
     if doubt_id not in doubts:
         listed = ", ".join(f"{id} ({step.node})" for id, (_, step) in list(doubts.items())[:20])
         which = f"has no doubt {doubt_id!r:.80}" if doubt_id else f"has {len(doubts)} doubts"
@@ -82,7 +85,7 @@ async def resolve(
         raise Conflict(f"Run {run!r} {which}. {remedy}")
     owner, step = doubts[doubt_id]
     row, update = await session.row(owner), {} if update is None else update
-    read = _call_result if flow_of(step.id) else _node_patch
+    read = _tool_result if step.declared else _call_result if flow_of(step.id) else _node_patch
     said = await read(session, row, step, update, result) if happened else {}
     payload = attributed(by, reason, **said)
     [receipt] = await session.write(
@@ -111,6 +114,18 @@ async def _call_result(
             "Give it with result= (--result)."
         ) from None
     return {} if plain is None else {"result": plain}
+
+
+async def _tool_result(
+    session: Session, run: RunRow, step: StepRow, update: Mapping[str, Any], result: Any
+) -> dict[str, Any]:
+    """An agent's call has a result for the model, and may have changed the state."""
+    if isinstance(update, Mapping) and "result" in update:
+        if result is not None:
+            raise InvalidValue("Give the result either with result= or in patch=, and not both.")
+        result, update = update["result"], {k: v for k, v in update.items() if k != "result"}
+    said = plain_data({"result": result}, "the result", session.settings.max_value)
+    return await _node_patch(session, run, step, update, None) | ({} if result is None else said)
 
 
 async def _node_patch(

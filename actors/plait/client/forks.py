@@ -69,7 +69,8 @@ async def carry_out(session: Session, plan: ForkPlan) -> str:
 def _acting(shape: Shape) -> set[str]:
     nodes = ((name, node) for name, node in shape["nodes"].items() if "duty" not in node)
     opaque = ("child", "flow")
-    return {name for name, node in nodes if node["effect"] != "none" or node["kind"] in opaque}
+    acting = {name for name, node in nodes if node["effect"] != "none" or node["kind"] in opaque}
+    return acting - {edge["source"] for edge in shape["edges"] if edge["edge"] == "call"}
 
 
 def _reachable(then: Fold, shape: Shape) -> set[str]:

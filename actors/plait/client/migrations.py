@@ -9,7 +9,7 @@ from plait.client.unfinished import can_go_on
 from plait.graph.outcomes import describe_error
 from plait.graph.plain import plain_data
 from plait.graph.program import Program
-from plait.machine.decide import check_fit, policy_at
+from plait.machine.decide import check_can_go_on, policy_at
 from plait.machine.fold import Fold
 from plait.machine.rules import Misfit
 from plait.protocol import records
@@ -84,9 +84,14 @@ def _plan(fold: Fold, move: VersionChange) -> MigrationRequest:
     for name in fold.run.mail:
         if "mailbox" not in program.shape["nodes"].get(rename.get(name, name), {}):
             raise Misfit(f"it has unread signals for {name!r}, which is not a mailbox there")
-    queues = {node: program.policy(node).queue for node in nodes}
-    for step in fold.steps:
-        if logged := fold.flows.call(step):
+    # Whoever takes a step of an agent's earlier layout converts the run.
+    rounds = program.declared.rounds
+    taker = {node: rounds.name if rounds and node not in program.nodes else node for node in nodes}
+    queues = {node: program.policy(taker[node]).queue for node in nodes}
+    for step, row in fold.steps.items():
+        if row.declared:
+            queues[step] = program.policy(rename.get(row.declared, row.declared)).queue
+        elif logged := fold.flows.call(step):
             call = logged.call
             queues[step] = queue_name(program.name, program.version, call.kind, call.pool)
             if queues[step] not in queues_of(program.shape):
@@ -132,7 +137,7 @@ def _try_out(fold: Fold, request: MigrationRequest, program: Program) -> None:
             run.id, run.seq + 1, request.migration, run.updated, payload=payload, previous=run.head
         )
     )
-    check_fit(fold, program)
+    check_can_go_on(fold, program)
     for strand in fold.strands.values():
         if strand.patch and (flaw := program.flaw(strand.state.value, strand.patch)):
             raise Misfit(f"the state of its strand {strand.id} does not fit the schema: {flaw.why}")

@@ -12,7 +12,7 @@ from plait.client.progress import with_progress
 from plait.client.session import Session, attributed
 from plait.client.unserved import find_unserved
 from plait.graph.graph import Graph
-from plait.machine.decide import check_fit
+from plait.machine.decide import check_can_go_on
 from plait.machine.fold import Fold
 from plait.machine.fold import fold as fold_events
 from plait.machine.rows import ENDS, RunRow
@@ -228,7 +228,7 @@ class Run(Generic[S]):
         other_code = program and program.fingerprint != fold.run.shape
         if program and other_code and not (fold.run.end or found.stalled):
             try:
-                check_fit(fold, program)
+                check_can_go_on(fold, program)
             except Misfit as misfit:
                 return replace(found, stalled=str(misfit))
         if found.status == "running" and not found.stalled:

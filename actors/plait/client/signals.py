@@ -138,6 +138,8 @@ async def _write(
     signal: OutgoingSignal,
 ) -> Receipt:
     call = None
+    if step and not flow_of(step) and "called" in shape["nodes"][signal.name]:
+        step = (await session.connection.cache.fold(run.id, run.seq)).current_id(step)
     if step and flow_of(step):
         call = (await session.connection.cache.fold(run.id, run.seq)).flows.call(step)
         if not (call and (call.call.kind, call.call.node) == ("wait", signal.name)):

@@ -102,7 +102,8 @@ class Publisher:
         fold = self._history.peek(command.run, command.seq)
         step = fold and fold.steps.get(command.step)
         # Whoever takes a step of a flow has to read its journal anyway.
-        view = fold.view(step) if fold and step and not fold.flows.has(step.id) else None
+        needed = fold and step and (step.declared or not fold.flows.has(step.id))
+        view = fold.view(step) if fold and step and needed else None
         if view and is_small(view.state) and is_small(view.item):
             return command._replace(view=view)
         return command

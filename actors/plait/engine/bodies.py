@@ -18,9 +18,10 @@ from plait.engine.threads import Returned, Threads
 from plait.graph.context import Context, facts_of, requests_of, usage_of
 from plait.graph.flows.returns import Returns
 from plait.graph.nodes import Body, WorkSpec
-from plait.graph.outcomes import NOT_DONE, Fail, Retry, describe_error
+from plait.graph.outcomes import NOT_DONE, Fail, Retry, WithResult, describe_error
 from plait.graph.program import Program
 from plait.graph.relays import await_returned, why_unsure
+from plait.graph.step_state import StepState
 from plait.graph.tracebacks import format_traceback, user_error
 from plait.graph.watch import announce
 from plait.hooks import BodyCall, Hooks
@@ -48,7 +49,8 @@ class Turn:
     job: Job
     permit: Permit
     causes: Causes
-    returns: Returns | None = None  # the type of a call's result
+    returns: Returns | None  # the type of a call's result
+    state: StepState
     task: asyncio.Task[Returned] | None = None  # in which an async body runs
     report: TurnReport | None = None  # once it is logged
     interrupted: bool = False
@@ -100,7 +102,7 @@ class Turn:
             return TurnReport("not_done")
         if self.grant.check and value is False and self.returns and not self.returns.is_bool:
             return TurnReport("error", error=_FALSE)  # as a result, it would say the opposite
-        if self.node.duty == "hook" or (flow_of(self.grant.step) and not self.returns):
+        if self.node.duty == "hook" or (self.node.duty == "undo" and flow_of(self.grant.step)):
             return TurnReport("success")
         program = self.program
         announce(program.validators)
@@ -109,9 +111,9 @@ class Turn:
                 # `reconcile` has to return something in order to say that the call happened.
                 value = None if self.grant.check and returns.is_none else value
                 return TurnReport("success", value=returns.write(value, program.max_value))
-            return TurnReport(
-                "success", program.schema.patch(value, self.view.state, program.max_value)
-            )
+            update, result = value if isinstance(value, WithResult) else (value, None)
+            patch = program.schema.patch(update, self.view.state, program.max_value)
+            return TurnReport("success", self.state.patch + patch, value=result)
         except BaseException as invalid:  # the schema's own validators may raise anything
             return self._caused(TurnReport("invalid", error=describe_error(invalid)), invalid)
 

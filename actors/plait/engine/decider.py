@@ -13,7 +13,7 @@ from plait.machine.fold import Fold
 from plait.machine.lookahead import look_ahead
 from plait.machine.rules import Misfit
 from plait.protocol.errors import Unavailable, UnknownRun
-from plait.protocol.requests import DecisionRequest, OutcomeRequest, StallRequest
+from plait.protocol.requests import ConversionRequest, DecisionRequest, OutcomeRequest, StallRequest
 from plait.tasks import Tasks
 
 
@@ -23,7 +23,7 @@ class Decider:
         self._complaints: dict[str, None] = {}
         self.tasks = Tasks()
 
-    def decide(self, fold: Fold) -> DecisionRequest | StallRequest | None:
+    def decide(self, fold: Fold) -> DecisionRequest | ConversionRequest | StallRequest | None:
         """It runs the user's routing code, so call it through `RoutingCode`."""
         run, program, seals = fold.run, self.program, self._connection.signer is not None
         if (run.graph, run.version) != (program.name, program.version):

@@ -101,7 +101,7 @@ class Flows:
         command = job.command
         fold = await self._connection.cache.fold(command.run, command.seq)
         key = (command.run, flow_of(command.step) or command.step)
-        if not _is_current(fold, command, program):
+        if not is_current(fold, command, program):
             yield None
             return
         flow = self._find(key, fold)
@@ -114,7 +114,7 @@ class Flows:
                 except Misfit:
                     self._drop(key)
                     raise
-            if fed and _is_current(fold, command, program) and flow.basis == _basis(fold, key[1]):
+            if fed and is_current(fold, command, program) and flow.basis == _basis(fold, key[1]):
                 view = fold.view(fold.steps[command.step])
                 assert view  # a checkpoint has the journal, with all that its calls see
                 yield CaughtUp(flow, fed, fold, view)
@@ -205,7 +205,7 @@ def _basis(fold: Fold, step: str) -> tuple[object, ...]:
     return fold.run.nonce, fold.run.edited, journal and journal.retries
 
 
-def _is_current(fold: Fold, command: Command, program: Program) -> bool:
+def is_current(fold: Fold, command: Command, program: Program) -> bool:
     step = fold.steps.get(command.step)
     due = step is not None and step.turn == command.turn and step.phase == "ready"
     return due and fold.run.version == program.version

@@ -143,8 +143,8 @@ class Reaper:
         send, command = self._connection.publisher.send, step.command(run, LATEST)
         if flow_of(step.id) and program.declared.flows:  # its pool has gone
             send(queue_name(program.name, program.version, step.kind), command)
-        elif step.node in program.nodes:
-            send(program.policy(step.node).queue, command)
+        elif command.node in program.nodes:
+            send(program.policy(command.node).queue, command)
         elif step.phase == "ready":
             why = Misfit(f"it is at the node {step.node!r}, which this code does not have")
             await self._connection.store.append(

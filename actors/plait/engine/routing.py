@@ -17,11 +17,13 @@ from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.dispatch.consumer import Job
 from plait.engine.quarantine import Permit, Quarantine
+from plait.graph.program import Program
 from plait.graph.watch import watched
+from plait.machine.decide import converted
 from plait.machine.rules import Misfit
 from plait.machine.steps import ALONE_AFTER
 from plait.protocol.names import short_digest
-from plait.protocol.requests import StallRequest
+from plait.protocol.requests import ConversionRequest, StallRequest
 from plait.store.trials import TrialNote, Trials
 from plait.tasks import Tasks
 
@@ -97,9 +99,15 @@ class RoutingCode:
         control = (await self._connection.cache.fold(run, seq)).run.control
         return await self.carefully(run, trial_ref(run, step, turn, control), work)
 
-    async def stall(self, stall: StallRequest) -> None:
-        if (await self._connection.store.append(stall)).event:
-            logger().warning("this code does not fit a run", run=stall.run, **stall.payload or {})
+    async def stall(self, program: Program, stall: StallRequest) -> None:
+        """Unless the run can be converted to fit."""
+        request: ConversionRequest | StallRequest = stall
+        if program.declared.rounds:
+            fold = await self._connection.cache.fold(stall.run)
+            request = self.run(stall.run, lambda: converted(fold, program, stall))
+        logged = (await self._connection.store.append(request)).event
+        if logged and logged.type == "stall":
+            logger().warning("this code does not fit a run", run=stall.run, **request.payload or {})
 
     async def carefully(self, run: str, ref: str, work: Callable[[], T]) -> T:
         """`ref` names the work across processes. Raises `Misfit` if it is known to kill them."""

@@ -98,7 +98,8 @@ class StepService:
             case Calls(calls=[Call(lanes=[]) as call], pause=None):
                 reserve = self.executors.get(queue_of(run, call))
                 if reserve and self._store.hooks.shared_commits:
-                    first = Command(run.id, run.seq, call.step, call.turn, call.node, "run")
+                    node = call.declared or call.node
+                    first = Command(run.id, run.seq, call.step, call.turn, node, "run")
                     reserved = reserve(first._replace(view=view), False)
         return self._commit([request], reserved, fold.run.seq + 1, fold.rows)[1]
 

@@ -13,22 +13,24 @@ from msgspec.structs import replace
 from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.dispatch.consumer import Job
-from plait.engine.flows import CaughtUp, Flows
+from plait.engine.flows import CaughtUp, Flows, is_current
 from plait.engine.questions import open_question
 from plait.engine.routing import RoutingCode
 from plait.engine.steps import StepService
-from plait.graph.flows.returns import Returns
+from plait.graph.flows.returns import Returns, returns
+from plait.graph.flows.rounds import next_in_rounds
 from plait.graph.flows.turns import next_request
 from plait.graph.json_checks import field_value
-from plait.graph.nodes import ChildSpec, FlowSpec, NodeSpec, WaitSpec
+from plait.graph.nodes import ChildSpec, FlowSpec, NodeSpec, RoundsSpec, WaitSpec
 from plait.graph.outcomes import describe_error
 from plait.graph.plain import plain_data
 from plait.graph.program import Program
 from plait.graph.starts import start_request
 from plait.graph.watch import announce, caught
 from plait.machine.children import check_child_id
-from plait.machine.decide import stall
+from plait.machine.decide import check_fit, stall
 from plait.machine.fold import Fold
+from plait.machine.journal import LoggedCall
 from plait.machine.rules import Misfit, RoutingFailed
 from plait.protocol.durations import seconds
 from plait.protocol.errors import InvalidValue
@@ -71,20 +73,21 @@ class Waiter:
         elif view := command.view or await self._connection.cache.view(command):
             due = Due.of(command, view, program.version)
             try:
-                if flow_of(command.step) or isinstance(program.node(command.node), FlowSpec):
+                if program.is_closure(command):
                     return await self._handle_flow(program, job)
+                node = program.node(command.node)
+                if isinstance(node, FlowSpec):
+                    return await self._handle_flow(program, job)
+                if isinstance(node, RoundsSpec):
+                    return await self._handle_rounds(program, node, job)
                 fold = await self._to_collect(command)
                 request = await self._routing.for_step(
                     job, lambda: self._next(program, command, view, fold)
                 )
             except Misfit as misfit:
-                return await self._routing.stall(stall(command.run, due, misfit))
+                return await self._routing.stall(program, stall(command.run, due, misfit))
             except (RoutingFailed, InvalidValue) as error:
-                failure = {"error": str(error)}
-                if isinstance(error, RoutingFailed) and error.traceback:
-                    failure["traceback"] = error.traceback
-                    logger().warning("routing failed", run=command.run, **failure)
-                request = CollectRequest(command.run, failure, due, succeeded=False)
+                request = CollectRequest(command.run, _failure(command.run, error), due, False)
             await self._log(program, job, request, partial(_patch_for, program, command.node, view))
 
     async def _log(self, program: Program, job: Job, request: LogRequest, fit: Fit) -> None:
@@ -98,7 +101,7 @@ class Waiter:
         try:
             await open_question(self._connection, program, request, job.command.node, watched)
         except Misfit as misfit:  # a validator is known to kill its process
-            await self._routing.stall(stall(request.run, request.due, misfit))
+            await self._routing.stall(program, stall(request.run, request.due, misfit))
 
     async def _handle_flow(self, program: Program, job: Job) -> None:
         """A turn of a flow, or a wait that it has asked for."""
@@ -118,6 +121,24 @@ class Waiter:
             returns = flow.call(command.step)[1] if flow_of(command.step) else None
         await self._log(program, job, request, partial(_result_for, command.node, returns))
 
+    async def _handle_rounds(self, program: Program, node: RoundsSpec, job: Job) -> None:
+        command = job.command
+        fold = await self._connection.cache.fold(command.run, command.seq)
+
+        def plan() -> tuple[CallsRequest | CollectRequest, View] | None:
+            if not is_current(fold, command, program):
+                return None
+            if fold.run.shape != program.fingerprint:  # no router sees the run between its calls
+                check_fit(fold, program)
+            due = Due(command.step, command.turn, fold.run.seq, program.version)
+            return next_in_rounds(program, node, fold, due)
+
+        match await self._routing.for_step(job, plan):
+            case CallsRequest() as request, view:
+                await self._steps.schedule_calls(fold, request, view)
+            case CollectRequest() as request, _:
+                await self._connection.store.append(request)
+
     async def _to_collect(self, command: Command) -> Fold | None:
         """The run itself, if the step has an answer to check, or else its child."""
         if command.task != "collect":
@@ -132,6 +153,12 @@ class Waiter:
         self, program: Program, command: Command, view: View, fold: Fold | None
     ) -> LogRequest:
         node, due = program.node(command.node), Due.of(command, view, program.version)
+        if node.called and not flow_of(command.step):
+            raise Misfit(f"the node {node.name!r} is now a flow's call")
+        if node.called and isinstance(node, WaitSpec):
+            logged = fold.flows.call(command.step) if fold else None
+            answer_type = returns(node.answer, node.name)
+            return _ask_for_flow(program, node, answer_type, command, view, logged)
         if fold and fold.run.id == command.run:
             return _check_answer(program, node, command, view, fold.offers.get(command.step, []))
         if isinstance(node, WaitSpec):
@@ -140,7 +167,7 @@ class Waiter:
             raise Misfit(f"the node {node.name!r} is no longer a wait or a child")
         child = _child_id(command)
         if fold is not None:
-            return CollectRequest(command.run, self._collect(program, node, view, fold), due, True)
+            return self._collected(program, node, view, fold, due, command.run)
         if node.duty == "undo":
             return CancelRequest(child, None, undo=True, parent=due)
         check_child_id(child)
@@ -155,6 +182,17 @@ class Waiter:
         except BaseException as error:  # the schema's own validators may raise anything
             why = f"the child's input: {describe_error(error)}"
             raise RoutingFailed(why, caught(error)) from None
+
+    def _collected(
+        self, program: Program, node: ChildSpec, view: View, child: Fold, due: Due, run: str
+    ) -> CollectRequest:
+        """A call's child is paid for by its parent, once: when its step closes."""
+        used = {"child_usage": child.usage} if node.called and child.usage else {}
+        try:
+            return CollectRequest(run, self._collect(program, node, view, child) | used, due, True)
+        except RoutingFailed as error:
+            failure = _failure(run, error) | (used if "error" in node.exits else {})
+            return CollectRequest(run, failure, due, succeeded=False)
 
     def _collect(self, program: Program, node: ChildSpec, view: View, fold: Fold) -> dict[str, Any]:
         if fold.run.end != "completed":
@@ -176,6 +214,14 @@ class Waiter:
         return {"patch": patch}
 
 
+def _failure(run: str, error: Exception) -> dict[str, Any]:
+    failure = {"error": str(error)}
+    if isinstance(error, RoutingFailed) and error.traceback:
+        failure["traceback"] = error.traceback
+        logger().warning("routing failed", run=run, **failure)
+    return failure
+
+
 def _child_id(command: Command) -> str:
     return step_ref(command.run, command.step.removesuffix(UNDO))
 
@@ -186,9 +232,22 @@ def _next_in_flow(program: Program, command: Command, flow: CaughtUp) -> LogRequ
         return next_request(flow.execution, flow.fold, flow.view, due)
     node, returns = flow.call(command.step)
     assert isinstance(node, WaitSpec) and returns
+    logged = flow.execution.journal.calls[command.step]
+    return _ask_for_flow(program, node, returns, command, flow.view, logged)
+
+
+def _ask_for_flow(
+    program: Program,
+    node: WaitSpec,
+    returns: Returns,
+    command: Command,
+    view: View,
+    logged: LoggedCall | None,
+) -> LogRequest:
+    """The question, or what comes of an answer that has yet to be checked."""
     if command.task != "collect":
-        return _question(program, node, command, flow.view, returns.is_exact)
-    answer = flow.execution.journal.calls[command.step].result
+        return _question(program, node, command, view, returns.is_exact)
+    due, answer = Due.of(command, view, program.version), logged and logged.result
     try:
         _result_for(node.name, returns, answer)
     except InvalidValue as why:

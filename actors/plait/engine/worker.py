@@ -24,11 +24,13 @@ from plait.graph.context import Context, usage_of
 from plait.graph.flows.returns import Returns
 from plait.graph.nodes import Body, WorkSpec
 from plait.graph.program import Program
+from plait.graph.step_state import StepState
 from plait.machine.decide import stall
 from plait.machine.rules import Misfit
 from plait.protocol.messages import Command, View
 from plait.protocol.names import flow_of
 from plait.protocol.requests import ClaimRequest, Due
+from plait.protocol.values import clone
 from plait.tasks import Tasks, forever
 
 _UNWIND: Final = 0.1  # the time that a cancelled body has to end in, before it counts as lingering
@@ -54,11 +56,18 @@ class _Task(NamedTuple):
         node, returns = flow.call(command.step) if flow else (program.node(command.node), None)
         if not isinstance(node, WorkSpec):
             raise Misfit(f"the node {node.name!r} no longer has a body")
+        if node.called and not flow_of(command.step):
+            raise Misfit(f"the node {node.name!r} is now a flow's call")
         due, check = Due.of(command, view, program.version), command.task == "check"
         claim = ClaimRequest(command.run, None, due, node.effect, node.transactional)
         permit = Permit(command.deaths, (node.effect != "none" or node.transactional) and not check)
         body = node.reconcile if check else node.body
-        state, item = (None, flow.execution.ctx.item) if flow else program.load(view)
+        if flow:
+            state, item = None, flow.execution.ctx.item
+        elif body and not body.takes_state:
+            state, item = None, clone(view.item)
+        else:
+            state, item = program.load(view)
         return cls(program, node, body, view, state, item, claim, permit, returns)
 
     @property
@@ -107,7 +116,7 @@ class Worker:
         if view is None:
             return
         try:
-            if not flow_of(command.step):
+            if not program.is_closure(command):
                 load = partial(_Task.of, program, command, view)
                 return await self._claim(await self._routing.for_step(job, load), job)
             async with self._flows.caught_up(program, job) as flow:
@@ -115,7 +124,7 @@ class Worker:
                     await self._claim(_Task.of(program, command, flow.view, flow), job)
         except Misfit as misfit:
             due = Due.of(command, view, program.version)
-            await self._routing.stall(stall(command.run, due, misfit))
+            await self._routing.stall(program, stall(command.run, due, misfit))
 
     async def _claim(self, task: _Task, job: Job) -> None:
         self._steps.claims.hold(task.turn)
@@ -137,7 +146,7 @@ class Worker:
         asked, flow = self._lease.clock(), None
         if self.draining or not (consumer.has_room and command.view and self._lease.lasts(0)):
             return None
-        if flow_of(command.step) and (flow := self._flows.held(command)) is None:
+        if program.is_closure(command) and (flow := self._flows.held(command)) is None:
             return None
         try:
             load = partial(_Task.of, program, command, command.view, flow)
@@ -174,6 +183,9 @@ class Worker:
         if task.permit.deaths and (step := grant.rows.steps.get(grant.step)):
             self._quarantine.probation(task.permit, step.survived)
         view, stream = task.view, self._steps.progress(grant)
+        program, row = task.program, grant.rows.steps.get(grant.step)
+        protected = task.node.protected if task.node.called or not flow_of(grant.step) else None
+        state = StepState(program.schema, view.state, program.max_value, protected)
         ctx = Context(
             run_id=grant.run,
             step=grant.step,
@@ -188,12 +200,14 @@ class Worker:
             _emit=stream.emit,
             _files=StepFiles(self._connection.files, grant.run, task.node.transactional),
             _reporter=stream,
+            _access=state,
+            _was=row.was if row else None,
             labels=dict(view.labels or {}),
         )
         stream.meter = partial(usage_of, ctx)
         if task.node.duty == "hook" and task.node.name == task.program.on_wait:
             tell_of_wait(ctx, self._connection.store)
-        about = (job, task.permit, self._connection.causes, task.returns)
+        about = (job, task.permit, self._connection.causes, task.returns, state)
         turn = Turn(task.program, task.node, view, grant, ctx, stream, *about)
         self._interrupts.watch(turn)
         try:

@@ -13,6 +13,7 @@ from plait.protocol.names import END, START
 
 def check(layout: Layout) -> None:
     found = [*layout.flaws, *_edges(layout), *_reach(layout), *_fields(layout), *_limits(layout)]
+    found += rounds.plan.flaws(layout) if (rounds := layout.declared.rounds) else []
     if flaws := list(dict.fromkeys(found)):
         listed = "".join(f"\n  - {flaw}" for flaw in flaws)
         raise InvalidGraph(f"The graph {layout.declared.name!r} is malformed:{listed}")
@@ -21,7 +22,8 @@ def check(layout: Layout) -> None:
 def _edges(layout: Layout) -> Iterator[str]:
     if END in layout.routes:
         yield "an edge leaves END: remove it"
-    for name in (START, *(name for name, spec in layout.nodes.items() if spec.duty == "node")):
+    routed = (n for n, spec in layout.nodes.items() if spec.duty == "node" and not spec.called)
+    for name in (START, *routed):
         node, routes = shown(name), layout.routes.get(name, [])
         if not routes:
             yield f"{node} is a dead end: add an edge from it, to END if the run ends there"
@@ -119,7 +121,9 @@ def _fields(layout: Layout) -> Iterator[str]:
             near = get_close_matches(str(spec.into), schema.reducers, n=1)
             remedy = f"did you mean {near[0]!r}?" if near else "add it to the state"
             yield f"{spec.name!r} has into={spec.into!r}, which is not a field: {remedy}"
-        elif spec.kind == "retrieve" and not can_hold_passages(schema, spec.into or ""):
+        elif (
+            spec.kind == "retrieve" and spec.into and not can_hold_passages(schema, spec.into or "")
+        ):
             yield (
                 f"{spec.name!r} retrieves into {spec.into!r}, which cannot hold passages: "
                 "declare it as list[Passage], list[dict], list[str] or str"

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Final, Generic, Protocol, cast, overload, runtime_checkable
@@ -76,6 +76,13 @@ class PaidRequest(Protocol):
         """What it has used."""
 
 
+@runtime_checkable
+class StateAccess(Protocol):
+    def load(self) -> Any: ...
+
+    def update(self, update: object) -> None: ...
+
+
 @dataclass(kw_only=True)
 class Context(FileContext, Generic[Deps]):
     run_id: str = "run"
@@ -98,6 +105,8 @@ class Context(FileContext, Generic[Deps]):
     _requests: list[PaidRequest] = field(default_factory=list, repr=False)
     wait: Wait | None = None  # in `on_wait`, the question that has opened
     _linker: Callable[..., Any] | None = field(default=None, repr=False)
+    _access: StateAccess | None = field(default=None, repr=False)
+    _was: str | None = field(default=None, repr=False)  # its step's id before a conversion
 
     @property
     def db(self) -> Db:
@@ -109,7 +118,7 @@ class Context(FileContext, Generic[Deps]):
     @property
     def key(self) -> str:
         """A UUID that is the same for every attempt of this step, and unique otherwise."""
-        return step_key(self._nonce, self.step)
+        return step_key(self._nonce, self._was or self.step)
 
     @property
     def undoes(self) -> str | None:
@@ -120,6 +129,16 @@ class Context(FileContext, Generic[Deps]):
     @cached_property
     def log(self) -> FilteringBoundLogger:
         return logger(logging.INFO).bind(run=self.run_id, step=self.step, attempt=self.attempt)
+
+    @cached_property
+    def state(self) -> Any:
+        """A private copy of the run's state, with this attempt's updates. A test may set it."""
+        return self._state_access("state").load()
+
+    def update(self, patch: dict[str, Any]) -> None:
+        """Change the state. The change is logged with the step's success, or not at all."""
+        self._state_access("update").update(patch)
+        vars(self).pop("state", None)
 
     def record(self, **facts: Any) -> None:
         """Log these with the attempt's outcome, whatever that is."""
@@ -206,6 +225,11 @@ class Context(FileContext, Generic[Deps]):
         """In a flow, wait for a duration or until a time."""
         return self._caller("sleep").sleep(duration, id)
 
+    def _state_access(self, name: str) -> StateAccess:
+        if self._access is None:
+            raise InvalidGraph(f"ctx.{name} needs a run. In a test, use plait.testing.sandbox.")
+        return self._access
+
     def _caller(self, method: str) -> Caller:
         if self._flow is None:
             raise InvalidGraph(
@@ -249,6 +273,11 @@ def state_of(ctx: Context) -> dict[str, Any]:
 
 def lend_linker(ctx: Context, linker: Callable[..., Any]) -> None:
     ctx._linker = linker  # noqa: SLF001
+
+
+def muted(ctx: Context) -> Context:
+    """The same step's context, from which nothing is emitted."""
+    return replace(ctx, _emit=None)
 
 
 def lend_db(ctx: Context, db: Db) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from plait.graph.layout import Layout
-from plait.graph.nodes import ChildSpec, FlowSpec, NodeSpec, WaitSpec, WorkSpec
+from plait.graph.nodes import ChildSpec, FlowSpec, NodeSpec, RoundsSpec, WaitSpec, WorkSpec
 from plait.protocol.names import queue_name
 from plait.protocol.shape import EdgeShape, NodeShape, Shape, has_sensitive, role_of
 
@@ -37,6 +37,10 @@ def _node(layout: Layout, spec: NodeSpec) -> NodeShape:
     shape = NodeShape(kind=spec.kind, pool=spec.pool, queue=queue, effect="none")
     if spec.duty != "node":
         shape["duty"] = spec.duty
+    if spec.called:
+        shape["called"] = True
+    if isinstance(spec, RoundsSpec) and spec.closed:
+        shape["closed"] = True
     if isinstance(spec, WaitSpec | WorkSpec) and spec.into:
         shape["into"] = spec.into
     if isinstance(spec, WorkSpec):
@@ -73,6 +77,9 @@ def _edges(layout: Layout) -> Iterator[EdgeShape]:
                 yield edge
             if route.join:
                 yield EdgeShape(source=source, to=route.join, edge="join")
-    for source, exits in layout.exits.items():
-        for via, to in exits.items():
-            yield EdgeShape(source=source, to=to, edge=via)
+    for name, spec in layout.nodes.items():
+        if spec.called and (rounds := layout.declared.rounds):
+            yield EdgeShape(source=rounds.name, to=name, edge="call")
+        else:
+            for via, to in layout.exits[name].items():
+                yield EdgeShape(source=name, to=to, edge=via)

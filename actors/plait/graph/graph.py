@@ -11,6 +11,7 @@ from plait.graph.edges import Edge, Limit
 from plait.graph.functions import label, routing_function
 from plait.graph.layout import Declared
 from plait.graph.nodes import (
+    Body,
     ChildSpec,
     FlowOptions,
     Node,
@@ -134,9 +135,12 @@ class Graph(Generic[S]):
         """Look passages up, and put them into a field. The query and the sources are logged."""
         ask = routing(query, "query")
         heartbeat_of(options.get("heartbeat"), name, takes_context=False)
-        body = retrieve_body(retriever, ask, self._declared.schema, into)
-        spec = work_spec("retrieve", body, {**options, "name": name})
-        spec.into, spec.query = into, ask
+
+        def body_for(retriever: Retriever) -> Body:
+            return Body(retrieve_body(retriever, ask, self._declared.schema, into), name)
+
+        spec = work_spec("retrieve", body_for(retriever), {**options, "name": name})
+        spec.into, spec.body_for = into, body_for
         return self._add(spec)
 
     def wait(
@@ -388,6 +392,10 @@ def _nodes(to: Iterable[Ref]) -> list[Ref]:
 
 def declared_of(graph: Graph[Any]) -> Declared:
     return graph._declared  # noqa: SLF001
+
+
+def add_node(graph: Graph[Any], spec: NodeSpec) -> str:
+    return graph._add(spec)  # noqa: SLF001
 
 
 def redeclared(graph: Graph[Any], declared: Declared) -> Graph[Any]:

@@ -7,7 +7,16 @@ from difflib import get_close_matches
 from typing import Any
 
 from plait.graph.edges import Edge, Limit, Route
-from plait.graph.nodes import ChildSpec, FlowSpec, Node, NodeSpec, Ref, WorkSpec, spec_of
+from plait.graph.nodes import (
+    ChildSpec,
+    FlowSpec,
+    Node,
+    NodeSpec,
+    Ref,
+    RoundsSpec,
+    WorkSpec,
+    spec_of,
+)
 from plait.graph.schema import StateSchema
 from plait.protocol.names import END, START
 
@@ -40,11 +49,15 @@ class Declared:
     @property
     def can_undo(self) -> bool:
         specs = (spec for each in self.family for spec in each.nodes.values())
-        return any(s.kind == "flow" or (isinstance(s, WorkSpec) and s.undo) for s in specs)
+        return any(isinstance(s, FlowSpec) or (isinstance(s, WorkSpec) and s.undo) for s in specs)
 
     @property
     def flows(self) -> list[FlowSpec]:
         return [spec for spec in self.nodes.values() if isinstance(spec, FlowSpec)]
+
+    @property
+    def rounds(self) -> RoundsSpec | None:
+        return next((spec for spec in self.nodes.values() if isinstance(spec, RoundsSpec)), None)
 
 
 class Layout:
@@ -88,6 +101,8 @@ class Layout:
             if route.join is not None:
                 yield route.join
         yield from self.exits.get(node, {}).values()
+        if isinstance(self.nodes.get(node), RoundsSpec):
+            yield from (name for name, spec in self.nodes.items() if spec.called)
 
     def _add_route(self, edge: Edge) -> None:
         source = self._find(edge.source, "an edge")
@@ -98,7 +113,8 @@ class Layout:
 
     def _limited(self, ref: Ref) -> str:
         """Where there is a flow, a name that is no node's may be that of a call."""
-        return self.name_of(ref) if self.declared.flows else self._find(ref, "a limit")
+        unnamed = self.declared.flows or ((rounds := self.declared.rounds) and not rounds.closed)
+        return self.name_of(ref) if unnamed else self._find(ref, "a limit")
 
     def _find(self, ref: Ref, where: str) -> str:
         name = self.name_of(ref)
@@ -110,7 +126,7 @@ class Layout:
 
 
 def _undo_of(spec: NodeSpec) -> NodeSpec | None:
-    if isinstance(spec, ChildSpec) and spec.graph.can_undo:
+    if isinstance(spec, ChildSpec) and spec.graph.can_undo and not spec.called:
         return replace(spec, name=f"{spec.name}.undo", exits={}, duty="undo")
     return spec.undo if isinstance(spec, WorkSpec) else None
 

@@ -56,6 +56,7 @@ class Body:
     """A user's function, as a worker calls it."""
 
     takes_context = True
+    takes_state = True  # or else it gets None, which spares loading the state
 
     def __init__(self, function: Any, what: str) -> None:
         function = function.__wrapped__ if isinstance(function, Node) else function
@@ -74,6 +75,8 @@ class NodeSpec:
     pool: str = DEFAULT_POOL
     duty: Duty = "node"
     yields_to: str | None = None
+    called: bool = False  # no edge leads to it: a flow with rounds opens its steps as calls
+    deferred: bool = False  # as a call, its patch waits for the end of the round
 
 
 @dataclass(eq=False, kw_only=True)
@@ -91,8 +94,9 @@ class WorkSpec(NodeSpec):
     grace: float | None = None
     undo: "WorkSpec | None" = None
     into: str | None = None  # a retrieve node's
-    query: Routing | None = None
+    body_for: Callable[[Any], Body] | None = None  # another retriever
     heartbeat: float | None = None  # how long an attempt may go without reporting anything
+    protected: frozenset[str] = frozenset()  # fields that `ctx.update` may not change
 
 
 @dataclass(eq=False, kw_only=True)
@@ -105,12 +109,22 @@ class WaitSpec(NodeSpec):
     until: Routing | None = None  # gives a duration, a datetime or None
     allow: Routing | None = None
     key: Routing | None = None
+    answer: Any = None  # as a call, the type of its result
 
 
 @dataclass(eq=False, kw_only=True)
 class FlowSpec(NodeSpec):
     body: Body
     pools: list[str]  # that its calls may use
+
+
+@dataclass(eq=False, kw_only=True)
+class RoundsSpec(NodeSpec):
+    """A flow that is a pure function of its round. See `flows/rounds.py`."""
+
+    plan: Any  # a `Plan`
+    mailbox: str  # whose signals each round begins by taking
+    closed: bool  # each of its calls is named after a node
 
 
 @dataclass(eq=False, kw_only=True)
@@ -148,12 +162,7 @@ class Node(Generic[P, R]):
         """
         if function is None:
             return functools.partial(self.reconcile, grace=grace)
-        if (spec := self._with_effect("reconcile")).transactional:
-            raise InvalidGraph(
-                f"{self.name!r} is transactional, so it is never in doubt. Remove its reconcile."
-            )
-        spec.reconcile = Body(function, f"The reconcile function of {self.name!r}")
-        spec.grace = duration(grace, self.name, "grace")
+        add_reconcile(self._spec, Body(function, f"The reconcile function of {self.name!r}"), grace)
         return function
 
     @overload
@@ -164,21 +173,30 @@ class Node(Generic[P, R]):
         """Declare the tool that reverses this one. It sees the state as this one left it."""
         if function is None:
             return functools.partial(self.undo, **options)
-        spec = self._with_effect("undo")
+        spec = _with_effect(self._spec, "undo")
         settings = {"name": f"{self.name}.undo", "pool": spec.pool, **options}
         settings.setdefault("transactional", spec.transactional)
         spec.undo = work_spec("tool", function, settings, duty="undo")
         return Node(function, spec.undo)
 
-    def _with_effect(self, what: str) -> WorkSpec:
-        if isinstance(self._spec, FlowSpec):
-            raise InvalidGraph(f"A flow acts only through its calls. Give {what}= to ctx.call.")
-        if self._spec.effect == "none" and not self._spec.transactional:
-            raise InvalidGraph(
-                f"{self.name!r} has no effect, so it needs no {what}. If it does have one, "
-                "declare it with @graph.tool, without read_only."
-            )
-        return self._spec
+
+def add_reconcile(node: WorkSpec | FlowSpec, check: Body, grace: Duration) -> None:
+    if (spec := _with_effect(node, "reconcile")).transactional:
+        raise InvalidGraph(
+            f"{spec.name!r} is transactional, so it is never in doubt. Remove its reconcile."
+        )
+    spec.reconcile, spec.grace = check, duration(grace, spec.name, "grace")
+
+
+def _with_effect(spec: WorkSpec | FlowSpec, what: str) -> WorkSpec:
+    if isinstance(spec, FlowSpec):
+        raise InvalidGraph(f"A flow acts only through its calls. Give {what}= to ctx.call.")
+    if spec.effect == "none" and not spec.transactional:
+        raise InvalidGraph(
+            f"{spec.name!r} has no effect, so it needs no {what}. If it does have one, "
+            "declare it with @graph.tool, without read_only."
+        )
+    return spec
 
 
 def work_spec(kind: Kind, function: Any, options: Any, duty: Duty = "node") -> WorkSpec:

@@ -1,7 +1,7 @@
 """How a body says something definite."""
 
 from enum import Enum
-from typing import Final
+from typing import Any, Final, NamedTuple
 
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import PlaitError
@@ -18,6 +18,13 @@ class Retry(PlaitError):
     def __init__(self, message: str = "", *, after: Duration | None = None) -> None:
         super().__init__(message)
         self.after = None if after is None else seconds(after, "Retry's after")
+
+
+class WithResult(NamedTuple):
+    """What a node returns that is a flow's call, and has a result for it beside its patch."""
+
+    update: dict[str, Any]
+    result: Any
 
 
 class NotDone(Enum):

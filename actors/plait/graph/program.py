@@ -12,11 +12,13 @@ from plait.graph.layout import Declared, Layout, shown
 from plait.graph.nodes import NodeSpec, Routing, WorkSpec
 from plait.graph.outcomes import describe_error
 from plait.graph.watch import announce, caught
+from plait.machine.fold import Fold
 from plait.machine.rules import Flaw, Go, Misfit, Policy, RoutingFailed, Split
 from plait.protocol.errors import InvalidValue
-from plait.protocol.messages import View
-from plait.protocol.names import queue_name, short_digest
+from plait.protocol.messages import Command, View
+from plait.protocol.names import flow_of, queue_name, short_digest
 from plait.protocol.patches import Patch
+from plait.protocol.requests import ConversionRequest
 from plait.protocol.shape import fingerprint
 from plait.protocol.values import MAX_VALUE
 
@@ -98,10 +100,12 @@ class Program:
         routes = self._layout.routes.get(node, ())
         return len(routes) == 1 and not (routes[0].edge.choose or routes[0].join)
 
-    def lanes(self, node: str, pool: str, view: View, *, strict: bool) -> list[list[Any]]:
+    def lanes(
+        self, node: str, pool: str, view: View, *, strict: bool, alias: str = ""
+    ) -> list[list[Any]]:
         lanes = []
         for scope, nodes, limit in self._limits:
-            if not (node in nodes if nodes else limit.pool in (None, pool)):
+            if not (node in nodes or alias in nodes if nodes else limit.pool in (None, pool)):
                 continue
             what = f"the key of a limit on {node!r}"
             try:
@@ -121,6 +125,14 @@ class Program:
             return self.schema.missing(state)
         except BaseException as error:
             raise _misfit(error) from None
+
+    def conversion(self, fold: Fold) -> ConversionRequest | None:
+        rounds = self.declared.rounds
+        return rounds.plan.conversion(fold, self) if rounds else None
+
+    def is_closure(self, command: Command) -> bool:
+        """Whether it is for a call that only its flow's code can give, and that is no node."""
+        return bool(flow_of(command.step)) and self.declared.rounds is None
 
     def flaw(self, state: dict[str, Any], patch: Patch | None = None) -> Flaw | None:
         announce(self.validators)

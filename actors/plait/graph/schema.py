@@ -64,6 +64,7 @@ class StateSchema(Generic[S]):
         }
         fields = self._fields.values()
         self._by_key = {f.alias: f for f in fields if isinstance(f.alias, str)} | self._fields
+        self._retired = set(getattr(self._class, "__retired_fields__", ())) - self._fields.keys()
         self._defaulted = {f.name for f in fields if f.has_default}
         self._whole = Codec(self._blueprint, self._blueprint.root)
         # Code that sees several fields at once needs them all built, at every step.
@@ -181,7 +182,7 @@ class StateSchema(Generic[S]):
     def check_patch(self, state: State, patch: Patch) -> None:
         """As `check`, for the `state` that `patch` has led to. It reads no more than it must."""
         whole: dict[str, None] = {}
-        for op, name, value in patch:
+        for op, name, value in (change for change in patch if change[1] not in self._retired):
             field = self._fields.get(name)
             if field is None or op != field.op or op == "replace" or field.check_result:
                 whole[name] = None
@@ -242,6 +243,7 @@ class StateSchema(Generic[S]):
     def _completed(self, state: State, what: str) -> State:
         if state.keys() == self._fields.keys():
             return state
+        state = {name: value for name, value in state.items() if name not in self._retired}
         for name in state:
             self._field(name, what)
         return state | self._defaults(state, MAX_VALUE)

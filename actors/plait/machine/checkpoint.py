@@ -16,13 +16,14 @@ from plait.protocol.names import ROOT
 from plait.protocol.patches import Patch
 from plait.protocol.values import pack, unpack
 
-_LAYOUT: Final = 4  # raise it when `Fold` changes: older checkpoints are then passed over
+_LAYOUT: Final = 5  # raise it when `Fold` changes: older checkpoints are then passed over
 _PLAIN: Final = (
     "moving",
     "ended",
     "alarms",
     "hooks",
     "undoable",
+    "uncollected",
     "questions",
     "keys",
     "early",

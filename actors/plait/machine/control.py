@@ -149,8 +149,13 @@ def on_migration(rows: Rows, event: Event, migration: Migration) -> None:
     run.opened = {renamed(node): count for node, count in run.opened.items()}
     run.mail = {renamed(node): count for node, count in run.mail.items()}
     for step in rows.steps.values():
-        is_call = flow_of(step.id)  # which keeps its name, since it is no node
-        step.node = step.node if is_call else renamed(step.node)
+        is_call = flow_of(step.id)  # which keeps its name, unless that is a node's
+        if step.declared:
+            named_so = step.node == step.declared
+            step.declared = renamed(step.declared)
+            step.node = step.declared if named_so else step.node
+        elif not is_call:
+            step.node = renamed(step.node)
         step.queue = migration.queues[step.id if is_call else step.node]
         step.mailbox = step.mailbox and renamed(step.mailbox)
         step.yields_to = step.yields_to and renamed(step.yields_to)
@@ -185,7 +190,7 @@ def on_fork(rows: Rows, event: Event, fork: RunFork) -> None:
         if old.duty == "node" and not old.abandoned:
             step = StepRow(old.id, old.node, old.kind, old.queue, due=event.time, turn=old.turn + 1)
             step.undoable, step.yields_to, step.lanes = old.undoable, old.yields_to, old.lanes
-            step.tell = old.tell or old.phase == "doubt"
+            step.tell, step.declared = old.tell or old.phase == "doubt", old.declared
             rows.put(step)
     for flow, calls in awaited.items():
         rows.steps[flow].calls = calls

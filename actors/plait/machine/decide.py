@@ -5,7 +5,7 @@ as a fork leads to its strands, the decision says `more` and the next one follow
 """
 
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any, Final, Protocol
 
 from plait.machine.flows import policy_of
 from plait.machine.fold import LOST, Fold
@@ -17,16 +17,21 @@ from plait.protocol import moves
 from plait.protocol.messages import View
 from plait.protocol.names import END, ROOT, START, UNDO, flow_of, nested_id, outer_id, short_digest
 from plait.protocol.records import Decision
-from plait.protocol.requests import DecisionRequest, Due, StallRequest
+from plait.protocol.requests import ConversionRequest, DecisionRequest, Due, StallRequest
 
 MAX_MOVES: Final = 500
 EXITS: Final = {"expired": "timeout", "yielded": "yield"}
 _SORTS: Final = {"wait": "wait", "child": "wait", "flow": "flow"}  # the others have a body
 
 
+class ConvertingRules(Rules, Protocol):
+    def conversion(self, fold: Fold) -> ConversionRequest | None:
+        """For a run that does not fit because an earlier Plait laid its graph out otherwise."""
+
+
 def decide(
-    fold: Fold, rules: Rules, now: float, *, seals: bool = False
-) -> DecisionRequest | StallRequest | None:
+    fold: Fold, rules: ConvertingRules, now: float, *, seals: bool = False
+) -> DecisionRequest | ConversionRequest | StallRequest | None:
     """None if the run needs no decision yet. `seals` says that this router has a signing key."""
     run = fold.run
     if run.due is None or (run.due > now and (run.start_at or not run.unrouted)):
@@ -34,7 +39,7 @@ def decide(
     try:
         return _Decision(fold, rules).make(now, seals)
     except Misfit as misfit:
-        return stall(run.id, run.decisions, misfit)
+        return converted(fold, rules, stall(run.id, run.decisions, misfit))
 
 
 def stop_sealing(run: RunRow) -> DecisionRequest:
@@ -47,9 +52,28 @@ def stall(run: str, at: Due | int, why: Misfit) -> StallRequest:
     return StallRequest(run, payload, short_digest(str(why)), at)
 
 
+def converted(
+    fold: Fold, rules: ConvertingRules, otherwise: StallRequest
+) -> ConversionRequest | StallRequest:
+    """What to log for a run that does not fit."""
+    try:
+        if (conversion := rules.conversion(fold)) and fold.rows.is_acting:
+            raise Misfit("it will be converted once the step of an earlier Plait has ended")
+    except Misfit as misfit:
+        return stall(otherwise.run, otherwise.at, misfit)
+    return conversion or otherwise
+
+
+def check_can_go_on(fold: Fold, rules: ConvertingRules) -> None:
+    """As `check_fit`, but a run that can be converted passes."""
+    if rules.conversion(fold) is None:
+        check_fit(fold, rules)
+
+
 def check_fit(fold: Fold, rules: Rules) -> None:
     """Raise `Misfit` unless this code has the nodes that the run is at, and can load its state."""
-    nodes = [(step.node, step.kind) for step in fold.steps.values() if not flow_of(step.id)]
+    steps = (step for step in fold.steps.values() if step.declared or not flow_of(step.id))
+    nodes = [(step.declared or step.node, step.kind) for step in steps]
     for node, kind in [*nodes, *((journal.node, "flow") for journal in fold.flows.values())]:
         if _SORTS.get(rules.policy(node).kind) != _SORTS.get(kind):
             raise Misfit(f"the node {node!r} is no longer a {kind} node")
@@ -66,6 +90,8 @@ def check_fit(fold: Fold, rules: Rules) -> None:
 
 def policy_at(fold: Fold, rules: Rules, step: str, node: str) -> Policy:
     """A node's comes from the code, and that of a flow's call from the log."""
+    if (row := fold.steps.get(step)) and row.declared:
+        return rules.policy(row.declared)
     logged = fold.flows.call(step) if fold.flows else None
     return policy_of(fold.run, logged.call, step) if logged else rules.policy(node)
 

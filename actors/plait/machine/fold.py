@@ -15,7 +15,7 @@ from plait.protocol.events import Data, Event, check_link
 from plait.protocol.messages import View
 from plait.protocol.names import NOTICE, ROOT, UNDO, flow_of, nested_id, outer_id
 from plait.protocol.patches import Patch
-from plait.protocol.usage import counted
+from plait.protocol.usage import added, counted, counts
 
 LOST: Final = "its worker was lost"
 _THEN: Final = "; then reconcile: "
@@ -36,6 +36,7 @@ class Fold:
         self.hooks = 0
         self.undoable: list[list[str]] = []  # [step, node], in the order they finished
         self.flows = Journals()
+        self.uncollected: list[str] = []  # calls whose child was stopped; its usage is ours too
         self.path: list[str] = []
         self.mail: dict[str, deque[list[Any]]] = {}  # [seq, patch] of each unread signal
         self.early: dict[str, list[Any]] = {}  # [name, payload] of each kept signal, by its seq
@@ -65,6 +66,11 @@ class Fold:
     def state(self) -> dict[str, Any]:
         return self.strands[ROOT].state.value
 
+    def current_id(self, step: str) -> str:
+        """A conversion may have renamed a step since someone saw it."""
+        renamed = (each.id for each in self.steps.values() if each.was == step)
+        return step if step in self.steps else next(renamed, step)
+
     def view(self, step: StepRow) -> View | None:
         """What an open step sees. None means: fold from the first event, not a checkpoint."""
         view = self._view(step)
@@ -79,8 +85,11 @@ class Fold:
             return View(seq, self.state, error=told)
         outlived = (flow := flow_of(step.id)) and flow not in self.steps
         if step.duty == "node" and not outlived and (strand := self.strands.get(outer_id(step.id))):
-            return strand.view(seq, self.usage)
-        return self.kept_view(step.id.removesuffix(UNDO))
+            view: View | None = strand.view(seq, self.usage)
+        else:
+            view = self.kept_view(step.id.removesuffix(UNDO))
+        logged = self.flows.call(step.id) if step.declared else None
+        return logged.seen_from(view) if logged and view else view
 
     @property
     def lacks_undo_view(self) -> bool:
@@ -107,7 +116,11 @@ class Fold:
         if "facts" in payload:
             # Every attempt's, since one that failed or came late was paid for all the same.
             self.usage = counted(self.usage, self.provisional, event, payload["facts"].get("usage"))
+        if "child_usage" in payload:
+            self.usage = added(self.usage, counts(payload["child_usage"]))
         if self.flows:
+            if isinstance(calls := event.record, records.Calls) and calls.round:
+                self._begin_round(event.step or "", calls, payload)
             self.flows.keep_views(self.rows, self.view)
             self.flows.note(self.rows, step, event, payload)
         if step is not None and step.id not in self.steps:
@@ -128,6 +141,12 @@ class Fold:
             self.flows.tidy(self.rows, self.undoable[-1][0] if self.undoable else None)
         if self.run.stall is None:
             self.stalled = self.stall_traceback = None
+
+    def _begin_round(self, flow: str, calls: records.Calls, payload: Data) -> None:
+        mailbox = self.mail.get(calls.mailbox or "", deque())
+        signals = dict(mailbox.popleft() for _ in range(calls.taken))
+        patch = self.flows[flow].patch_of(payload.get("changes", []), signals)
+        self.strands[outer_id(flow)].change(patch, checked=True)
 
     def _note(self, event: Event, payload: Data) -> None:
         """What an event adds to its transition. One that holds only rows' matters adds nothing."""
@@ -177,6 +196,8 @@ class Fold:
                 self._change_root(payload["patch"], checked=False)
             case records.Migration():
                 self._migrate(record, payload)
+            case records.Conversion():
+                self._convert(record, payload)
             case records.RunFork():
                 # What the old run did is the old run's to undo.
                 self.undoable, self.kept, self.alarms, self.error = [], {}, [], None
@@ -184,6 +205,7 @@ class Fold:
                 self.notices = {}
                 self.tracebacks, self.problems, self.traceback = {}, {}, None
                 self.flows.keep_only(self.steps)
+                self.uncollected = []
                 self._change_root(payload.get("patch", []), checked=False)
             case records.Erasure():
                 self._forget()
@@ -225,13 +247,15 @@ class Fold:
         if step.duty == "hook":
             return
         if event.type == "child" and step.abandoned:
+            self.uncollected += [step.id] if step.declared else []
             return self._let_go(step)
         self.path.append(step.node)
         if step.duty == "undo":
             self.kept.pop(step.id.removesuffix(UNDO), None)
             return self._change_root(patch)
-        if flow_of(step.id):
-            pass  # its result is in its flow's journal, and its strand stays at the flow
+        if logged := self.flows.call(step.id):  # its strand stays at the flow
+            if step.declared and not logged.call.deferred:
+                self.strands[outer_id(step.id)].change(patch, checked=event.type == "outcome")
         elif strand := self.strands.get(outer_id(step.id)):
             strand.change(patch, checked=event.type == "outcome")
             self._leave(strand, "next", None)
@@ -363,6 +387,21 @@ class Fold:
             if (view := journal.last_view) and (patch := payload.get("kept", {}).get(flow)):
                 journal.last_view = view._replace(state=State(view.state).then(patch).value)
         self.breakpoints = [*map(renamed, self.breakpoints)]
+
+    def _convert(self, conversion: records.Conversion, payload: Data) -> None:
+        root, flow = self.strands[ROOT], conversion.step
+        root.change(payload.get("patch", []), checked=True)
+        root.unchecked, root.checked_state = [], None
+        self.strands, self.moving, self.kept = {ROOT: root}, {}, {}
+        root.phase, root.node, root.fork, root.error = "step", conversion.node, None, None
+        root.numbered = int(flow)
+        journal = self.flows[flow] = Journal.converted(conversion, payload, self.usage)
+        if flow not in self.steps:
+            journal.last_view = root.view(self.run.seq)
+        for call in conversion.calls:
+            for notes in (self.questions, self.errors, self.tracebacks, self.problems):
+                if call.was and call.was in notes:
+                    notes[call.step] = notes[call.was]
 
     def fork_of(self, strand_id: str) -> tuple[Strand, OpenFork]:
         parent = self.strands[outer_id(outer_id(strand_id))]

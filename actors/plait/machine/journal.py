@@ -11,7 +11,8 @@ from msgspec import Struct
 from plait.machine.rows import StepRow
 from plait.protocol.events import Data
 from plait.protocol.messages import View
-from plait.protocol.records import Call, Calls
+from plait.protocol.patches import Patch
+from plait.protocol.records import Call, Calls, Conversion
 
 
 class Failure(Struct):
@@ -21,6 +22,7 @@ class Failure(Struct):
     seq: int
     turn: int
     attempt: int
+    yielded: bool = False
 
 
 class LoggedCall(Struct, array_like=True):
@@ -31,6 +33,15 @@ class LoggedCall(Struct, array_like=True):
     failure: Failure | None = None
     facts: dict[str, Any] | None = None  # of its last attempt, if that did not succeed
     abandoned: bool = False
+    item: dict[str, Any] | None = None  # of a declared call, less its arguments
+    patch: Patch = []  # that waits for the end of the round
+
+    def seen_from(self, view: View) -> View:
+        """What its step sees, given what its flow does."""
+        if self.item is None:
+            return view
+        item = self.item | {"arguments": self.arguments}
+        return view._replace(state=view.state | {"call": item}, item=item, item_like=None)
 
 
 class Journal(Struct):
@@ -46,28 +57,58 @@ class Journal(Struct):
     retries: int = 0
     size: int = 0  # in bytes
     last_view: View | None = None  # once the flow's step has closed
+    round: int = 0  # in a flow that has rounds, the one to which its calls belong
+
+    @classmethod
+    def converted(cls, conversion: Conversion, payload: Data, usage: dict[str, Any]) -> "Journal":
+        journal = cls(conversion.node, usage, round=1 if conversion.calls else 0)
+        for call in conversion.calls:
+            logged = journal.enter(call, said := payload.get("calls", {}).get(call.step, {}))
+            logged.result = said.get("result")
+            if "expired" in said:
+                logged.failure = Failure("", None, True, 0, 1, 1)
+            if call.was is None:
+                journal.ended.append(call.step)
+                del journal.needed[call.step]
+        return journal
 
     def add(self, calls: Calls, payload: Data) -> None:
+        if calls.round:
+            self.round, self.calls, self.ended, self.size = calls.round, {}, [], 0
         if calls.calls or calls.abandon:
             self.acted = calls.read
         for call in calls.calls:
-            said = payload.get("calls", {}).get(call.step, {})
-            if "returns" in said:
-                self.returns[call.node] = said["returns"]
-            returns = self.returns.get(call.node, {})
-            self.calls[call.step] = LoggedCall(call, said.get("arguments"), returns)
-            self.needed[call.step] = None
-            self.forgotten.pop(call.step, None)
+            self.enter(call, payload.get("calls", {}).get(call.step, {}))
+
+    def enter(self, call: Call, said: Data) -> LoggedCall:
+        if "returns" in said:
+            self.returns[call.node] = said["returns"]
+        returns = self.returns.get(call.node, {})
+        logged = LoggedCall(call, said.get("arguments"), returns, item=said.get("item"))
+        self.calls[call.step], self.needed[call.step] = logged, None
+        self.forgotten.pop(call.step, None)
+        return logged
+
+    def patch_of(self, changes: list[Any], signals: dict[int, Patch]) -> Patch:
+        """Each change is a patch, or names the call or the signal whose patch is in the log."""
+        patch: Patch = []
+        for change in changes:
+            if isinstance(change, str):
+                patch += self.calls[change].patch
+            else:
+                patch += signals[change] if isinstance(change, int) else change
+        return patch
 
     def fail(self, step: StepRow, error: str, traceback: str | None, seq: int) -> None:
         timed_out = step.result in ("timeout", "expired")
         failure = Failure(error, traceback, timed_out, seq, step.turn, step.attempt)
+        failure.yielded = step.result == "yielded"
         self.calls[step.id].failure = failure
         self.ended.append(step.id)
 
     def retry(self) -> None:
         """Forget the failures that ended the flow. One that it has acted on has to stand."""
-        if not self.raised or self.last_view:
+        if not self.raised or self.last_view or self.round:
             return
         for step in self.ended:
             if (failure := self.calls[step].failure) and failure.seq > self.acted:

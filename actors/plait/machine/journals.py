@@ -43,6 +43,7 @@ class Journals(dict[str, Journal]):
                 logged.result = payload.get("value")
             elif closed:
                 logged.result, logged.facts = payload.get("result"), None
+                logged.patch = payload.get("patch", []) if logged.call.deferred else []
             elif failed:
                 logged.facts = payload.get("facts")
             if closed and is_awaited(step):

@@ -166,6 +166,8 @@ class StepRow(_Row):
     deadline: float | None = None  # of its question, meanwhile
     calls: list[str] = []  # the open steps that a flow awaits
     keyed: bool = False  # its question has a key
+    declared: str | None = None  # the node that a call stands for
+    was: str | None = None  # its id before a conversion
 
     @property
     def implies(self) -> Status | None:
@@ -204,7 +206,7 @@ class StepRow(_Row):
         if self.phase == "waiting":
             task = "expire"
         deaths = self.check_deaths if self.check else self.deaths
-        return Command(run, seq, self.id, self.turn, self.node, task, deaths)
+        return Command(run, seq, self.id, self.turn, self.declared or self.node, task, deaths)
 
 
 class LaneRow(_Row):

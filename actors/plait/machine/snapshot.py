@@ -8,6 +8,7 @@ from typing import Any
 from plait.machine.fold import LOST, Fold
 from plait.machine.rows import RunRow, Status, StepRow
 from plait.protocol.names import SEPARATOR, UNDO, step_key, step_ref
+from plait.protocol.usage import added
 from plait.protocol.values import clone
 
 
@@ -108,9 +109,19 @@ def as_json(value: Any) -> Any:
 
 
 def live_children(fold: Fold) -> Iterator[str]:
-    for step in fold.steps.values():
-        if step.child:
-            yield step_ref(fold.run.id, step.id.removesuffix(UNDO))
+    """Those that bear on its snapshot."""
+    steps = [step.id.removesuffix(UNDO) for step in fold.steps.values() if step.child]
+    return (step_ref(fold.run.id, step) for step in [*steps, *fold.uncollected])
+
+
+def _usage(fold: Fold, children: Mapping[str, Fold]) -> dict[str, float]:
+    """With that of its calls' children, which is logged in the run only when they are collected."""
+    total, steps = dict(fold.usage), fold.steps.values()
+    calls = [step.id for step in steps if step.child and step.declared and step.phase != "ended"]
+    for step in [*calls, *fold.uncollected]:
+        if child := children.get(step_ref(fold.run.id, step)):
+            total = added(total, _usage(child, children))
+    return total
 
 
 def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None) -> Snapshot:
@@ -156,7 +167,7 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
         error=_error(fold, family),
         stalled=next((member.stalled for member in family if member.stalled), None),
         labels=dict(fold.labels),
-        usage=dict(fold.usage),
+        usage=_usage(fold, children),
         erased=fold.incomplete,
         tenant=run.tenant,
         traceback=fold.traceback or next((m.stall_traceback for m in family if m.stalled), None),
@@ -200,7 +211,7 @@ def doubt_of(fold: Fold, step: StepRow, prefix: str = "") -> Doubt:
     return Doubt(
         id=prefix + step.doubt_id,
         name=step.node,
-        key=step_key(fold.run.nonce, step.id),
+        key=step_key(fold.run.nonce, step.was or step.id),
         cause=fold.errors.get(step.id, LOST),
         step=prefix + step.id,
         item=clone(view.item) if view else None,
@@ -210,7 +221,7 @@ def doubt_of(fold: Fold, step: StepRow, prefix: str = "") -> Doubt:
 
 
 def _arguments(step: StepRow, state: dict[str, Any]) -> Any:
-    """An agent keeps the call that a strand makes in its state, as a person may have edited it."""
+    """Until its run is converted, an agent of format 1 has the call in its strand's state."""
     match state.get("call"):
         case {"name": str(name), "arguments": arguments} if step.node in (name, f"tool.{name}"):
             return arguments

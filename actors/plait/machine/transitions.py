@@ -51,6 +51,8 @@ def guard(rows: Rows, entry: Entry, family: Mapping[str, Rows], now: float) -> r
             return control.guard_edit(rows, request.read)
         case requests.MigrationRequest():
             return control.guard_migration(rows, request)
+        case requests.ConversionRequest():
+            return flows.guard_conversion(rows, request)
         case requests.ForkRequest():
             return control.guard_fork(rows, family.get(request.fork.run), request.fork)
         case requests.OrderRequest():
@@ -115,6 +117,8 @@ def apply(rows: Rows, event: Event) -> None:
             control.on_edit(rows, event)
         case records.Migration():
             control.on_migration(rows, event, record)
+        case records.Conversion():
+            flows.on_conversion(rows, event, record)
         case records.RunFork():
             control.on_fork(rows, event, record)
         case records.Erasure():

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from plait.machine.rows import Rows, StepRow
+from plait.machine.rows import Rows, RunRow, StepRow
 from plait.machine.steps import end_turn, succeed
 from plait.protocol.events import Event
 from plait.protocol.names import SEPARATOR, step_ref
@@ -127,9 +127,13 @@ def deliveries(rows: Rows, event: Event) -> Iterator[tuple[StepRow, Take | Outco
 
 
 def on_take(rows: Rows, event: Event, take: Take) -> None:
-    if left := rows.run.mail.pop(take.mailbox, 0) - take.count:
-        rows.run.mail[take.mailbox] = left
+    take_signals(rows.run, take.mailbox, take.count)
     on_answer(rows, event, take)
+
+
+def take_signals(run: RunRow, mailbox: str, count: int) -> None:
+    if left := run.mail.pop(mailbox, 0) - count:
+        run.mail[mailbox] = left
 
 
 def _take(step: StepRow, count: int) -> Take:

@@ -44,6 +44,7 @@ EventType = Literal[
     "calls",
     "pickup",
     "notice",
+    "conversion",
 ]
 TYPES: Final = {kind: cast(EventType, name) for name, kind in RECORDS.items()}
 _ENVELOPES: Final = frozenset(

@@ -57,7 +57,7 @@ class Decision(_Record, frozen=True):
 
 
 class Call(_Record, frozen=True, kw_only=True):
-    """A step that a flow asks for. The graph has no node for it, so its options are logged."""
+    """A step that a flow asks for. Its options are logged, unless it is `declared` as a node."""
 
     step: str
     node: str  # its name
@@ -73,6 +73,10 @@ class Call(_Record, frozen=True, kw_only=True):
     tell: bool = False
     turn: int = 1  # these two go on counting when a retry has the flow ask again
     attempt: int = 1
+    declared: str | None = None  # the node that gives it its body and its options
+    deferred: bool = False  # its patch waits for the end of the round
+    yields_to: str | None = None
+    was: str | None = None  # the id that its step had before a conversion, and that gives its key
 
 
 class Calls(_Record, frozen=True):
@@ -83,6 +87,18 @@ class Calls(_Record, frozen=True):
     abandon: list[str] = []  # calls that it no longer awaits
     pause: str | None = None  # the name of a call that has a breakpoint
     more: bool = False  # it has further calls to log
+    round: int = 0  # the round that these calls begin; the earlier calls are then forgotten
+    mailbox: str | None = None
+    taken: int = 0  # signals, from that mailbox
+
+
+class Conversion(_Record, frozen=True):
+    """A run that was stored under a graph's earlier layout goes on under today's."""
+
+    shape: str
+    step: str  # a flow's, which takes the place of the run's strands
+    node: str
+    calls: list[Call] = []  # one that `was` no open step has ended
 
 
 class Claim(_Record, frozen=True):
@@ -234,7 +250,7 @@ Order = Pause | Resume | RunRetry | Erasure | Handover | Arrival | Restore
 Record = (
     (Start | Decision | Calls | Claim | Outcome | Question | Answer | Timeout | Signal | Take)
     | (Child | Resolution | Cancel | Edit | Migration | RunFork | Stall | Seal | Order)
-    | (Pickup | Notice)
+    | (Pickup | Notice | Conversion)
 )
 
 RECORDS: Final[dict[str, type[Record]]] = {

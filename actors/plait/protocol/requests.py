@@ -8,6 +8,7 @@ from plait.protocol.events import Data, Event
 from plait.protocol.messages import Command, View
 from plait.protocol.records import (
     Calls,
+    Conversion,
     Decision,
     Effect,
     Mark,
@@ -141,6 +142,11 @@ class MigrationRequest(_Request, frozen=True):
     read: int
 
 
+class ConversionRequest(_Request, frozen=True):
+    conversion: Conversion
+    read: int
+
+
 class ForkRequest(_Request, frozen=True):
     fork: RunFork
     history: list[Event]
@@ -159,7 +165,7 @@ LogRequest = (
     (StartRequest | DecisionRequest | StallRequest | ClaimRequest | OutcomeRequest | CollectRequest)
     | (QuestionRequest | AnswerRequest | SignalRequest | TimeoutRequest | ResolutionRequest)
     | (CancelRequest | EditRequest | MigrationRequest | ForkRequest | SealRequest | OrderRequest)
-    | (CallsRequest | KeepRequest)
+    | (CallsRequest | KeepRequest | ConversionRequest)
 )
 
 

@@ -26,6 +26,8 @@ class NodeShape(TypedDict):
     keyed: NotRequired[bool]
     graph: NotRequired[str]  # a child's
     pools: NotRequired[list[str]]  # that a flow's calls may use
+    called: NotRequired[bool]  # no edge leads to it: a flow opens its steps as calls
+    closed: NotRequired[bool]  # all the calls of this flow are named after such nodes
     sensitive: NotRequired[bool]  # that child's state, or a descendant's, has a sensitive field
 
 
@@ -33,7 +35,7 @@ class EdgeShape(TypedDict):
     source: str
     to: str
     # As decisions name it: its number among its source's edges, from "1"; or "fork", "join",
-    # "error", "timeout" or "yield".
+    # "error", "timeout" or "yield". From a flow to a node that it calls, it is "call".
     edge: str
     label: NotRequired[str]
 
@@ -56,7 +58,7 @@ def has_sensitive(shape: Shape) -> bool:
 
 def has_flow(shape: Shape) -> bool:
     """If so, its runs can have steps under names that are none of its nodes."""
-    return any(node["kind"] == "flow" for node in shape["nodes"].values())
+    return any(node["kind"] == "flow" and "closed" not in node for node in shape["nodes"].values())
 
 
 def may_undo(shape: Shape) -> bool:

@@ -24,6 +24,7 @@ _WHOLE_RUN: Final = (
     requests.CancelRequest,
     requests.SignalRequest,
     requests.MigrationRequest,
+    requests.ConversionRequest,
 )
 
 

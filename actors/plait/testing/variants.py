@@ -18,7 +18,7 @@ from plait.graph.nodes import (
     spec_of,
     work_spec,
 )
-from plait.graph.retriever import Retriever, retrieve_body
+from plait.graph.retriever import Retriever
 from plait.protocol.errors import InvalidGraph
 from plait.testing.call_stand_ins import with_stand_ins
 
@@ -75,10 +75,9 @@ class _Copier:
         stand_in, name = self._stand_in(layout, old.name, old), old.name
         new = replace(old, exits={**layout.exits[name]})
         if isinstance(new, WorkSpec):
-            if new.query and isinstance(stand_in, Retriever):
-                schema = layout.declared.schema
-                stand_in = retrieve_body(stand_in, new.query, schema, new.into or "")
-            if stand_in is not None:
+            if new.body_for and isinstance(stand_in, Retriever):
+                new.body = new.body_for(stand_in)
+            elif stand_in is not None:
                 new.body = Body(stand_in, f"The stand-in for {name!r}")
             if new.reconcile and (check := self._stand_in(layout, f"{name}.reconcile")):
                 new.reconcile = Body(check, f"The stand-in for the reconcile of {name!r}")
@@ -91,7 +90,8 @@ class _Copier:
                 new.body = with_stand_ins(new.body, partial(self._for_call, layout.declared.name))
         elif isinstance(new, ChildSpec):
             if stand_in is not None and not isinstance(stand_in, Graph):
-                return replace(work_spec("compute", stand_in, {"name": name}), exits=new.exits)
+                node = work_spec("compute", stand_in, {"name": name})
+                return replace(node, exits=new.exits, called=new.called, deferred=new.deferred)
             new.graph = self.graph(declared_of(stand_in) if stand_in else new.graph)
         elif stand_in is not None:
             raise InvalidGraph(f"The wait {name!r} has no body to replace. Signal it, or skip it.")

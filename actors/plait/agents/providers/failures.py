@@ -10,7 +10,7 @@ from typing import Any, Final
 from plait.agents.messages import Message
 from plait.graph.outcomes import Fail, Retry
 
-TOO_LONG: Final = "Shorten the conversation; for an agent, set max_messages, or lower it."
+TOO_LONG: Final = "Shorten the request: its last message, its system prompt, or its list of tools."
 STALE_THINKING: Final = r"invalid \W?(signature|data)\W? in \W?(redacted_)?thinking"
 _BILLING: Final = re.compile(
     r"insufficient_quota|spend_limit_reached|billing_|credit balance|api usage limits"
@@ -29,6 +29,10 @@ _NO_FILES: Final = re.compile(
     r"(image|audio|file|multi-?modal)\w*( inputs?)? (is|are) (not|only) supported"
     r"|not support (image|audio|file|multi-?modal|vision)|not a multi-?modal model"
     r"|required for image input|endpoints found that support image"
+)
+_SETUP: Final = re.compile(
+    r"^40[1-4]\b|Add credit, or raise|Check the model's name|api_key=|no key has|pip install"
+    r"|cannot call tools"
 )
 _MALFORMED: Final = re.compile(
     r"tool_use_failed|json_validate_failed|output_parse_failed|malformed_function_call"
@@ -84,6 +88,11 @@ def is_overflow(error: Fail) -> bool:
 def is_refusal(error: Fail) -> bool:
     """Whether it is about what was said, so that the same words would be refused again."""
     return bool(_POLICY.search(str(error)))
+
+
+def is_about_setup(error: Fail) -> bool:
+    """Whether it is about a key, an account or a model's name, so that no message would pass."""
+    return bool(_SETUP.search(str(error)))
 
 
 def rejection(error: Exception) -> str:

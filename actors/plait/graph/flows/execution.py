@@ -17,6 +17,7 @@ from plait.graph.flows.pending import PendingCall, not_awaited
 from plait.graph.nodes import FlowSpec, WaitSpec, WorkSpec
 from plait.graph.outcomes import describe_error
 from plait.graph.program import Program
+from plait.graph.step_state import StepState
 from plait.graph.watch import caught
 from plait.machine.fold import Fold
 from plait.machine.journal import Journal, LoggedCall
@@ -67,6 +68,7 @@ class Execution:
             _state=view.state,
             _emit=refuse_chunk,
             _flow=self,
+            _access=StepState(program.schema, view.state, program.max_value, None),
         )
         self._open: dict[str, _Awaited] = {}  # asked for, and not told of its end
         self._undoable: dict[str, Asked] = {}

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from plait.graph.reducers import Replace
 from plait.hooks import BodyCall
 from plait.protocol.names import CALL, UNDO, call_id, flow_of, step_ref
 from plait.protocol.requests import CallsRequest, LogRequest, OutcomeRequest
@@ -41,11 +42,17 @@ class CallNotes:
         elif isinstance(request, OutcomeRequest) and flow_of(request.step):
             result = request.outcome.result
             if result in ("success", "fail", "retry") and not request.outcome.check:
-                value = (request.payload or {}).get("result")
-                fate = {"happened": result == "success", "result": value}
+                said = request.payload or {}
+                fate = {"happened": result == "success", "result": said.get("result")}
+                fate["patch"] = said.get("patch", [])
                 self._journal.write("fate", [step_ref(run, request.step), fate])
 
     def resolution(self, ref: str) -> dict[str, Any] | None:
         """What a person who looked would find. None if its body raised, or was cut off."""
         fates: dict[str, dict[str, Any] | None] = dict(self._journal.read("fate"))
-        return fates.get(ref, {"happened": False})
+        fate = fates.get(ref, {"happened": False, "patch": []})
+        if fate is None:
+            return None
+        update = {name: Replace(it) if op == "replace" else it for op, name, it in fate["patch"]}
+        # A person's patch changes each field once.
+        return fate | {"patch": update or None} if len(update) == len(fate["patch"]) else None

@@ -40,7 +40,7 @@ async def find(client: Client, run: str, step: str) -> OpenQuestion | None:
     connection = session_of(client).connection
     owner, step = split_ref(step_ref(client.run(run).id, check_name(step, "A step")))
     fold = await connection.cache.fold(owner, LATEST)
-    row = fold.steps.get(step)
+    row = fold.steps.get(step := fold.current_id(step))
     if row is None or (row.kind, row.phase) != ("wait", "waiting") or fold.run.end:
         return None
     graph, wait = fold.run.graph, wait_of(fold, row)
