@@ -1,6 +1,6 @@
 """An agent that takes every path of the loop, in code that the first release runs too.
 
-As a script under that release, it runs the agent and keeps a copy of the log as it was after each commit.
+As a script under that release, it runs the agent and copies the log after each commit.
 """
 
 import asyncio
