@@ -212,5 +212,4 @@ if __name__ == "__main__":
     old, new = released(), facts()
     if broken := breaks(old, new):
         raise SystemExit("\n".join(["These would break users' programs:", *broken]))
-    kept = {fact for fact in old if " requires " not in fact}
-    RELEASED.write_text("".join(f"{fact}\n" for fact in sorted(kept | new)), "utf-8")
+    RELEASED.write_text("".join(f"{fact}\n" for fact in sorted(old | new)), "utf-8")

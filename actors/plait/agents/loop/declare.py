@@ -9,12 +9,12 @@ from plait.agents.base import Model
 from plait.agents.loop.delegates import SubAgent, handoff, sub_agent
 from plait.agents.loop.nodes import add_loop
 from plait.agents.loop.options import YIELDING_FIELDS, Agent, RunOptions, UserFunction, lacks_price
-from plait.agents.loop.team import Team, agent_of
+from plait.agents.loop.team import Team, agent_of, team_of
 from plait.agents.loop.toolbox import Toolbox
 from plait.agents.providers import model_for
 from plait.agents.state import Conversation
 from plait.agents.tools import Approval, Tool
-from plait.graph.graph import Graph
+from plait.graph.graph import Graph, declared_of
 from plait.graph.nodes import positive
 from plait.graph.state.stand_ins import for_pydantic
 from plait.protocol.durations import Duration
@@ -100,8 +100,17 @@ def as_tool(
     approval: Approval | Callable[..., object] | bool = False,
     when_failed: Literal["tell_model", "fail_run"] = "fail_run",
 ) -> Tool:
-    """A tool that takes a `prompt`, runs this agent as a child, and gives back its answer."""
-    if agent_of(agent, "as_tool").run.chat:
+    """A tool that takes a `prompt`, runs this agent as a child, and gives back its `answer`.
+
+    Any graph whose state has those two fields will do in place of an agent.
+    """
+    fields = declared_of(agent).schema.reducers if isinstance(agent, Graph) else {}
+    if not {"prompt", "answer"} <= fields.keys():
+        raise InvalidGraph(
+            "as_tool takes what agent() returns, or a graph whose state has the fields `prompt` "
+            f"and `answer`; got {agent!r:.60}."
+        )
+    if (team := team_of(agent)) and team.run.chat:
         raise InvalidGraph(
             f"{agent.name!r} is a chat, so it would never end. Make it without chat=True; to let "
             "it ask the user, give it the tool ask_user."
@@ -135,8 +144,8 @@ def _check_family(team: Team, *, priced: bool) -> None:
                 "price=Price(input, output)."
             )
         for tool in member.agent.toolbox.tools:
-            if isinstance(tool, SubAgent):
-                child = agent_of(tool.graph, "as_tool")
+            if isinstance(tool, SubAgent) and (theirs := team_of(tool.graph)):
+                child = theirs.first.agent
                 needs = {
                     name for name, it in child.run.state.model_fields.items() if it.is_required()
                 }
@@ -145,7 +154,7 @@ def _check_family(team: Team, *, priced: bool) -> None:
                         f"The sub-agent {child.name!r} needs the field {min(lacking)!r}. Add it to "
                         f"the state of {team.first.agent.name!r}, from which it is copied."
                     )
-                _check_family(Team(child), priced=priced)
+                _check_family(theirs, priced=priced)
 
 
 def _targets(handoffs: Any) -> list[Graph[Any] | str]:

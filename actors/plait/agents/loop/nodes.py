@@ -13,7 +13,7 @@ from pydantic import Field
 from plait.agents.loop.acting import answered, tool_body
 from plait.agents.loop.delegates import Handoff, Question, SubAgent
 from plait.agents.loop.plan import Planner, why_stuck
-from plait.agents.loop.team import LOOP, MAILBOX, Member, Team, agent_of
+from plait.agents.loop.team import LOOP, MAILBOX, Member, Team, team_of
 from plait.agents.loop.thinking import Thinker
 from plait.agents.loop.toolbox import Slot
 from plait.agents.loop.vetting import dispatch
@@ -118,19 +118,23 @@ def _with(retriever: Retriever, slot: Slot) -> Slot:
 
 
 def _child(name: str, tool: SubAgent, team: Team) -> ChildSpec:
-    shared = team.run.own_fields & agent_of(tool.graph, "as_tool").run.own_fields
+    graph, theirs = declared_of(tool.graph), team_of(tool.graph)
+    shared = team.run.own_fields & (theirs.run.own_fields if theirs else {*graph.schema.reducers})
+
+    def has_allowance(call: Any) -> bool:
+        return theirs is not None and "allowance" in call
 
     def input(state: Conversation, call: Any) -> Any:
-        setup = {"setup": {"allowance": call["allowance"]}} if "allowance" in call else {}
+        setup = {"setup": {"allowance": call["allowance"]}} if has_allowance(call) else {}
         return {each: getattr(state, each) for each in shared} | call["arguments"] | setup
 
-    def output(child: Conversation, call: Any) -> dict[str, Any]:
+    def output(child: Any, call: Any) -> dict[str, Any]:
         # What a person added to the child's budget was added to the family's.
-        added = {"budget": child.budget} if child.budget and "allowance" in call else {}
-        return {team.results: [answered(call, child.answer)], **added}
+        added = {"budget": child.budget} if has_allowance(call) and child.budget else {}
+        answer = child.get("answer") if isinstance(child, dict) else child.answer
+        return {team.results: [answered(call, answer)], **added}
 
     exits: Any = {"error": LOOP} if tool.policy.get("when_failed") == "tell_model" else {}
-    graph = declared_of(tool.graph)
     return ChildSpec(
         node_name(name), "child", exits, deferred=True, graph=graph, input=input, output=output
     )

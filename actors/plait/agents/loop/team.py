@@ -78,9 +78,14 @@ class Team:
             self._invite(agent)
 
 
-def agent_of(graph: object, option: str) -> Agent:
+def team_of(graph: object) -> Team | None:
+    """None unless it is what `agent` returns."""
     rounds = declared_of(graph).rounds if isinstance(graph, Graph) else None
-    if not isinstance(team := rounds and getattr(rounds.plan, "team", None), Team):
+    return rounds.plan.team if rounds else None
+
+
+def agent_of(graph: object, option: str) -> Agent:
+    if (team := team_of(graph)) is None:
         raise InvalidGraph(f"{option} takes what agent() returns; got {graph!r:.60}.")
     return team.first.agent
 
