@@ -17,7 +17,7 @@ class FakeScript:
     """Each request takes the next reply: text, calls, errors, and events to await."""
 
     def __init__(self, *replies):
-        self.replies, self.prompts = list(replies), []
+        self.replies, self.prompts, self.files = list(replies), [], []
 
     async def play(self, prompt):
         self.prompts.append(str(prompt))
@@ -36,7 +36,11 @@ class FakeOwnModel(own.Model):
         super().__init__("fake", **options)
         self._script = script
 
+    def takes_file(self, file):
+        return file.media_type == "image/png"
+
     async def complete(self, request, progress):
+        self._script.files += (request.contents or {}).values()
         text, calls = "", []
         async for part in self._script.play(request.messages):
             if isinstance(part, Call):

@@ -1,13 +1,10 @@
 """A photo, from the front end to the agent and back."""
 
 import base64
-from typing import Annotated, Any
 
 import httpx
-from pydantic import BaseModel
 
-from plait import START, File, Graph, append
-from tests.chat.fakes import FakeScript, on_pydantic_ai
+from tests.chat.fakes import FakeScript, on_plait, on_pydantic_ai
 from tests.chat.support import site
 
 PHOTO = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 4000
@@ -19,26 +16,16 @@ def photo(**change):
     return {"type": "image", "source": source | change, "metadata": {"filename": NAME}}
 
 
-class Desk(BaseModel):
-    inbox: Annotated[list[Any], append] = []
-    files: list[File] = []
-    answer: str | None = None
-
-
-desk = Graph("help", Desk)
-desk.wait("message", into="inbox", mailbox=True, item=True)
-desk.compute(lambda s: {"answer": f"Reply {len(s.inbox)}."}, name="reply")
-desk.chain(START, "message", "reply", "message")
-
-
 async def test_a_photo_becomes_a_file_that_only_its_sender_can_fetch(node, settings):
-    async with site(node, desk, settings) as web:
+    script = FakeScript("Reply 1.", "Reply 2.")
+    async with site(node, on_plait(script), settings) as web:
         tab = await web.tab(thread="a&b")
         seen = await tab.send([{"type": "text", "text": "It is dented."}, photo()])
         assert seen.lines[1:] == ["assistant: Reply 1."]
-        [file] = (await (await web.run()).snapshot()).state["inbox"][0]["files"]
+        [file] = (await (await web.run()).snapshot()).state["messages"][0]["files"]
         assert (file["name"], file["media_type"]) == (NAME, "image/png")
         assert await web.client.read(file) == PHOTO
+        assert script.files == [PHOTO]
 
         text, image = seen.messages[0]["content"]
         assert (text["text"], image["type"]) == ("It is dented.", "image")

@@ -54,7 +54,7 @@ class Exchange:
             async for resting in changes:
                 ending = await self._ending(resting) if resting else None
                 for event in self._mirror.update(
-                    transcript.messages, () if ending else transcript.drafts
+                    transcript.messages, () if ending else transcript.drafts.messages
                 ):
                     yield event
                 if ending:

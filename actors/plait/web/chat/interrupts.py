@@ -43,7 +43,7 @@ async def describe(thread: Thread, id: str, wait: Wait) -> Interrupt:
     interrupt = Interrupt(id=id, reason="input_required", expires_at=expires, metadata=about)
     if _is_approval(wait):
         tool, arguments = wait.question["tool"], wait.question["arguments"]
-        interrupt.tool_call_id = thread.transcript.call_at(wait.step, tool, arguments)
+        interrupt.tool_call_id = thread.transcript.call_at(wait.step)
         interrupt.reason = "tool_call" if interrupt.tool_call_id else "confirmation"
         interrupt.message = f"Run {tool} with {json.dumps(arguments, ensure_ascii=False)}?"
         interrupt.response_schema = _VERDICT

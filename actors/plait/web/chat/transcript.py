@@ -8,6 +8,7 @@ every response and on every server.
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Final
 
 from ag_ui.core import AssistantMessage, FunctionCall, Message, ToolCall, ToolMessage
@@ -16,10 +17,11 @@ from plait.adapters.shown import Said, reply_in, returned_in
 from plait.protocol import moves, records
 from plait.protocol.events import Event
 from plait.protocol.files import File
-from plait.protocol.names import SEPARATOR, short_digest
+from plait.protocol.names import SEPARATOR
 from plait.protocol.patches import Patch
 from plait.store.follower import Chunk
 from plait.web.chat.attachments import files_of, user_message
+from plait.web.chat.drafts import Drafts, message_id
 from plait.web.users import MAILBOX
 
 APPROVALS: Final = ("approval", "escalation")
@@ -49,22 +51,14 @@ class _Call:
         )
 
 
-@dataclass
-class _Draft:
-    id: str
-    source: tuple[str, str, int]  # its run, step and attempt
-    parts: list[str] = field(default_factory=list)
-    index: int = 0  # of the chunk that comes next
-
-
 class Transcript:
     def __init__(self, address: Callable[[File], str]) -> None:
         self.files: dict[str, File] = {}  # that the messages have attached, by id
         self.unread: list[str] = []  # the ids of messages that the agent has yet to take
-        self.turn_failed = False
+        self.drafts, self.turn_failed = Drafts(), False
+        self._has_error = False  # the state's `error`, which is logged only when it changes
         self._address = address
         self._entries: dict[str, _Entry] = {}
-        self._drafts: dict[str, _Draft] = {}  # by step
         self._kinds: dict[str, str] = {}  # of the steps that are open
         self._calls: list[_Call] = []  # that have no result
         self._working: dict[str, _Call] = {}  # by the open step that approves or makes it
@@ -75,18 +69,12 @@ class Transcript:
         entries = self._entries.values()
         return [each for entry in entries for each in (entry.message, *entry.results.values())]
 
-    @property
-    def drafts(self) -> list[AssistantMessage]:
-        texts = ((draft.id, "".join(draft.parts)) for draft in self._drafts.values())
-        return [AssistantMessage(id=id, content=text) for id, text in texts if text]
-
     def message(self, id: str) -> Message | None:
         return entry.message if (entry := self._entries.get(id)) else None
 
-    def call_at(self, step: str, name: str, arguments: Any) -> str | None:
-        """The id of the tool call that an approval is about, or whose sub-agent asks for it."""
-        alike = (each for each in self._calls if (each.name, each.arguments) == (name, arguments))
-        call = self._working.get(step.partition(SEPARATOR)[0]) or next(alike, None)
+    def call_at(self, step: str) -> str | None:
+        """The id of the tool call that this step, or a step of its child, belongs to."""
+        call = self._working.get(step.partition(SEPARATOR)[0])
         return call.id if call else None
 
     def add(self, item: Event | Chunk) -> None:
@@ -98,9 +86,11 @@ class Transcript:
                 self._hear(item)
             case records.Take() if record.mailbox == MAILBOX:
                 del self.unread[: record.count]
-            case records.Claim() if item.node == _THINK:
-                self._kinds.setdefault(step, "model")
             case records.Calls():
+                del self.unread[: record.taken]
+                for change in item.payload.get("changes", ()):
+                    if isinstance(change, list):  # the others refer to what is logged already
+                        self._read_patch(item, change)
                 self._open(record, item.payload.get("calls", {}))
             case records.Decision():
                 for move in record.moves:
@@ -111,11 +101,11 @@ class Transcript:
             case records.Answer(unchecked=False):
                 self._succeed(item, {"result": item.payload.get("value")})
             case records.Outcome(late=False):
-                self._drafts.pop(step, None)
+                self.drafts.drop(step)
 
     def end(self, status: str) -> None:
         """The run has ended. A reply that failed its turn may be one that a guardrail stopped."""
-        self._drafts.clear()
+        self.drafts = Drafts()
         for id in self.unread if status == "completed" else ():
             del self._entries[id]
         if status == "failed" and (last := self._last_text()):
@@ -126,7 +116,7 @@ class Transcript:
     def _hear(self, event: Event) -> None:
         id = event.payload.get("id")
         if id is None or id in self._entries:
-            id = _id(event.run, str(event.seq))
+            id = message_id(event.run, event.seq)
         [[_, _, value]] = event.payload["patch"]
         self._entries[id] = _Entry(user_message(id, value, self._address))
         self.files |= {file.id: file for file in files_of(value)}
@@ -135,52 +125,48 @@ class Transcript:
 
     def _draft(self, chunk: Chunk) -> None:
         """A sub-agent's text stands for the call that runs it, until that has its result."""
-        path = chunk.run.split(SEPARATOR)
-        step = path[1] if len(path) > 1 else chunk.step
-        if step not in self._kinds or (step == chunk.step and step in self._working):
-            return
-        source = (chunk.run, chunk.step, chunk.attempt)
-        draft = self._drafts.get(step)
-        if draft is None or (draft.source != source and chunk.index == 0):
-            draft = self._drafts[step] = _Draft(_id(*map(str, source)), source)
-        if (draft.source, draft.index) != (source, chunk.index):
-            return  # some chunks were dropped, so the rest waits for the log
-        draft.index += 1
-        match chunk.value:
-            case str(text):
-                draft.parts.append(text)
-            case {"call": int()}:  # another model has taken over
-                draft.parts.clear()
+        _, *below = chunk.run.split(SEPARATOR)
+        if below and below[0] in self._working and chunk.node == _THINK:
+            self.drafts.add(below[0], chunk)
+        elif not below and chunk.step in self._kinds and chunk.step not in self._working:
+            self.drafts.add(chunk.step, chunk)
 
     def _open(self, calls: records.Calls, logged: dict[str, Any]) -> None:
         for step in calls.abandon:
             self._give_up(step)
         for each in calls.calls:
-            self._kinds[each.step] = each.kind
-            name, arguments = each.node, logged.get(each.step, {}).get("arguments") or {}
-            error = _FAILED
-            if each.kind == "wait" and name in APPROVALS and isinstance(arguments, dict):
-                name, arguments = arguments.get("tool", ""), arguments.get("arguments")
-                error = _NOT_RUN
-            free = [c for c in self._calls if c.name == name and c not in self._working.values()]
-            # A person may have changed the arguments.
-            if call := min(
-                free, key=lambda c: (c.arguments != arguments, not c.error), default=None
-            ):
-                self._working[each.step], call.error = call, error
+            said = logged.get(each.step, {})
+            if each.declared:  # by `agent()`
+                key = said.get("item", {}).get("id")
+                if call := key and self._call_with(key):
+                    self._working[each.step] = call
+                elif each.node == _THINK:
+                    self._kinds[each.step] = each.kind
+            else:
+                self._open_adopted(each, said.get("arguments") or {})
+
+    def _open_adopted(self, step: records.Call, arguments: Any) -> None:
+        self._kinds[step.step] = step.kind
+        name, error = step.node, _FAILED
+        if step.kind == "wait" and name in APPROVALS and isinstance(arguments, dict):
+            name, arguments, error = arguments.get("tool", ""), arguments.get("arguments"), _NOT_RUN
+        free = [c for c in self._calls if c.name == name and c not in self._working.values()]
+        # A person may have changed the arguments.
+        if call := min(free, key=lambda c: (c.arguments != arguments, not c.error), default=None):
+            self._working[step.step], call.error = call, error
 
     def _give_up(self, step: str) -> None:
         """Its call stays open, since an escalation or a retry may follow."""
-        self._drafts.pop(step, None)
+        self.drafts.drop(step)
         kind, call = self._kinds.pop(step, None), self._working.pop(step, None)
-        if call and kind != "wait":
+        if call and not call.key and kind != "wait":
             call.end(_FAILED, _FAILED)
 
     def _succeed(self, event: Event, payload: dict[str, Any]) -> None:
         step, result = event.step or "", payload.get("result")
-        self._drafts.pop(step, None)
+        self.drafts.drop(step)
         kind, call = self._kinds.pop(step, None), self._working.pop(step, None)
-        id = _id(event.run, step, str(event.attempt))
+        id = message_id(event.run, step, event.attempt)
         if call and call.key:
             pass  # its result is a message
         elif call and kind == "wait":
@@ -191,31 +177,37 @@ class Transcript:
             self._end_call(call, failure or _as_text(returned.value), failure)
         elif kind and kind != "wait" and (said := reply_in(result, kind)):
             self._say(id, said)
-        self._change(id, payload.get("patch", ()), event.node == _THINK)
+        self._read_patch(event, payload.get("patch", ()))
 
-    def _change(self, id: str, patch: Patch, replied: bool) -> None:
-        """What `agent()` says and is told is in its state's `messages`."""
-        for op, name, value in patch:
-            if name == "messages" and (op == "append" or replied):
-                # A history that is rewritten has nothing new but its last message.
-                for message in value if op == "append" else value[-1:]:
-                    self._write(id, message)
-        changed = {name: value for _, name, value in patch}
-        if "answer" in changed:
-            self._conclude(f"{id}-answer", changed["answer"])
-            self.turn_failed = bool(changed.get("error"))
+    def _read_patch(self, event: Event, patch: Patch) -> None:
+        """What `agent()` says and is told is in its state's `messages`, past its guardrails."""
+        id = message_id(event.run, event.step, event.attempt)
+        changes = {name: (op, value) for op, name, value in patch}
+        if event.node == _THINK and "error" in changes:
+            self._has_error = changes["error"][1] is not None
+        match changes:
+            case {"messages": ("append", messages)}:
+                self._write(id, messages)
+            case {"messages": (_, [*earlier, reply])} if event.node == _THINK:  # it has cut them
+                latest = takewhile(lambda each: each["role"] != "assistant", reversed(earlier))
+                self._write(id, [*latest, reply])
+            case {"answer": (_, answer)}:
+                self._conclude(f"{id}-answer", answer)
 
-    def _write(self, id: str, message: Any) -> None:
-        match message:
-            case {"role": "assistant", "content": text}:
-                calls = message.get("tool_calls", ())
+    def _write(self, id: str, messages: list[Any]) -> None:
+        for message in messages:
+            text, calls = message["content"], message.get("tool_calls", ())
+            if message["role"] == "assistant":
                 said = Said(text, [(each["name"], each["arguments"]) for each in calls])
                 self._say(id, said, [each["id"] for each in calls])
-            case {"role": "tool", "tool_call_id": key, "content": content}:
-                why = _NOT_RUN if content.startswith("Not run") else _FAILED
-                error = why if message.get("is_error") else None
-                if call := next((each for each in self._calls if each.key == key), None):
-                    self._end_call(call, error or content, error)
+                self.turn_failed, self._replies = self._has_error and not self.unread, {}
+            elif message["role"] == "tool" and (call := self._call_with(message["tool_call_id"])):
+                why = _NOT_RUN if text.startswith("Not run") else _FAILED
+                error = why if message.get("is_error") else None  # whose text is not for the user
+                self._end_call(call, error or text, error)
+
+    def _call_with(self, key: str) -> _Call | None:
+        return next((each for each in self._calls if each.key == key), None)
 
     def _say(self, id: str, said: Said, keys: Sequence[str] = ()) -> None:
         if earlier := self._replies.get(said.key or id):
@@ -257,10 +249,6 @@ class Transcript:
     def _end_call(self, call: _Call, content: str, error: str | None) -> None:
         self._calls.remove(call)
         call.end(content, error)
-
-
-def _id(*parts: str) -> str:
-    return short_digest(*parts)[:16]
 
 
 def _shown(call: _Call) -> ToolCall:
