@@ -88,7 +88,7 @@ async def test_the_history_is_the_servers_and_bad_requests_are_refused(node, set
 
 
 async def test_a_user_token_reaches_its_own_chats_and_ends_with_its_signer(node, settings):
-    script = FakeScript("Hello.", ["Well", asyncio.Event()])
+    script = FakeScript("Hello.", ["Well", go := asyncio.Event()])
     async with served(on_plait(script), settings) as (http, tokens):
 
         async def token(status=200, **body):
@@ -118,6 +118,7 @@ async def test_a_user_token_reaches_its_own_chats_and_ends_with_its_signer(node,
         await tokens.revoke("shop")
         assert (await tab.end()).ending == "signed_out"
         assert (await tab.send()).failure["status"] == 401
+        go.set()  # or the runtime would wait for the model before it stops
 
 
 def test_a_mistake_is_refused_when_it_is_declared(settings):
