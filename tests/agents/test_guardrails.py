@@ -56,7 +56,7 @@ async def test_a_reply_is_neither_streamed_nor_acted_on_before_it_has_passed():
         await run.signal("message", "pay")
         await asks(run, "message", "No.")
         await run.cancel()
-        streamed = [item.data async for item in run.follow() if isinstance(item, Chunk)]
+        streamed = [item.value async for item in run.follow() if isinstance(item, Chunk)]
     assert (streamed, shop.paid) == (["the *** is out", "No."], [])
 
 

@@ -78,11 +78,11 @@ async def test_a_queued_message_leaves_the_approval_open(backend):
 async def test_files_reach_the_model_from_the_input_a_message_and_a_tool(backend):
     @tool(read_only=True)
     async def draw(ctx):
-        return {"chart": await ctx.save(b"3", name="3.png")}
+        return {"chart": await ctx.save(b"3", name="3.txt")}
 
     model = ScriptedModel([("draw", {}), "one", "two"])
     async with serve(backend, graph := agent("a", model, tools=[draw], chat=True)) as runtime:
-        first, second = [await runtime.save(n, name="photo.png") for n in (b"1", b"2")]
+        first, second = [await runtime.save(n, name="note.txt") for n in (b"1", b"2")]
         run, _ = await settle(runtime, graph, {"files": [first]})
         await run.signal("message", {"text": "and this", "files": [second]})
         await asks(run, "message", "two")

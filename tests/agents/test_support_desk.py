@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
@@ -13,6 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from scripts.servers.base import free_port
 from tests.support.processes import Workers
 from tests.support.shell import Shell
 from tests.support.waiting import until
@@ -22,11 +22,6 @@ PHOTO = {
     "type": "image",
     "source": {"type": "data", "value": "iVBORw0KGgo=", "mimeType": "image/png"},
 }
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @pytest.mark.parametrize("backend", ["distributed"], indirect=True)
@@ -62,7 +57,7 @@ async def test_it_runs_across_services(backend, tmp_path):
             line = [sys.executable, "-m", *command.split()]
             server = servers.enter_context(
                 subprocess.Popen(line, cwd=tmp_path, env=os.environ | env)
-            )  # noqa: ASYNC220
+            )
             servers.callback(server.kill)
         for roles in (("router", "wait"), ("model", "compute"), ("tool",)):
             workers.spawn(*roles, graph="desk")
@@ -79,7 +74,7 @@ async def test_it_runs_across_services(backend, tmp_path):
                 assert hook.status_code == 200
             [mail] = await until(lambda: lines("mail"), timeout=60)
             assert (mail["to"], lines("payments")) == (["finance"], [])
-            assert (await http.post(mail["link"], json={"value": True})).status_code < 300
+            assert "Approved." in (await http.post(mail["link"], data={"approve": "true"})).text
             assert "Refunded 120." in await chat("s-1", said, PHOTO, wait=True)
     assert [(each["shop"], each["amount"]) for each in lines("payments")] == [("acme", 120)]
 

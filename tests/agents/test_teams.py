@@ -43,7 +43,7 @@ async def test_a_sub_agents_approval_text_and_cost_surface_in_its_parent(backend
         await run.signal("approval", True)
         state = await run.result(PATIENCE)
         assert (await run.snapshot()).usage["cost"] == 9
-    assert (state.answer, shop.paid, seen[0].data) == ("It is paid.", [40], "working")
+    assert (state.answer, shop.paid, seen[0].value) == ("It is paid.", [40], "working")
 
 
 async def test_a_sub_agents_doubt_is_resolved_in_its_parent():

@@ -31,8 +31,8 @@ from plait.graph.nodes import (
     WaitSpec,
     WorkSpec,
     add_reconcile,
+    duration,
     node_name,
-    until,
     work_spec,
 )
 from plait.graph.outcomes import Fail
@@ -86,9 +86,7 @@ def _nodes_of(member: Member, team: Team) -> list[NodeSpec]:
     for name, slot in agent.toolbox.slots.items():
         if isinstance(slot.source, SubAgent):
             nodes.append(_child(prefix + name, slot.source, team))
-        elif isinstance(slot.source, Question):
-            nodes.append(_question(prefix + name, slot))
-        elif not isinstance(slot.source, Handoff):
+        elif not isinstance(slot.source, Handoff | Question):
             nodes.append(_tool(prefix + name, slot, team))
     return nodes
 
@@ -140,16 +138,17 @@ def _child(name: str, tool: SubAgent, team: Team) -> ChildSpec:
     )
 
 
-def _question(name: str, slot: Slot) -> WaitSpec:
-    timeout = slot.policy.get("timeout")
+def _question(timeouts: dict[str, Any]) -> WaitSpec:
+    """`timeouts` goes by slot, since each agent of a run may have its own."""
+    lengths = {node: it and duration(it, "ask_user", "timeout") for node, it in timeouts.items()}
     return WaitSpec(
-        name,
+        "question",
         "wait",
         {"yield": LOOP, "timeout": LOOP},
         yields_to=MAILBOX,  # for the message is likely the answer
         style="question",
         ask=lambda _, call: call["arguments"]["question"],
-        until=None if timeout is None else until(timeout, name, "timeout"),
+        until=lambda _, call: lengths.get(call["node"]),
         answer=Annotated[str, Field(min_length=1)],
     )
 
@@ -172,6 +171,9 @@ def _shared_nodes(team: Team) -> list[NodeSpec]:
     ]
     if any(slot.approval for slot in team.slots.values()):
         nodes += [_approval("approval", team), _approval("escalation", team)]
+    asking = {node: it for node, it in team.slots.items() if isinstance(it.source, Question)}
+    if asking:
+        nodes.append(_question({node: it.policy.get("timeout") for node, it in asking.items()}))
     return nodes
 
 

@@ -133,7 +133,7 @@ class _Turn:
             arguments = edit
             _passed(round.call(f"{key}edit", "dispatch", arguments=arguments, item=about).result)
         if isinstance(slot.source, Question):
-            return round.call(key, call["node"], name="question", arguments=arguments, item=item)
+            return round.call(key, "question", arguments=arguments, item=about)
         if isinstance(slot.source, SubAgent):
             item |= self._allowance()
         name = step_name(call["name"])
