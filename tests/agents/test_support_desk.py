@@ -74,15 +74,17 @@ async def test_it_runs_across_services(backend, tmp_path):
                 assert hook.status_code == 200
             [mail] = await until(lambda: lines("mail"), timeout=60)
             assert (mail["to"], lines("payments")) == (["finance"], [])
-            assert "Approved." in (await http.post(mail["link"], data={"approve": "true"})).text
+            form = {"data": {"approve": "true"}, "headers": {"origin": env["LINKS"]}}
+            assert "Approved." in (await http.post(mail["link"], **form)).text
             assert "Refunded 120." in await chat("s-1", said, PHOTO, wait=True)
     assert [(each["shop"], each["amount"]) for each in lines("payments")] == [("acme", 120)]
 
 
+@pytest.mark.timeout(600)
 def test_it_passes_the_crash_test(tmp_path):
-    answers = """--answer 'carrier="Collected."' --answer approval=true"""
-    input = """--input '{"prompt": "A-7 is broken."}' --tenant acme"""
-    report = Shell(tmp_path).json(
-        f"plait crashtest {EXAMPLE}:desk {input} {answers} --effects effects"
-    )
-    assert report["passed"]
+    answers = ["--answer", 'carrier="Collected."', "--answer", "approval=true"]
+    input = ["--input", '{"prompt": "A-7 is broken."}', "--tenant", "acme", "--effects", "effects"]
+    line = [sys.executable, "-m", "plait", "crashtest", f"{EXAMPLE}:desk", *input, *answers]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "kills, passed." in done.stdout
+    assert "ended waiting at message" in done.stdout
