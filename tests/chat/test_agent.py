@@ -4,7 +4,7 @@ import asyncio
 import json
 
 from plait import Fail
-from plait.agents import Approval, agent, as_tool, tool
+from plait.agents import Approval, agent, as_tool, ask_user, tool
 from tests.chat.fakes import Call, FakeOwnModel, FakeScript, on_plait
 from tests.chat.support import site
 from tests.chat.test_conversations import broken, look, refund
@@ -12,6 +12,24 @@ from tests.chat.test_conversations import broken, look, refund
 
 def chat(script, *tools, **options):
     return agent("help", FakeOwnModel(script), tools=tools, chat=True, **options)
+
+
+async def test_the_user_answers_a_question_or_writes_instead(node, settings):
+    asks = Call("ask_user", {"question": "Which order?"})
+    script = FakeScript(asks, "Found it.", asks, "As you wish.")
+    async with site(node, chat(script, ask_user), settings) as web:
+        tab = await web.tab()
+        [asked] = (await tab.send("Where is it?")).interrupts
+        assert (asked["reason"], asked["message"]) == ("input_required", "Which order?")
+        assert asked["responseSchema"]["type"] == "string"
+        assert (await (await web.tab()).answer(asked, 7)).ending == "invalid_answer"
+        seen = await tab.answer(asked, "A-7")
+        assert seen.lines[2:] == ["tool: A-7", "assistant: Found it."]
+
+        [asked] = (await tab.send("And the other?")).interrupts
+        seen = await tab.answer(asked, content="Never mind")
+        assert seen.ending == "success" and "Never mind" in script.prompts[-1]
+        assert seen.lines[-2:] == ["user: Never mind", "assistant: As you wish."]
 
 
 async def test_a_sub_agents_approval_and_text_reach_the_user(node, backend):

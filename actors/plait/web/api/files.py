@@ -10,6 +10,7 @@ from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
+from plait.client import Client
 from plait.client.session import session_of
 from plait.protocol.errors import FileTooLarge, UnknownFile
 from plait.protocol.files import File
@@ -57,6 +58,10 @@ async def upload(
 @router.get("/files/{file}", response_class=StreamingResponse, responses=_DOWNLOADED)
 async def download(_: Reader, client: Connected, file: str) -> StreamingResponse:
     """A file's bytes, by its id, as an attachment. If they are damaged, the reply breaks off."""
+    return await attachment(client, file)
+
+
+async def attachment(client: Client, file: str) -> StreamingResponse:
     files = session_of(client).connection.files
     try:
         found = (await files.find(file)).saved.file

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Annotated, Any, Final
-from urllib.parse import quote
 
 from ag_ui.encoder import EventEncoder
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
@@ -15,6 +14,7 @@ from plait.diagnostics import logger
 from plait.graph.graph import Graph, programs_of
 from plait.protocol.errors import InvalidValue, Unavailable
 from plait.protocol.names import check_name
+from plait.web.api.files import attachment
 from plait.web.chat.errors import ChatError
 from plait.web.chat.exchange import Exchange
 from plait.web.chat.requests import read_input
@@ -92,20 +92,13 @@ async def _download(
     thread = Thread(client, agent, user, id, request.url.path)
     try:
         await thread.read()
+        if (file := request.query_params.get("file", "")) in thread.transcript.files:
+            response = await attachment(client, file)
+            response.headers.update({**_HEADERS, "X-Content-Type-Options": "nosniff"})
+            return response
     except Exception as error:
         return _failure(error)
-    if not (file := thread.transcript.files.get(request.query_params.get("file", ""))):
-        raise HTTPException(404, "This thread has no such file.")
-    headers = {
-        **_HEADERS,
-        "Content-Type": file.media_type,
-        "Content-Length": str(file.size),
-        # An image still shows in a page, but a page that was uploaded never runs.
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
-        "Content-Security-Policy": "sandbox; default-src 'none'",
-        "X-Content-Type-Options": "nosniff",
-    }
-    return StreamingResponse(client.read_stream(file), headers=headers)
+    raise HTTPException(404, "This thread has no such file.")
 
 
 def _failure(error: Exception) -> Response:

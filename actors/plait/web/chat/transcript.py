@@ -53,7 +53,7 @@ class _Call:
 
 class Transcript:
     def __init__(self, address: Callable[[File], str]) -> None:
-        self.files: dict[str, File] = {}  # that the messages have attached, by id
+        self.files: set[str] = set()  # the ids of the messages' attachments
         self.unread: list[str] = []  # the ids of messages that the agent has yet to take
         self.drafts, self.turn_failed = Drafts(), False
         self._has_error = False  # the state's `error`, which is logged only when it changes
@@ -119,7 +119,7 @@ class Transcript:
             id = message_id(event.run, event.seq)
         [[_, _, value]] = event.payload["patch"]
         self._entries[id] = _Entry(user_message(id, value, self._address))
-        self.files |= {file.id: file for file in files_of(value)}
+        self.files |= {file.id for file in files_of(value)}
         self.unread.append(id)
         self.turn_failed = False
 
