@@ -1,12 +1,10 @@
 """Signing the links that answer one question, in the name and with the roles of a token."""
 
-import base64
-import hmac
-import json
 from typing import Final
 
 from plait.machine.snapshot import Wait
 from plait.protocol.errors import InvalidValue, NotAllowed
+from plait.store.signatures import signed
 from plait.store.store import Store
 from plait.store.tokens import Token
 
@@ -31,8 +29,7 @@ async def link_to(
 
 def make_link(token: Token, run: str, name: str, step: str, expires: float) -> str:
     """A path. `expires` is in seconds since 1970, by the log's clock."""
-    claim = _encode(json.dumps([token.name, run, name, step, expires]).encode())
-    return f"/answer/{claim}.{signature(token, claim)}"
+    return "/answer/" + signed(token, "link", [run, name, step, expires])
 
 
 def require_role(token: Token, wait: str, allow: list[str] | None) -> None:
@@ -41,11 +38,3 @@ def require_role(token: Token, wait: str, allow: list[str] | None) -> None:
             f"{wait!r} is for the roles {allow}, and the token {token.name!r} has none of them. "
             "Use a token that has."
         )
-
-
-def signature(token: Token, claim: str) -> str:
-    return _encode(hmac.digest(token.secret, b"link:" + claim.encode(), "sha256"))
-
-
-def _encode(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).decode().rstrip("=")

@@ -1,15 +1,12 @@
 """Links that answer one question, in the name and with the roles of the token that signed them."""
 
-import base64
-import hmac
-import json
 from dataclasses import dataclass
 
 from plait.client import Run
 from plait.client.session import session_of
 from plait.protocol.errors import AmbiguousWait, NotAllowed, NotWaiting
-from plait.protocol.names import check_name
-from plait.store.links import check_signer, link_to, signature
+from plait.store.links import check_signer, link_to
+from plait.store.signatures import verified
 from plait.store.tokens import Token, Tokens
 
 
@@ -23,18 +20,10 @@ class AnswerLink:
 
 async def read_link(tokens: Tokens, text: str, now: float) -> AnswerLink:
     """`text` is the path or its last part. Raises `NotAllowed` unless the link holds."""
-    claim, _, signed = text.removeprefix("/answer/").partition(".")
-    invalid = NotAllowed("This link is incomplete or has been withdrawn. Ask for a new one.")
-    try:
-        signer, run, name, step, expires = json.loads(base64.urlsafe_b64decode(claim + "=="))
-        check_name(signer, "The signer")
-    except (ValueError, TypeError, RecursionError):
-        raise invalid from None
-    token = await tokens.named(signer)
-    if token is None or "answer" not in token.scopes or not signed.isascii():
-        raise invalid
-    if not hmac.compare_digest(signed, signature(token, claim)):
-        raise invalid
+    found = await verified(tokens, "link", text.removeprefix("/answer/"))
+    if found is None or "answer" not in found[0].scopes:
+        raise NotAllowed("This link is incomplete or has been withdrawn. Ask for a new one.")
+    token, [run, name, step, expires] = found
     if now >= expires:
         raise NotAllowed("This link has expired. Ask for a new one.")
     return AnswerLink(token, run, name, step)

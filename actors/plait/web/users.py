@@ -10,9 +10,9 @@ from typing import Final
 from plait.protocol.errors import InvalidGraph, InvalidValue, NotAllowed
 from plait.protocol.names import MAX_NAME, check_name
 from plait.protocol.shape import Shape
+from plait.store.signatures import signed, verified
 from plait.store.store import Store
 from plait.store.tokens import Token, Tokens
-from plait.web.signatures import signed, verified
 
 MAILBOX: Final = "message"
 LONGEST: Final = 30 * 86_400
