@@ -1,7 +1,7 @@
 import pytest
 
 from plait.protocol.messages import Command, Marker, Nudge, View, pack_batches, read_batch
-from plait.protocol.values import pack
+from plait.protocol.values import pack, unpack
 
 COMMAND = Command("r", 2, "1", 1, "pay", "run")
 
@@ -12,6 +12,14 @@ def test_messages_read_back_in_order_from_bounded_batches():
     batches = [read_batch(body) for body in pack_batches(messages, 2)]
     assert batches == [messages[:2], messages[2:4], messages[4:]]
     assert type(batches[0][1].view) is View
+
+
+@pytest.mark.parametrize(
+    ("labels", "sent"), [({}, [2, {"a": 1}, None, None, None, None]), ({"plan": "gold"}, None)]
+)
+def test_a_command_has_only_the_fields_that_a_released_worker_reads(labels, sent):
+    [body] = pack_batches([COMMAND._replace(view=View(2, {"a": 1}, labels=labels))])
+    assert unpack(body) == [1, [["command", "r", 2, "1", 1, "pay", "run", 0, sent]]]
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,8 @@ def test_message_fields_and_their_order():
     parts = MESSAGE["definitions"]
     titles = {name: [item["title"] for item in each["items"]] for name, each in parts.items()}
     tagged = {kind.__name__.lower(): ["tag", *kind._fields] for kind in get_args(messages.Message)}
-    assert titles == {**tagged, "view": list(messages.View._fields)}
+    sent = [name for name in messages.View._fields if name != "labels"]
+    assert titles == {**tagged, "view": sent}
     task = parts["command"]["items"][titles["command"].index("task")]
     assert set(task["enum"]) == set(get_args(messages.Task))
     assert MESSAGE["items"][1]["maxItems"] == messages.MAX_BATCH

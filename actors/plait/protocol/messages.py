@@ -23,7 +23,7 @@ class View(NamedTuple):
     item_like: str | None = None  # the state's list field whose items have this one's type
     error: str | None = None
     usage: dict[str, Any] | None = None  # of the whole run so far; `float` would convert counts
-    labels: dict[str, str] | None = None
+    labels: dict[str, str] | None = None  # never sent; see `_item`
 
 
 class Command(NamedTuple):
@@ -59,9 +59,16 @@ _KINDS: Final = {tag: kind for kind, tag in _TAGS.items()}
 
 
 def pack_batches(messages: Iterable[Message], size: int = MAX_BATCH) -> Iterator[bytes]:
-    items = [[_TAGS[type(message)], *message] for message in messages]
+    items = [*map(_item, messages)]
     for first in range(0, len(items), size):
         yield pack([FORMAT, items[first : first + size]])
+
+
+def _item(message: Message) -> list[Any]:
+    """A worker of an earlier release refuses a view that has labels. So those come from the log."""
+    if isinstance(message, Command) and (view := message.view):
+        return [_TAGS[Command], *message[:-1], None if view.labels else [*view[:-1]]]
+    return [_TAGS[type(message)], *message]
 
 
 def read_batch(body: bytes) -> list[Message]:
