@@ -107,3 +107,18 @@ async def test_starting_again_with_the_same_file_saved_again_gives_the_same_run(
             await client.start(graph, {"page": await client.save(b"abc")}, id="once")
         with pytest.raises(plait.Conflict, match="other input"):
             await client.start(graph, {"page": await client.save(b"abd")}, id="once")
+
+
+async def test_a_webhook_that_saves_its_file_again_counts_once(backend):
+    class Scans(BaseModel):
+        scan: File | None = None
+
+    graph = Graph("scans", Scans)
+    graph.chain(START, graph.wait("scanned", into="scan", key="job-1"), END)
+    async with Runtime(graph, **backend.settings) as runtime:
+        run = await runtime.start(graph)
+        for _ in range(2):
+            await run.signal("scanned", await runtime.save(b"a page"), key="job-1")
+            await run.result(30)
+        with pytest.raises(plait.NotWaiting):
+            await run.signal("scanned", await runtime.save(b"another"), key="job-1")

@@ -8,7 +8,9 @@ import pytest
 
 from plait import END, START, Context, Graph, InvalidGraph, InvalidValue, RunFailed
 from plait.agents import ScriptedModel, agent, tool
+from plait.client.session import session_of
 from plait.engine import bodies
+from plait.store import chunks
 from tests.support.api import at, serving
 from tests.support.flows import flow_graph, outcome
 from tests.support.graphs import PATIENCE, State, logged, reaches, results, serve, settle, single
@@ -156,6 +158,23 @@ async def test_progress_is_the_last_value_of_each_open_attempt(backend):
         go.set()
         assert (await run.settled(PATIENCE)).progress == []
         assert not [item async for item in run.follow() if item.type == "chunk"]
+
+
+async def test_a_quiet_tools_progress_outlasts_the_tidying(backend, monkeypatch):
+    monkeypatch.setattr(chunks, "KEEP", -1.0)
+    done = asyncio.Event()
+
+    async def work(ctx):
+        ctx.progress("half")
+        await done.wait()
+
+    graph = single(work)[0]
+    async with serve(backend, graph) as runtime:
+        run = await runtime.start(graph)
+        before = (await reaches(run, lambda now: now.progress)).progress
+        await chunks.forget(session_of(runtime).store)
+        assert (await run.snapshot()).progress == before
+        done.set()
 
 
 async def test_an_undo_is_not_told_of_the_cancel_that_caused_it(backend):

@@ -72,6 +72,27 @@ async def test_every_graph_above_a_question_hears_of_it_under_its_own_step(backe
         assert (await run.result(PATIENCE)).approved
 
 
+@pytest.mark.parametrize("gained", [True, False], ids=["gained", "lost"])
+async def test_a_parent_that_is_parked_through_a_deploy_follows_the_new_code(backend, gained):
+    def deploy(hook: bool) -> tuple[Graph, list[Wait]]:
+        child = Graph("twice", State)
+        waits = [child.wait(name, into="approved") for name in ("first", "second")]
+        child.chain(START, *waits, END)
+        graph = above(child, "parent")
+        return graph, listen(graph) if hook else []
+
+    graph, _ = deploy(not gained)
+    async with serve(backend, graph) as runtime:
+        await (await runtime.start(graph, id="parked")).settled(PATIENCE)
+    graph, heard = deploy(gained)
+    async with serve(backend, graph) as runtime:
+        await (run := runtime.run("parked")).signal("first", True)
+        [wait] = (await run.settled(PATIENCE)).waits
+        assert (wait.name, heard) == ("second", [wait] * gained)
+        await run.signal("second", True)
+        await run.result(PATIENCE)
+
+
 async def test_nobody_is_told_of_a_question_that_an_early_signal_answers(backend):
     graph = asking(key="k")
     heard = listen(graph)

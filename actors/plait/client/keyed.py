@@ -9,6 +9,7 @@ from plait.client.signals import OutgoingSignal, answer
 from plait.graph.plain import plain_data
 from plait.machine.rows import RunRow
 from plait.protocol.errors import InvalidValue, NotWaiting
+from plait.protocol.files import without_ids
 from plait.protocol.names import SEPARATOR, short_digest
 from plait.protocol.requests import KeepRequest
 from plait.protocol.shape import Shape, answer_update, has_flow
@@ -21,7 +22,7 @@ async def send(session: Session, run_id: str, signal: OutgoingSignal) -> None:
     run = await session.row(run_id)
     content = plain_data({"value": signal.value}, "the answer", session.settings.max_value)
     if signal.id is None:  # a webhook that is delivered again says the same again
-        said = json.dumps([key, content, sorted(signal.roles)], sort_keys=True)
+        said = json.dumps([key, without_ids(content), sorted(signal.roles)], sort_keys=True)
         signal = replace(signal, id=short_digest(said))
     below, closed = run.id + SEPARATOR, set[tuple[str, int]]()
     while True:
@@ -66,7 +67,7 @@ async def _shapes(session: Session, run: RunRow) -> tuple[list[Shape], bool]:
     And whether that is all of them: no worker may have loaded a child yet.
     """
     store = session.store.shapes
-    newest = {(row.graph, row.version): row.key for row in reversed(await store.all())}
+    newest = await store.latest()
     shapes = [await store.read(newest.get((run.graph, run.version), run.shape))]
     graphs = set[str]()
     for shape in shapes:

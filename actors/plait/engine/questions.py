@@ -38,13 +38,17 @@ async def open_question(
 
 
 async def _with_a_hook(connection: Connection, program: Program, run: str) -> list[str]:
-    """The run, and those above it, if they have `on_wait`."""
+    """The run, and those above it, if they have `on_wait`.
+
+    A parked parent keeps its old shape through a deploy, so the one loaded last counts too.
+    """
     store, found = connection.store, [run] if program.on_wait else []
     if above := ancestors(run):
-        rows = await store.runs(above)
-        for each in filter(rows.__contains__, above):
-            if "on_wait" in await store.shapes.read(rows[each].shape):
-                found.append(each)
+        rows, latest = await store.runs(above), await store.shapes.latest()
+        for row in (rows[each] for each in above if each in rows):
+            keys = {row.shape, latest.get((row.graph, row.version), row.shape)}
+            if any(["on_wait" in await store.shapes.read(key) for key in keys]):
+                found.append(row.id)
     return found
 
 

@@ -43,6 +43,10 @@ class Shapes:
         """The last loaded first."""
         return [ShapeRow(*row) for row in await self._database.fetch("list_shapes")]
 
+    async def latest(self) -> dict[tuple[str, str], str]:
+        """The key of the shape that was loaded last, by graph and version."""
+        return {(row.graph, row.version): row.key for row in reversed(await self.all())}
+
     async def history(self, graph: str, version: str) -> list[Shape]:
         """Every shape of one version, the last loaded first."""
         return [
