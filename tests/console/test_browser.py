@@ -88,3 +88,21 @@ async def test_an_approvers_day(site, page):
     await page.get_by_role("button", name="Reject").click()
     await expect(page.get_by_role("alert")).to_contain_text("Rejected.")
     assert (await last.result(30)).ok is False
+
+
+async def test_an_uploaded_page_never_runs(site, page):
+    script = b"<script>document.title = 1</script>"
+    file = await site.runtime.save(script, name=MARKUP, media_type="text/html")
+    await site.park("leave", "page", text="Go?", page=file)
+    await page.goto(f"{site.url}/signin#{site.admin}")
+    await page.get_by_role("link", name="page", exact=True).click()
+    await expect(page.locator("main")).to_contain_text(file.id)
+    await expect(page.locator("main img")).to_have_count(0)
+
+    url = f"{site.url}/api/v1/files/{file.id}"
+    assert (await page.goto(url)).status == 401  # the console's cookie does not open it
+    await page.set_extra_http_headers({"Authorization": f"Bearer {site.admin}"})
+    async with page.expect_download() as begun:
+        await page.evaluate("url => { location.href = url + '?again' }", url)
+    assert (await (await begun.value).path()).read_bytes() == script
+    assert await page.title() != "1"

@@ -49,6 +49,14 @@ async def test_an_uploaded_page_is_only_data(api, media_type):
     assert got.headers["x-content-type-options"] == "nosniff"
 
 
+@pytest.mark.parametrize("said", ["application/octet-stream", "application/x-www-form-urlencoded"])
+async def test_the_name_gives_the_type_that_a_sender_did_not(api, said):
+    types = {"IMG_1.JPG": "image/jpeg", "ci.YML": "application/yaml", "app.log": "text/plain"}
+    for name, media_type in {**types, "core": "application/octet-stream"}.items():
+        sent = {"params": {"name": name}, "content": b"abc", "headers": {"Content-Type": said}}
+        assert (await api.http.post(FILES, **sent)).json()["media_type"] == media_type
+
+
 async def test_a_form_and_a_malformed_type_are_refused(api):
     assert (await api.http.post(FILES, files={"a": b"abc"})).status_code == 415
     sent = {"content": b"abc", "headers": {"Content-Type": "png"}}

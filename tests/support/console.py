@@ -11,7 +11,7 @@ from typing import Any, Literal
 import uvicorn
 from pydantic import BaseModel, Field
 
-from plait import END, START, Fail, Graph, Run, Runtime
+from plait import END, START, Fail, File, Graph, Run, Runtime
 from plait.agents import Approval, Price, ScriptedModel, agent, tool
 from plait.client.session import session_of
 from plait.store.tokens import SCOPES, Tokens
@@ -32,6 +32,7 @@ class Answers(BaseModel):
     text: str = "Go ahead?"
     ok: bool | None = None
     order: Order | None = None
+    page: File | None = None
 
 
 def asking(name: str, into: str, **options: Any) -> Graph[Answers]:

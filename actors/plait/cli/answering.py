@@ -8,6 +8,7 @@ from typing import Any
 from plait.cli.json_input import read_json
 from plait.cli.options import (
     By,
+    Files,
     Json,
     Reason,
     RunId,
@@ -21,6 +22,7 @@ from plait.cli.options import (
 )
 from plait.cli.terminal import confirm, say, say_json
 from plait.client import Client, Run, forks
+from plait.client.files import check_paths, with_files
 from plait.client.session import check_ref, session_of
 from plait.client.unserved import why_unserved
 from plait.machine.snapshot import as_json
@@ -35,6 +37,7 @@ async def signal(
     run: RunId,
     name: str = argument("The wait's name.", metavar="NAME"),
     value: str = argument("The answer.", metavar="JSON|@FILE"),
+    file: Files = None,
     key: str | None = option("For a keyed wait: which one. An early signal is kept."),
     step: str | None = option("Which question, if asked more than once."),
     id: str | None = option("With the same id, it counts once.", "--id"),
@@ -45,6 +48,10 @@ async def signal(
 ) -> None:
     """Answer a wait, or add to a mailbox."""
     answer = read_json(value, "The answer", where.settings.max_value)
+    check_paths(answer, file or ())
+    if file:
+        async with where.client() as client:
+            answer = await with_files(client, answer, file)
     async with acting(where, run, "Recorded", json) as handle:
         await handle.signal(
             name, answer, key=key, step=step, id=id, by=who(by), reason=reason, roles=role or ()

@@ -30,6 +30,10 @@ Reason = Annotated[str | None, typer.Option(help="Why, for the log.")]
 Input = Annotated[
     str | None, typer.Option("--input", metavar="JSON|@FILE", help="The fields of the first state.")
 ]
+Files = Annotated[
+    list[str] | None,
+    typer.Option("--file", metavar="PATH", help="Save it, and put it where the JSON has its path."),
+]
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A label.")]
 Tenant = Annotated[str | None, typer.Option(help="The tenant that the run belongs to.")]
 WaitForServers = Annotated[bool, typer.Option(help="Wait for servers that are not up yet.")]

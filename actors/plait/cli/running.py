@@ -18,6 +18,7 @@ from plait.cli.live import Stalled, show_live
 from plait.cli.options import (
     App,
     By,
+    Files,
     Input,
     Json,
     Labels,
@@ -38,6 +39,7 @@ from plait.cli.terminal import complain, say, say_json
 from plait.cli.trace import say_next, say_snapshot
 from plait.cli.tracebacks import cause_of, post_mortem, say_tracebacks, standing
 from plait.client import Run
+from plait.client.files import check_paths, with_files
 from plait.client.session import require_tenant, session_of
 from plait.graph.graph import programs_of
 from plait.health import Health
@@ -68,6 +70,7 @@ async def run(
     where: Where,
     app: App,
     input: Input = None,
+    file: Files = None,
     id: Id = None,
     tenant: Tenant = None,
     label: Labels = None,
@@ -85,12 +88,14 @@ async def run(
     """Run a graph here until it ends or needs someone. With a known --id, carry on."""
     max_value = where.settings.max_value
     given = None if input is None else read_json(input, "--input", max_value)
+    check_paths(given, paths := file or ())
     options: dict[str, Any] = {"id": id, "tenant": check_tenant(tenant), "labels": pairs(label)}
     options.update(by=who(by), reason=reason, deadline=deadline, breakpoints=breaks or ())
     loaded = load_app(app)
     if id is not None:
         check_run_id(id)
-    if input is not None or id is None or where.missing_file:  # before a log file is made
+    # Before a log file is made, unless files have to be saved in it first.
+    if not paths and (input is not None or id is None or where.missing_file):
         programs_of([loaded.main])[0].schema.first(given, max_value)
     settings = {**where.arguments, "lease": lease, "signing_key": signing_key}
     runtime = Runtime(*loaded.graphs, **settings, concurrency=concurrency, deps=loaded.deps)
@@ -106,6 +111,7 @@ async def run(
             if id is not None and seen and input is None:
                 handle = runtime.run(id)
             else:
+                given = await with_files(runtime, given, paths)
                 handle = await runtime.start(loaded.main, given, **options)
             say((f"Run {handle.id}", "title"), " carries on" * bool(seen), err=True)
             await until_stopped(show_live(runtime, handle, seen, to_the_end=wait), stop)
@@ -172,6 +178,7 @@ async def start(
     where: Where,
     graph: str = argument("The graph's name.", metavar="GRAPH"),
     input: Input = None,
+    file: Files = None,
     id: Id = None,
     tenant: Tenant = None,
     label: Labels = None,
@@ -192,10 +199,15 @@ async def start(
     options: dict[str, Any] = {"id": id, "tenant": tenant, "labels": pairs(label), "by": who(by)}
     options.update(version=version, reason=reason, delay=_delay(delay), deadline=deadline)
     options.update(breakpoints=breaks or ())
-    for name, value in pairs([signal] if signal else None, "--signal").items():
-        sent = read_json(value, "--signal", where.settings.max_value)
-        options.update(signal=(name, sent), signal_id=signal_id)
+    sent = {
+        name: read_json(value, "--signal", where.settings.max_value)
+        for name, value in pairs([signal] if signal else None, "--signal").items()
+    }
+    check_paths([given, sent], file or ())
     async with where.client() as client:
+        given, sent = await with_files(client, [given, sent], file or ())
+        for each in sent.items():
+            options.update(signal=each, signal_id=signal_id)
         run: Run[Any] = await client.start(graph, given, **options)
         if json:
             say_json(as_json(await run.snapshot()))

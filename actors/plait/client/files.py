@@ -1,10 +1,16 @@
 """What a client can do with files."""
 
-from collections.abc import AsyncGenerator
+import os
+import sys
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
 
 from plait.client.session import Session
+from plait.protocol.errors import InvalidValue
 from plait.protocol.files import File, FileRef
-from plait.store.blobs.chunks import Content
+from plait.protocol.values import check_bounds
+from plait.store.blobs.chunks import Content, size_of
 
 
 class FileClient:
@@ -30,3 +36,38 @@ class FileClient:
         """A file's bytes in chunks. If they are damaged, it raises in place of the last."""
         async for chunk in self._session.connection.files.stream(file):
             yield chunk
+
+
+def check_paths(value: object, paths: Iterable[str]) -> None:
+    """Refuse what `with_files` could not save, or would save for nothing."""
+    for path in paths:
+        check_bounds({"value": value}, "the value", sys.maxsize)  # its depth
+        size_of(path)
+        if path not in _texts(value):
+            raise InvalidValue(
+                f"The file {path!r:.200} is not used. Write that same path, as text, at the place "
+                "in the input or the answer where the file belongs."
+            )
+
+
+async def with_files(client: FileClient, value: Any, paths: Iterable[str]) -> Any:
+    """Save these files, and put each where the value has its path. No other text is a path."""
+    saved = {path: asdict(await client.save(path)) for path in dict.fromkeys(paths)}
+
+    def placed(part: Any) -> Any:
+        if isinstance(part, str | os.PathLike):
+            return saved.get(os.fspath(part), part)
+        if isinstance(part, Mapping):
+            return {name: placed(each) for name, each in part.items()}
+        return [*map(placed, part)] if isinstance(part, list | tuple) else part
+
+    return placed(value) if saved else value
+
+
+def _texts(value: object) -> Iterator[str]:
+    parts = [value]
+    while parts:
+        if isinstance(part := parts.pop(), str | os.PathLike):
+            yield os.fspath(part)
+        elif isinstance(part, Mapping | list | tuple):
+            parts += part.values() if isinstance(part, Mapping) else part

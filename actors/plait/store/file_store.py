@@ -31,6 +31,18 @@ from plait.store.keyring import admit
 from plait.store.store import Store
 
 _COLLECT_EVERY: Final = 60.0
+_OFFICE: Final = "application/vnd.openxmlformats-officedocument"
+# What a model can be shown, and Python knows only in some versions or on some systems.
+_TYPES: Final = {
+    **dict.fromkeys([".md", ".markdown"], "text/markdown"),
+    **dict.fromkeys([".yaml", ".yml"], "application/yaml"),
+    **dict.fromkeys([".log", ".ini", ".toml", ".sql", ".jsonl", ".ndjson"], "text/plain"),
+    ".csv": "text/csv",  # which Windows calls a workbook, where Excel is installed
+    ".jfif": "image/jpeg",
+    ".docx": f"{_OFFICE}.wordprocessingml.document",
+    ".pptx": f"{_OFFICE}.presentationml.presentation",
+    ".xlsx": f"{_OFFICE}.spreadsheetml.sheet",
+}
 
 
 class Stored(NamedTuple):
@@ -209,5 +221,6 @@ class FileStore:
 
 
 def _guess_type(name: object) -> str:
-    suffix = os.path.splitext(name)[1] if isinstance(name, str) else ""
-    return mimetypes.guess_type(f"file{suffix}", strict=False)[0] or "application/octet-stream"
+    suffix = os.path.splitext(name)[1].lower() if isinstance(name, str) else ""
+    guess = _TYPES.get(suffix) or mimetypes.guess_type(f"file{suffix}", strict=False)[0]
+    return guess or "application/octet-stream"

@@ -19,7 +19,8 @@ from plait.web.access import Connected, Reader, require
 UPLOAD: Final = ("POST", "/api/v1/files")
 _PATIENCE: Final = 30  # seconds, for each piece
 _CLOSE: Final = {"Connection": "close"}
-_UNSAID: Final = ("", "application/x-www-form-urlencoded")  # the second is curl's default
+# What curl sends unless it is told a type, and what a client made from the OpenAPI document does.
+_UNSAID: Final = ("", "application/x-www-form-urlencoded", "application/octet-stream")
 # No browser runs these as a page, not even from a blob that a front end has made of the reply.
 _INERT: Final = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 _BYTES: Final = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
