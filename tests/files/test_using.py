@@ -2,14 +2,16 @@
 
 import asyncio
 import hashlib
+import io
 from dataclasses import asdict, dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 from pydantic import BaseModel
 
 import plait
 from plait import END, START, Client, Context, File, Graph, Runtime
+from plait.testing import sandbox
 
 
 class Scan(BaseModel):
@@ -122,3 +124,23 @@ async def test_a_webhook_that_saves_its_file_again_counts_once(backend):
             await run.result(30)
         with pytest.raises(plait.NotWaiting):
             await run.signal("scanned", await runtime.save(b"another"), key="job-1")
+
+
+async def test_two_files_that_are_named_only_by_id_are_not_taken_for_one():
+    graph = Graph("ids", TypedDict("Ids", {"id": str}))
+    graph.chain(START, graph.wait("never"), END)
+    async with sandbox(graph) as box:
+        await box.start(graph, {"id": (await box.save(b"one")).id}, id="run")
+        with pytest.raises(plait.Conflict):
+            await box.start(graph, {"id": (await box.save(b"two")).id}, id="run")
+
+
+async def test_a_buffer_that_was_not_rewound_is_refused(tmp_path):
+    async with plait.Client(log=f"sqlite:///{tmp_path}/plait.db") as client:
+        buffer = io.BytesIO()
+        assert (await client.save(buffer)).size == 0
+        buffer.write(b"a chart")
+        with pytest.raises(plait.InvalidValue, match="seek"):
+            await client.save(buffer)
+        buffer.seek(0)
+        assert await client.read(await client.save(buffer)) == b"a chart"

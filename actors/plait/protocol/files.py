@@ -75,8 +75,8 @@ def ids_in(payload: bytes) -> set[str]:
 
 def without_ids(value: Plain) -> Plain:
     """A copy in which two savings of the same file are alike."""
-    if isinstance(value, str):
-        return ID.sub(PREFIX, value)
+    if is_file(value):  # an id by itself has no digest to tell two files apart
+        return {**value, "id": PREFIX}
     if isinstance(value, dict):
         return {key: without_ids(item) for key, item in value.items()}
     return [*map(without_ids, value)] if isinstance(value, list) else value

@@ -78,13 +78,23 @@ async def in_chunks(pieces: AsyncIterable[_Bytes], size: int) -> AsyncGenerator[
 
 def _iterate(content: Any) -> Iterator[Any]:
     if hasattr(content, "read"):  # which would otherwise give lines, of any length
-        return iter(partial(content.read, CHUNK), b"")
+        return _read(content)
     if isinstance(content, Iterable) and not isinstance(content, Mapping):
         return iter(content)
     raise InvalidValue(
         f"A {type(content).__name__} cannot be saved. Give bytes, a path, a binary file that is "
         "open, or an iterable of bytes."
     )
+
+
+def _read(file: Any) -> Iterator[Any]:
+    if (first := file.read(CHUNK)) != b"":
+        yield first
+        yield from iter(partial(file.read, CHUNK), b"")
+        return
+    with suppress(AttributeError, OSError):  # not every file can tell
+        if file.tell():
+            raise InvalidValue("This open file is at its end. Call its seek(0) before you save it.")
 
 
 def _gather(pieces: Iterator[Any]) -> bytes:
