@@ -77,3 +77,11 @@ async def test_files_are_encrypted_afterwards_and_then_handed_over(shell, tmp_pa
     log, files = f"sqlite:///{tmp_path}/other.db", shell.env["PLAIT_FILES"]
     async with Client(log=log, files=files, encryption_key=keys) as client:
         assert await client.read(both) == b"a secret dent, 40"
+
+
+def test_the_crash_test_gives_each_trial_the_files(shell):
+    answer = """--answer 'bill="bill.pdf"' --file bill.pdf"""
+    given = """--input '{"photos": ["car.png"]}' --file car.png"""
+    report = shell.json(f"plait crashtest app.py {given} {answer}")
+    assert (report["status"], report["varying"]) == ("completed", [])
+    assert {trial["verdict"] for trial in report["trials"]} == {"same"}

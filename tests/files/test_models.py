@@ -89,6 +89,16 @@ async def test_files_of_the_user_and_of_a_tool_reach_the_provider(runtime, model
     assert outcome.payload["facts"]["calls"][0]["request"]["messages"] == [["messages", 0, 5]]
 
 
+@pytest.mark.parametrize("api", ["chat"])
+async def test_text_reaches_the_model_however_it_was_saved(runtime, model, server):
+    text = "Zoë;the café charged €40 twice;José Müller"
+    types = {"cp1252": "application/vnd.ms-excel", "utf-32": "text/csv", "utf-8-sig": "text/csv"}
+    types |= {"iso-8859-15": "text/csv; charset=ISO-8859-15", "utf-16": "text/csv; charset=utf-8"}
+    files = [await runtime.save(text.encode(e), name="a.csv", media_type=types[e]) for e in types]
+    await (await runtime.show(model, user("Sum these.", files))).result()
+    assert json.dumps(*server.bodies, ensure_ascii=False).count(f"\\n{text}") == len(types)
+
+
 async def test_a_users_file_that_cannot_be_shown_fails_once_and_unsent(runtime, model, server):
     archive = await runtime.save(b"PK", name="all.zip")
     with pytest.raises(plait.RunFailed, match=r"m cannot take the file 'all.zip'.*application/zip"):

@@ -22,8 +22,11 @@ _ABOUT_FILES: Final = re.compile(r"image|pdf|audio|file|modal|vision|content|too
 
 
 def type_of(file: File) -> str:
-    """Its media type, without parameters."""
-    return file.media_type.partition(";")[0].strip().lower()
+    """Its media type, without parameters, and without two mistakes that senders often make."""
+    said = file.media_type.partition(";")[0].strip().lower()
+    if said == "application/vnd.ms-excel" and file.name.lower().endswith(".csv"):
+        return "text/csv"  # from a browser on Windows
+    return "image/jpeg" if said == "image/jpg" else said
 
 
 def is_text(file: File) -> bool:

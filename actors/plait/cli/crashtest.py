@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Final
 import typer
 
 from plait.cli.json_input import read_json
-from plait.cli.options import App, Input, Json, Tenant, pairs
+from plait.cli.options import App, Files, Input, Json, Tenant, pairs
 from plait.cli.terminal import say, say_json
 from plait.settings import Settings
 
@@ -29,6 +29,7 @@ def _function(help: str) -> Any:
 def crashtest(
     app: App,
     input: Input = None,
+    file: Files = None,
     tenant: Tenant = None,
     answer: Annotated[
         list[str] | None,
@@ -64,6 +65,7 @@ def crashtest(
             app,
             given,
             tenant=tenant,
+            files=file or (),
             answers=answers,
             effects=effects,
             deps=deps,

@@ -3,13 +3,16 @@
 import json
 from base64 import b64encode
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Final, NamedTuple
 
 from plait.agents.attachments import is_text, type_of
 from plait.agents.base import Request
 from plait.agents.messages import Message
+from plait.protocol.errors import InvalidValue
 from plait.protocol.files import File
+from plait.text import decode_text
 
 IMAGES: Final = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 PDF: Final = "application/pdf"
@@ -58,8 +61,8 @@ def _content(file: File, request: Request) -> bytes:
 
 def _decoded(file: File, content: bytes) -> str:
     charset = file.media_type.lower().partition("charset=")[2].partition(";")[0].strip('" ')
-    usual = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    try:
-        return content.decode(charset or usual, "replace")
-    except (LookupError, ValueError):
-        return content.decode(usual, "replace")
+    with suppress(LookupError, ValueError):  # none is stated, or it is not the file's
+        return content.decode(charset)
+    with suppress(InvalidValue):
+        return decode_text(content)
+    return content.decode(errors="replace")

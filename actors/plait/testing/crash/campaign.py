@@ -28,6 +28,7 @@ def crashtest(
     input: object = None,
     *,
     tenant: str | None = None,
+    files: Iterable[str | Path] | str | Path = (),
     answers: Mapping[str, Any] | Iterable[tuple[str, Any]] = (),
     effects: Function = None,
     deps: Function = None,
@@ -42,10 +43,12 @@ def crashtest(
     Tools really run, once or more for each trial. `effects` returns every effect so far: a list,
     a number, or a dict of those. `deps` makes `ctx.deps` in each process, and `setup` runs before
     each trial. `progress` is given the report so far, first with no trial and then after each.
+    Each of `files` is saved in the trial's log, and stands where input or answers have its path.
     """
     pairs = list(answers.items() if isinstance(answers, Mapping) else answers)
     app = app if isinstance(app, Graph) else str(app)
-    plan = CrashPlan(app, input, pairs, effects, deps, setup, tenant)
+    paths = tuple(map(str, [files] if isinstance(files, str | Path) else files))
+    plan = CrashPlan(app, input, pairs, effects, deps, setup, tenant, paths)
     plan.check()
     limit, graph = seconds(timeout, "The time limit"), plan.graph
     ignore = [ignore] if isinstance(ignore, str) else ignore

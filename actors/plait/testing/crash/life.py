@@ -6,15 +6,18 @@ import os
 import re
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
 
 from plait import diagnostics
 from plait.client import Run
+from plait.client.files import with_files
 from plait.graph.outcomes import describe_error
 from plait.machine.rows import StepRow
 from plait.machine.snapshot import Doubt, Wait
 from plait.protocol.errors import InvalidSetting, NotWaiting, PlaitError
+from plait.protocol.files import without_ids
 from plait.protocol.names import flow_of, split_ref, step_ref
 from plait.protocol.records import Claim, Outcome
 from plait.testing.crash.calls import has_own_id
@@ -38,10 +41,11 @@ def live(plan: CrashPlan, folder: Path, kill: Boundary | None) -> None:
                 journal.write("before", await plan.probe())
             rig = Rig(plan, await plan.make_deps(), folder, kill)
             await rig.runtime.__aenter__()
+            saved = await _with_saved_files(rig, plan)
             run = await rig.runtime.start(
-                plan.graph, plan.input, id=folder.name, tenant=plan.tenant
+                plan.graph, saved.input, id=folder.name, tenant=plan.tenant
             )
-            await _drive(rig, run, plan, journal)
+            await _drive(rig, run, saved, journal)
             end = await _ending(rig, run, plan.sensitive)
             journal.write("end", end | {"after": await plan.probe()})
         except Exception as error:
@@ -50,6 +54,13 @@ def live(plan: CrashPlan, folder: Path, kill: Boundary | None) -> None:
 
     diagnostics.configure()
     asyncio.run(main())
+
+
+async def _with_saved_files(rig: Rig, plan: CrashPlan) -> CrashPlan:
+    values = [plan.input, *(value for _, value in plan.answers)]
+    input, *answers = await with_files(rig.runtime, values, plan.files)
+    names = [name for name, _ in plan.answers]
+    return replace(plan, input=input, answers=[*zip(names, answers, strict=True)])
 
 
 def _why(error: Exception, sensitive: bool) -> str:
@@ -147,7 +158,7 @@ async def _ending(rig: Rig, run: Run[Any], sensitive: bool) -> dict[str, Any]:
     return {
         "status": snapshot.status,
         "error": None if sensitive else snapshot.error or snapshot.stalled,
-        "state": snapshot.state,
+        "state": without_ids(snapshot.state),
         "path": path,
         "waits": sorted(wait.name for wait in snapshot.waits),
         "doubts": [doubt.name for doubt in snapshot.doubts],

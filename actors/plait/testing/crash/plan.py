@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from plait.apps import load_app
+from plait.client.files import check_paths
 from plait.graph.graph import Graph, programs_of
 from plait.graph.nodes import WorkSpec
 from plait.protocol.errors import InvalidSetting
@@ -25,6 +26,7 @@ class CrashPlan:
     deps: Function
     setup: Function
     tenant: str | None = None
+    files: tuple[str, ...] = ()
     shared_commits: bool = False
 
     @property
@@ -37,6 +39,7 @@ class CrashPlan:
 
     def check(self) -> None:
         check_tenant(self.tenant)
+        check_paths([self.input, *(value for _, value in self.answers)], self.files)
         programs = programs_of([self.graph])
         waits = {
             name

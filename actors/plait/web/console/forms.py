@@ -71,6 +71,9 @@ class Form:
 def form_for(schema: Schema, question: Any) -> Form:
     definitions = schema.get("$defs", {})
     options = [each for each in _options(schema, definitions) if each.get("type") != "null"]
+    # A chat's message may also have files, but here it is typed.
+    if len(options) == 2 and options[1].get("properties", {}).keys() == {"text", "files"}:
+        options = options[:1] if options[0].get("type") == "string" else options
     types = [each.get("type") for each in options]
     if types == ["boolean"] and "const" not in options[0]:
         return Form("boolean")
