@@ -31,7 +31,7 @@ class McpCatalog:
                 raise InvalidGraph("policy= goes by tool: {'search': {'read_only': True}}.")
             check_policy(each, "McpTools")
         self._server, self._connect, self._call = server, connect, call
-        self._only, self._prefix, self._policy = only, prefix, policy
+        self._only, self.prefix, self._policy = only, prefix, policy
         self.defaults: ToolPolicy = {"timeout": "5m", **defaults}
         known = policy if only is None else only
         self.named = {self._shown(name): self.policy_of(name) for name in known}
@@ -80,7 +80,7 @@ class McpCatalog:
 
     def _shown(self, own: str) -> str:
         """It names a step in the log, so it must not depend on which other tools the server has."""
-        if re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name := self._prefix + own):
+        if re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name := self.prefix + own):
             return name
         stem = re.sub(r"[^A-Za-z0-9_-]", "_", name)
         stem = stem if stem[:1].isalpha() else f"tool_{stem}"

@@ -21,6 +21,7 @@ from plait.graph.nodes import (
 from plait.graph.retriever import Retriever
 from plait.protocol.errors import InvalidGraph
 from plait.testing.call_stand_ins import with_stand_ins
+from plait.testing.tool_stand_ins import for_agent
 
 
 def variants(graphs: Sequence[Graph[Any]], stand_ins: Mapping[Any, Any]) -> list[Graph[Any]]:
@@ -78,8 +79,9 @@ class _Copier:
             if new.body_for and isinstance(stand_in, Retriever):
                 new.body = new.body_for(stand_in)
             elif stand_in is not None:
-                new.body = Body(stand_in, f"The stand-in for {name!r}")
+                new.body = Body(for_agent(stand_in, old, layout), f"The stand-in for {name!r}")
             if new.reconcile and (check := self._stand_in(layout, f"{name}.reconcile")):
+                check = for_agent(check, old, layout, reconciles=True)
                 new.reconcile = Body(check, f"The stand-in for the reconcile of {name!r}")
             new.undo = new.undo and self._node(new.undo, layout)
         elif isinstance(new, FlowSpec):
@@ -90,7 +92,7 @@ class _Copier:
                 new.body = with_stand_ins(new.body, partial(self._for_call, layout.declared.name))
         elif isinstance(new, ChildSpec):
             if stand_in is not None and not isinstance(stand_in, Graph):
-                node = work_spec("compute", stand_in, {"name": name})
+                node = work_spec("compute", for_agent(stand_in, old, layout), {"name": name})
                 return replace(node, exits=new.exits, called=new.called, deferred=new.deferred)
             new.graph = self.graph(declared_of(stand_in) if stand_in else new.graph)
         elif stand_in is not None:

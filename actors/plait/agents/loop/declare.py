@@ -7,6 +7,7 @@ from pydantic import create_model
 
 from plait.agents.base import Model
 from plait.agents.loop.delegates import SubAgent, handoff, sub_agent
+from plait.agents.loop.guardrails import Refuse
 from plait.agents.loop.nodes import add_loop
 from plait.agents.loop.options import YIELDING_FIELDS, Agent, RunOptions, UserFunction, lacks_price
 from plait.agents.loop.team import Team, agent_of, team_of
@@ -14,6 +15,7 @@ from plait.agents.loop.toolbox import Toolbox
 from plait.agents.providers import model_for
 from plait.agents.state import Conversation
 from plait.agents.tools import Approval, Tool
+from plait.graph.callables import is_context, parameters
 from plait.graph.graph import Graph, declared_of
 from plait.graph.nodes import positive
 from plait.graph.state.stand_ins import for_pydantic
@@ -66,6 +68,8 @@ def agent(
         raise InvalidGraph("summarize needs max_messages or max_characters, to know when to do it.")
     if not (system is None or isinstance(system, str) or callable(system)):
         raise InvalidGraph(f"system= takes text, or a function that gives it; got {system!r:.60}.")
+    if isinstance(model, type) and issubclass(model, Model):
+        raise InvalidGraph(f"model= takes a model and not its class. Write {model.__name__}(…).")
     chooses = callable(model) and not (isinstance(model, Model) or hasattr(model, "bind_tools"))
     first = Agent(
         name,
@@ -168,4 +172,14 @@ def _targets(handoffs: Any) -> list[Graph[Any] | str]:
 
 def _guardrails(given: Any, option: str) -> list[UserFunction]:
     listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    for each in listed:
+        if isinstance(each, Model | Tool) or each is Refuse or not _takes_a_message(each):
+            raise InvalidGraph(
+                f"A guardrail in {option} must be a function of (message) or (message, ctx); "
+                f"got {each!r:.60}."
+            )
     return [UserFunction(each, f"A guardrail in {option}") for each in listed]
+
+
+def _takes_a_message(function: Any) -> bool:
+    return callable(function) and not all(map(is_context, parameters(function)))

@@ -1,5 +1,6 @@
 """Tools whose work is someone else's: a sub-agent's, another agent's, or the user's."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final, NoReturn
 
@@ -57,6 +58,11 @@ def sub_agent(graph: Graph[Any], name: str, description: str, policy: Any) -> Su
 
 def handoff(to: Graph[Any] | str) -> Handoff:
     name, graph = (to, None) if isinstance(to, str) else (to.name, to)
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,52}", name):
+        raise InvalidGraph(
+            f"A model cannot hand off to an agent named {name!r:.80}. "
+            "Name it with up to 52 letters, digits, _ and -."
+        )
     about = f"Hand the conversation over to the agent {name}, which answers from then on."
     parameters = {"type": "object", "properties": {}}
     return Handoff(f"transfer_to_{name}", about, parameters, _no_function, agent=name, graph=graph)

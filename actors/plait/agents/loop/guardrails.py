@@ -1,15 +1,21 @@
 """Guardrails: functions that pass, change or refuse a message, before or after the model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from typing import cast
+from typing import Final
 
+from pydantic import TypeAdapter, ValidationError
+
+from plait.agents.base import problems
 from plait.agents.loop.options import UserFunction
 from plait.agents.messages import Message
+from plait.agents.trimming import withheld
 from plait.graph.context import Context, facts_of, muted
 from plait.graph.outcomes import Fail, describe_error
 from plait.protocol.errors import PlaitError
 from plait.protocol.values import clean_text
+
+_MESSAGE: Final = TypeAdapter(Message)
 
 
 class Refuse(PlaitError):
@@ -22,13 +28,28 @@ class Refuse(PlaitError):
         self.answer = clean_text(answer, len(answer))
 
 
+async def admitted(
+    messages: Sequence[Message], guards: list[UserFunction], ctx: Context
+) -> tuple[list[Message], str | None]:
+    """The messages as a model may see them, and the answer of the first refusal."""
+    passed, refusal = list(messages), None
+    for index, message in enumerate(messages if guards else ()):
+        if message["role"] == "assistant":
+            continue
+        try:
+            passed[index] = await guarded(message, guards, ctx)
+        except Refuse as refused:
+            [passed[index]], refusal = withheld([message], "a guardrail"), refusal or refused.answer
+    return passed, refusal
+
+
 async def guarded(message: Message, guards: list[UserFunction], ctx: Context) -> Message:
     """The same object, if all of them pass it. Each verdict is recorded, without the text."""
     for guard in guards:
         noted = {"guardrail": guard.name, "on": message["role"]}
         try:
-            given = await guard(deepcopy(message), muted(ctx))
-            later = _changed(message, given, guard.name)
+            given = await guard(own := deepcopy(message), muted(ctx))
+            later = _changed(message, own if given is None else given, guard.name)
         except Refuse as refusal:
             _record(ctx, noted | {"verdict": "refused", "reason": refusal.answer})
             raise
@@ -46,7 +67,7 @@ def _record(ctx: Context, verdict: dict[str, str]) -> None:
 
 def _changed(message: Message, given: object, name: str) -> Message:
     later = {**message, "content": given} if isinstance(given, str) else given
-    if later is None or later == message:
+    if later == message:
         return message
     same = ("role", "tool_call_id")
     if not isinstance(later, Mapping) or any(later.get(k) != message.get(k) for k in same):
@@ -54,5 +75,13 @@ def _changed(message: Message, given: object, name: str) -> Message:
             f"the guardrail {name!r} returned {given!r:.40}. Return None to pass the message, or "
             "its new text, or the message as changed, with its role; or raise Refuse."
         )
-    # The provider's own form of a reply would still say what was taken out.
-    return cast(Message, {key: part for key, part in later.items() if key != "raw"})
+    try:  # the provider's own form of a reply would still say what was taken out
+        changed = _MESSAGE.validate_python({k: part for k, part in later.items() if k != "raw"})
+    except ValidationError as error:
+        raise Fail(f"the guardrail {name!r} returned no message: {problems(error)}.") from None
+    if not (changed["content"].strip() or changed.keys() & {"files", "tool_calls", "tool_call_id"}):
+        raise Fail(
+            f"the guardrail {name!r} left the message empty, which no provider takes. "
+            "Return some text, or raise Refuse."
+        )
+    return changed

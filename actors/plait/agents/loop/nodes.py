@@ -16,10 +16,9 @@ from plait.agents.loop.plan import Planner, why_stuck
 from plait.agents.loop.team import LOOP, MAILBOX, Member, Team, team_of
 from plait.agents.loop.thinking import Thinker
 from plait.agents.loop.toolbox import Slot
-from plait.agents.loop.vetting import dispatch
+from plait.agents.loop.vetting import dispatch, roles_for
 from plait.agents.state import Conversation, Verdict
-from plait.agents.tools import Approval, Tool, takes_state, timeouts_of
-from plait.graph.callables import call_with
+from plait.agents.tools import Approval, Tool, timeouts_of
 from plait.graph.context import Context, state_of
 from plait.graph.graph import Graph, add_node, declared_of
 from plait.graph.nodes import (
@@ -37,7 +36,6 @@ from plait.graph.nodes import (
 )
 from plait.graph.outcomes import Fail
 from plait.graph.retriever import Retriever
-from plait.protocol.errors import InvalidValue
 from plait.protocol.moves import Kind
 from plait.protocol.names import END, START
 
@@ -47,9 +45,8 @@ class _Stateless(Body):
 
 
 def add_loop(graph: Graph[Conversation], team: Team) -> None:
-    boxes = [member.agent.toolbox for member in team.members.values()]
-    closed = len(boxes) == 1 and not any(server.has_others for server in boxes[0].servers)
-    add_node(graph, RoundsSpec(LOOP, "flow", plan=Planner(team), mailbox=MAILBOX, closed=closed))
+    plan = Planner(team)
+    add_node(graph, RoundsSpec(LOOP, "flow", plan=plan, mailbox=MAILBOX, closed=team.closed))
     if team.run.chat:
         graph.wait(MAILBOX, into="inbox", mailbox=True, item=True, ask=lambda s: s.answer)
         graph.edge(START, MAILBOX, when=_without_input(team))
@@ -123,8 +120,12 @@ def _child(name: str, tool: SubAgent, team: Team) -> ChildSpec:
         return theirs is not None and "allowance" in call
 
     def input(state: Conversation, call: Any) -> Any:
-        setup = {"setup": {"allowance": call["allowance"]}} if has_allowance(call) else {}
-        return {each: getattr(state, each) for each in shared} | call["arguments"] | setup
+        setup = {"allowance": call["allowance"]} if has_allowance(call) else {}
+        # What it streams would reach the user without passing the guardrails.
+        if theirs and (team.owner(name).after_model or state.setup.get("muted")):
+            setup["muted"] = True
+        copied = {each: getattr(state, each) for each in shared}
+        return copied | call["arguments"] | ({"setup": setup} if setup else {})
 
     def output(child: Any, call: Any) -> dict[str, Any]:
         # What a person added to the child's budget was added to the family's.
@@ -186,11 +187,9 @@ def _approval(name: str, team: Team) -> WaitSpec:
 
     def allow(state: Conversation, call: Any) -> Any:
         given = approval(call).escalate_to if escalated else approval(call).allow
-        return (
-            _roles(given, team.slots[call["node"]], state, call)
-            if callable(given)
-            else given or "*"
-        )
+        if not callable(given):
+            return given or "*"
+        return roles_for(given, team.slots[call["node"]].tool(call), state, call["arguments"])
 
     return WaitSpec(
         name,
@@ -203,16 +202,3 @@ def _approval(name: str, team: Team) -> WaitSpec:
         until=lambda _, call: timeouts_of(approval(call))[escalated],
         answer=bool | Verdict,
     )
-
-
-def _roles(function: Callable[..., Any], slot: Slot, state: Conversation, call: Any) -> Any:
-    if takes_state(function, tool := slot.tool(call)):
-        roles = function(state)
-    else:
-        roles = call_with(function, tool.parse(call["arguments"]), None)
-    if not roles:  # which must not come to mean anyone
-        raise InvalidValue(
-            f"The function that gives the roles for {tool.name!r} gave none. "
-            'Return a role, or "*" for anyone.'
-        )
-    return roles

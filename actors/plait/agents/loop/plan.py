@@ -49,7 +49,7 @@ class Planner:
         if any(server.has_others for each in toolboxes for server in each.servers):
             return list(self.team.flaws())  # any name may be that of a server's tool
         known = {*layout.nodes, *(node for each in toolboxes for node in each.slots)}
-        unknown = sorted(limited - known) if len(toolboxes) > 1 else []
+        unknown = sorted(limited - known) if not self.team.closed else []
         stray = [f"a limit names {name!r}, which no agent here has: mend it" for name in unknown]
         return [*self.team.flaws(), *stray]
 
@@ -128,10 +128,16 @@ class _Turn:
             found = round.call(f"{key}check", "dispatch", arguments=arguments, item=about).result
             self._mistaken |= "mistake" in (found or ())
             asks = "asks" in _passed(found)
-        if asks and (edit := self._approve(key, slot, about, arguments)) is not None:
-            about["edited"] = item["edited"] = True
-            arguments = edit
-            _passed(round.call(f"{key}edit", "dispatch", arguments=arguments, item=about).result)
+        asking, edits = key, 0
+        while asks:  # an edit may make it a call for other roles to approve
+            edit, escalated = self._approve(asking, slot, about, arguments)
+            if edit is None:
+                break
+            item["edited"], shown = True, {"arguments": arguments, "escalated": escalated}
+            arguments, edited = edit, about | {"edited": True, "approved": shown}
+            checked = round.call(f"{asking}edit", "dispatch", arguments=arguments, item=edited)
+            asks, edits = "asks" in _passed(checked.result), edits + 1
+            asking = f"{key}edit{edits}"
         if isinstance(slot.source, Question):
             return round.call(key, "question", arguments=arguments, item=about)
         if isinstance(slot.source, SubAgent):
@@ -139,8 +145,10 @@ class _Turn:
         name = step_name(call["name"])
         return self._call(key, call["node"], name, arguments, item, team.yields(slot))
 
-    def _approve(self, key: str, slot: Slot, item: dict[str, Any], arguments: Any) -> Any:
-        """The arguments as the approver has edited them, if they have."""
+    def _approve(
+        self, key: str, slot: Slot, item: dict[str, Any], arguments: Any
+    ) -> tuple[Any, bool]:
+        """The arguments as the approver has edited them, if they have; and whether it escalated."""
         yields = self._team.run.on_message == "interrupt"
         asked = self._call(f"{key}approval", "approval", "approval", arguments, item, yields)
         escalates = self._round.has(f"{key}escalation") or (
@@ -152,7 +160,8 @@ class _Turn:
             )
         if why := endings.why_not_approved(asked):
             raise _NotRun(why)
-        return asked.result.get("arguments") if isinstance(asked.result, dict) else None
+        edit = asked.result.get("arguments") if isinstance(asked.result, dict) else None
+        return edit, asked.call.node == "escalation"
 
     def _call(
         self, key: str, node: str, name: str, arguments: Any, item: dict[str, Any], yields: bool

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from plait.agents.base import Model, Reply
-from plait.agents.loop.options import Agent
+from plait.agents.loop.guardrails import admitted
+from plait.agents.loop.options import Agent, UserFunction
+from plait.agents.loop.team import Member
 from plait.agents.messages import Message, user
 from plait.agents.providers.failures import is_about_setup, is_overflow
 from plait.agents.trimming import clipped, halved, size_of, without_thinking
@@ -32,8 +34,8 @@ def within_size(agent: Agent, message: Message) -> Message:
 
 
 class Shortener:
-    def __init__(self, agent: Agent, outlives_turns: bool) -> None:
-        self._agent, self._outlives_turns = agent, outlives_turns
+    def __init__(self, member: Member, outlives_turns: bool) -> None:
+        self._member, self._agent, self._outlives_turns = member, member.agent, outlives_turns
 
     async def shorten(self, ctx: Context) -> dict[str, Any]:
         """Keep the later half. Cutting seldom, and by much, keeps providers' caches of use."""
@@ -42,7 +44,8 @@ class Shortener:
         if is_crowded(agent, messages):
             keep = len(messages) if agent.max_messages is None else agent.max_messages // 2
             keep = min(keep, _last_within(messages, (agent.max_characters or 1 << 62) // 2))
-            messages = await self._later_part(messages, keep, ctx) or messages
+            guards = self._member.yet_to_see(state_of(ctx))
+            messages = await self._later_part(messages, keep, guards, ctx) or messages
         return (
             {} if messages == stored else {"messages": Replace([*map(without_thinking, messages)])}
         )
@@ -70,25 +73,28 @@ class Shortener:
         cut = halved(messages, spared)
         if cut and 4 * max(sizes) >= sum(sizes):
             return cut
-        later = await self._later_part(messages, len(messages) // 2, ctx)
+        later = await self._later_part(messages, len(messages) // 2, [], ctx)
         return [*map(without_thinking, later)] if later and len(later) < len(messages) else cut
 
     async def _later_part(
-        self, messages: list[Message], keep: int, ctx: Context
+        self, messages: list[Message], keep: int, guards: list[UserFunction], ctx: Context
     ) -> list[Message] | None:
         if (cut := _cut(messages, keep)) < 2:
             return None
-        if summary := await self._summary(messages[:cut], ctx):
+        if summary := await self._summary(messages[:cut], guards, ctx):
             opening = [user(f"A summary of the conversation so far:\n{summary}")]
         else:  # a history must begin with the user, whose last request is what matters most
             asked = [message for message in messages[:cut] if message["role"] == "user"]
             opening = [] if messages[cut]["role"] == "user" else asked[-1:]
         return [*opening, *messages[cut:]]
 
-    async def _summary(self, messages: list[Message], ctx: Context) -> str | None:
+    async def _summary(
+        self, messages: list[Message], guards: list[UserFunction], ctx: Context
+    ) -> str | None:
         if not (summarize := self._agent.summarize):
             return None
         model = summarize if isinstance(summarize, Model) else await self._agent.model_now(ctx)
+        messages, _ = await admitted(messages, guards, ctx)
         transcript = [user("\n".join(map(_transcribe, messages)))]
         try:
             reply, _ = await self.ask(model, muted(ctx), transcript, system=_SUMMARISE)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any, Final, NamedTuple
 
-from plait.agents.loop.delegates import Handoff
+from plait.agents.loop.delegates import Handoff, Question, handoff
 from plait.agents.loop.options import Agent, RunOptions, UserFunction
 from plait.agents.loop.toolbox import Slot
 from plait.graph.graph import Graph, declared_of
@@ -19,6 +19,17 @@ class Member(NamedTuple):
     prefix: str  # of its nodes
     before_model: list[UserFunction]  # the first agent's guardrails hold for all
     after_model: list[UserFunction]
+
+    def yet_to_see(self, state: Mapping[str, Any]) -> list[UserFunction]:
+        """The guardrails that the stored `messages` have not passed."""
+        if "tools" not in state["setup"]:  # they are the run's input
+            return self.before_model
+        if not (self.prefix and self.agent.before_model):
+            return []
+        replies = (each for each in reversed(state["messages"]) if each["role"] == "assistant")
+        last: Mapping[str, Any] = next(replies, {})
+        called = {call["name"] for call in last.get("tool_calls", ())}
+        return self.agent.before_model if handoff(self.agent.name).name in called else []
 
 
 class Team:
@@ -35,6 +46,13 @@ class Team:
         }
         guarded = any(member.before_model for member in self.members.values())
         self.results = "unguarded" if guarded else "messages"  # the field that they go into
+
+    @property
+    def closed(self) -> bool:
+        """Whether each of a run's steps is named after one of the graph's nodes."""
+        toolbox = self.first.agent.toolbox
+        asks = any(isinstance(each, Question) for each in toolbox.tools)
+        return not (asks or len(self.members) > 1 or any(s.has_others for s in toolbox.servers))
 
     def speaking(self, state: Mapping[str, Any]) -> Member:
         return self.members.get(state["setup"].get("agent"), self.first)

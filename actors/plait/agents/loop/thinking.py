@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from plait.agents.base import Model, Reply, Usage, parse_output
 from plait.agents.loop.delegates import Handoff
-from plait.agents.loop.guardrails import Refuse, guarded
+from plait.agents.loop.guardrails import Refuse, admitted, guarded
 from plait.agents.loop.options import lacks_price
 from plait.agents.loop.shortening import Shortener, within_size
 from plait.agents.loop.team import Member, Team
@@ -39,11 +39,12 @@ class Thinker:
 
     def __init__(self, member: Member, team: Team) -> None:
         self._member, self._agent, self._run = member, member.agent, team.run
-        self._shortener = Shortener(member.agent, team.run.outlives_turns)
+        self._shortener = Shortener(member, team.run.outlives_turns)
         self.shorten = self._shortener.shorten
 
     async def think(self, ctx: Context) -> WithResult:
         state, run = state_of(ctx), self._run
+        ctx = muted(ctx) if state["setup"].get("muted") else ctx
         if not (run.has_input(state) or state["messages"]):
             raise Fail("the agent has nothing to answer: give it a prompt, or messages")
         spent, limit = ctx.usage.get("cost", 0.0), run.limit(state)
@@ -105,19 +106,15 @@ class Thinker:
         messages: list[Message] = as_messages(
             [each.copy() for each in (*state["messages"], *state["unguarded"])]
         )
-        seen = len(state["messages"]) if "tools" in state["setup"] else 0  # or else it is input
         messages += [result(call, INTERRUPTED, is_error=True) for call in open_calls(messages)]
         messages += said(state["prompt"], self._run.files(state), state["inbox"])
-        refusal = None
-        for index in range(seen, len(messages)):
-            if (message := messages[index])["role"] == "assistant":
-                continue
-            try:
-                message = await guarded(message, self._member.before_model, ctx)
-            except Refuse as refused:
-                [message], refusal = withheld([message], "a guardrail"), refusal or refused.answer
-            messages[index] = within_size(self._agent, message)
-        return with_results(messages), refusal
+        member, stored = self._member, len(state["messages"])
+        old, refusal = await admitted(messages[:stored], member.yet_to_see(state), ctx)
+        new, later_refusal = await admitted(messages[stored:], member.before_model, ctx)
+        if "tools" not in state["setup"]:  # they are all input
+            old, new = [], old + new
+        new = [it if it["role"] == "assistant" else within_size(self._agent, it) for it in new]
+        return with_results(old + new), refusal or later_refusal
 
     async def _release(self, reply: Reply[Any], ctx: Context) -> Reply[Any]:
         try:

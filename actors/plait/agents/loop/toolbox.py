@@ -10,6 +10,7 @@ from plait.agents.mcp_catalog import McpCatalog
 from plait.agents.tools import Approval, Tool, ToolPolicy, approval_of, argument_names, tool
 from plait.graph.outcomes import Fail, Retry
 from plait.protocol.errors import InvalidGraph, Unavailable
+from plait.protocol.names import short_digest
 
 # The agent's own nodes, now or in format 1. A tool of such a name has the node `tool.NAME`.
 _RESERVED: Final = {
@@ -84,7 +85,10 @@ class Toolbox:
             raise _clash(name)
 
     def _shared_node(self, server: McpCatalog) -> str:
-        return f"mcp.{self.servers.index(server) + 1}"
+        """A call that waits must still reach its own server after a deploy has reordered them."""
+        alike = [each for each in self.servers if each.prefix == server.prefix and each.has_others]
+        mark = f"{short_digest(server.prefix)[:6]}." if server.prefix else ""
+        return f"mcp.{mark}{alike.index(server) + 1}"
 
     def _list(self, part: Tool | McpCatalog) -> Iterator[Listed]:
         if isinstance(part, Tool):

@@ -1,6 +1,7 @@
 """Checking a call that the model has made, and seeing whether a person has to approve it."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NotRequired
 
@@ -8,7 +9,7 @@ from plait.agents.loop.delegates import Handoff
 from plait.agents.loop.team import Team
 from plait.agents.loop.toolbox import Listed
 from plait.agents.messages import Message, ToolCall
-from plait.agents.tools import Tool
+from plait.agents.tools import Tool, takes_state
 from plait.graph.callables import call_with
 from plait.graph.context import Context
 from plait.graph.outcomes import WithResult
@@ -65,7 +66,32 @@ async def dispatch(team: Team, ctx: Context) -> WithResult:
     except InvalidValue as error:
         why = f"Not run: a person edited it, and the edit is invalid: {error}."
         return WithResult({}, {"mistake": why})
-    return WithResult({}, {})
+    return WithResult({}, {"asks": True} if _needs_others(listed.tool, call) else {})
+
+
+def roles_for(function: Callable[..., Any], tool: Tool, state: Any, arguments: Any) -> Any:
+    """Those that an approval's function gives for a call."""
+    if takes_state(function, tool):
+        roles = function(state)
+    else:
+        roles = call_with(function, tool.parse(arguments), None)
+    if not roles:  # which must not come to mean anyone
+        raise InvalidValue(
+            f"The function that gives the roles for {tool.name!r} gave none. "
+            'Return a role, or "*" for anyone.'
+        )
+    return roles
+
+
+def _needs_others(tool: Tool, call: dict[str, Any]) -> bool:
+    """Whether whoever made the edit may lack the role to approve the call as it now is."""
+    approval, shown = tool.approval, call["approved"]
+    given = approval and (approval.escalate_to if shown["escalated"] else approval.allow)
+    if not callable(given) or takes_state(given, tool):
+        return False
+    found = (roles_for(given, tool, None, each["arguments"]) for each in (shown, call))
+    before, after = ({roles} if isinstance(roles, str) else {*roles} for roles in found)
+    return not ("*" in after or before <= after)
 
 
 async def _check(tool: Tool, call: ToolCall, ctx: Context) -> dict[str, Any]:
