@@ -68,7 +68,10 @@ def _with_files(message: Message, files: Iterable[File]) -> Message:
 
 def as_messages(prompt: str | Iterable[Message | str]) -> list[Message]:
     parts = [prompt] if isinstance(prompt, str) else prompt
-    return [user(p) if isinstance(p, str) else _with_files(p, p.get("files", ())) for p in parts]
+    return [
+        user(it) if isinstance(it, str) else _with_files(it, it["files"]) if "files" in it else it
+        for it in parts
+    ]
 
 
 def open_calls(messages: Sequence[Message]) -> list[ToolCall]:
@@ -81,13 +84,19 @@ def open_calls(messages: Sequence[Message]) -> list[ToolCall]:
     return []
 
 
+def _has_one_result(messages: Sequence[Message]) -> bool:
+    """The usual turn, which is quick to tell: one call, and its result."""
+    calls = messages[-2].get("tool_calls", ()) if len(messages) > 1 else ()
+    return len(calls) == 1 and calls[0]["id"] == messages[-1].get("tool_call_id")
+
+
 def with_results(messages: Sequence[Message]) -> list[Message]:
     """The same history, in which every call before the last turn has a result."""
     whole: list[Message] = []
     called = False  # in the turn before
     for message in messages:
         if message["role"] != "tool":
-            if called:
+            if called and not _has_one_result(whole):
                 whole += [result(call, INTERRUPTED, is_error=True) for call in open_calls(whole)]
             called = "tool_calls" in message
         whole.append(message)

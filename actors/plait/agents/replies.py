@@ -57,10 +57,8 @@ def _call(call: ToolCall, room: int) -> ToolCall:
 
 
 def _fits(value: Any, room: int) -> bool:
-    for _ in range(_LEVELS_ABOVE):
-        value = (value,)
     try:
-        check_bounds({"reply": value}, "a reply", room)
+        check_bounds({"reply": value}, "a reply", room, _LEVELS_ABOVE)
     except InvalidValue:
         return False
     return True

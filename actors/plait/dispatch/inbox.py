@@ -8,7 +8,7 @@ from plait.diagnostics import logger
 from plait.dispatch.brokers import Delivery
 from plait.dispatch.connection import Connection
 from plait.protocol.errors import PlaitError, UnreadableLog
-from plait.protocol.messages import Command, Marker, Message, Nudge, read_batch
+from plait.protocol.messages import Command, Marker, Message, Nudge, Tail, read_batch
 from plait.store.encryption.cipher import MissingKey
 from plait.store.fold_cache import LATEST
 
@@ -19,7 +19,7 @@ _RECHECK: Final = 1.0
 class Inbox:
     def __init__(self, connection: Connection, queue: str, on_marker: OnMarker) -> None:
         self.queue, self.on_marker = queue, on_marker
-        self._store = connection.store
+        self._store, self._tails = connection.store, connection.publisher.tails
         self.subscription = connection.broker.subscribe(queue)
         connection.publisher.consumed.add(queue)
         self.waiting = False  # for a delivery
@@ -35,6 +35,8 @@ class Inbox:
             self.deliveries += 1
             try:
                 messages = read_batch(self._store.cipher.decrypt(delivery.body))
+                for tail in (each for each in messages if isinstance(each, Tail)):
+                    self._tails.receive(tail)
                 return delivery, list(map(_resent, messages)) if delivery.redelivered else messages
             except MissingKey:
                 await delivery.ack()  # its work is in the log, and the sweeper sends it again

@@ -2,15 +2,17 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Final
 
 from plait.diagnostics import logger
 from plait.dispatch.brokers import Broker
 from plait.dispatch.brokers.base import BrokerRefused, public_reason
+from plait.dispatch.tails import Tails
 from plait.health import Health
 from plait.hooks import Changes
 from plait.protocol.errors import PlaitError
-from plait.protocol.messages import MAX_BATCH, Command, Message, pack_batches
+from plait.protocol.messages import MAX_BATCH, Command, Message, Nudge, pack_batches
 from plait.protocol.values import is_small
 from plait.store.encryption.cipher import Cipher
 from plait.store.fold_cache import FoldCache
@@ -31,11 +33,18 @@ class Publisher:
         self._tasks, self._retries = Tasks(), Tasks()
         self._failing: dict[str, str] = {}  # why, by queue
         self.consumed: set[str] = set()  # the queues that this process consumes
+        self.routers: dict[str, Callable[[Nudge], bool]] = {}  # which may take a nudge at once
+        self.tails = Tails(history)
 
     def on_commit(self, changes: Changes) -> None:
+        tails = self.tails.note(changes) if self._broker.shared else {}
         for queue, message in changes.messages:
+            if isinstance(message, Nudge) and (take := self.routers.get(queue)) and take(message):
+                continue
             if self._broker.shared and isinstance(message, Command):
                 message = self._with_view(message)
+            if tail := tails.get(getattr(message, "run", "")):
+                self.send(queue, tail)
             self.send(queue, message)
 
     def send(self, queue: str, message: Message) -> None:

@@ -1,20 +1,38 @@
 """`decide`, with one graph's code and this process's clock, for the router and the step service."""
 
 from functools import partial
+from typing import NamedTuple
 
 from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.engine.routing import RoutingCode, Withheld
+from plait.graph.flows.rounds import next_in_rounds
 from plait.graph.outcomes import describe_error
 from plait.graph.program import Program
 from plait.machine.batch import Receipt
 from plait.machine.decide import decide, stall
 from plait.machine.fold import Fold
-from plait.machine.lookahead import look_ahead
-from plait.machine.rules import Misfit
-from plait.protocol.errors import Unavailable, UnknownRun
-from plait.protocol.requests import ConversionRequest, DecisionRequest, OutcomeRequest, StallRequest
+from plait.machine.lookahead import look_ahead, next_call, next_command
+from plait.machine.rules import Misfit, RoutingFailed
+from plait.protocol.errors import InvalidValue, Unavailable, UnknownRun
+from plait.protocol.messages import Command
+from plait.protocol.names import flow_of
+from plait.protocol.requests import (
+    CallsRequest,
+    ConversionRequest,
+    DecisionRequest,
+    Due,
+    LogRequest,
+    OutcomeRequest,
+    StallRequest,
+)
 from plait.tasks import Tasks
+
+
+class Sequel(NamedTuple):
+    fold: Fold  # as it will be after an outcome
+    request: LogRequest
+    step: tuple[str, Command] | None  # and its queue, if the request opens just this one
 
 
 class Decider:
@@ -41,25 +59,40 @@ class Decider:
             logger().warning("this router has no signing key for a signed run", run=run.id)
         return decision
 
-    def ahead(
-        self, outcome: OutcomeRequest, claimed: int, *, static_only: bool
-    ) -> tuple[Fold, DecisionRequest] | None:
-        """The run as it will be after this outcome, and the decision that then follows.
-
-        With `static_only`, it gives them only if that takes none of the user's code.
-        """
-        if static_only and not self.program.has_one_way_on(outcome.node):
+    def ahead(self, outcome: OutcomeRequest, claimed: int, *, static_only: bool) -> Sequel | None:
+        """What follows this outcome. With `static_only`, only if that takes no code of a user's."""
+        flow = flow_of(outcome.step)
+        if static_only and not (flow or self.program.has_one_way_on(outcome.node)):
             return None
         fold = self._connection.cache.use(outcome.run, claimed)
         if not (fold and (ahead := look_ahead(fold, outcome))):
             return None
         try:
-            decide = partial(self.decide, ahead)
-            decision = self._routing.run(outcome.run, decide, 0 if static_only else None)
+            work = partial(self._plan, ahead, flow) if flow else partial(self._route, ahead)
+            sequel = self._routing.run(outcome.run, work, 0 if static_only else None)
         except Withheld:
             return None
         self.checkpoint(fold)
-        return (ahead, decision) if isinstance(decision, DecisionRequest) else None
+        return sequel
+
+    def _route(self, fold: Fold) -> Sequel | None:
+        decision = self.decide(fold)
+        if not isinstance(decision, DecisionRequest):
+            return None
+        return Sequel(fold, decision, next_command(fold, decision))
+
+    def _plan(self, fold: Fold, flow: str) -> Sequel | None:
+        """Whatever is unusual is left to the wait role."""
+        program, rounds = self.program, self.program.declared.rounds
+        if rounds is None or fold.run.shape != program.fingerprint:
+            return None
+        due = Due(flow, fold.steps[flow].turn, fold.run.seq, program.version)
+        try:
+            request, view = next_in_rounds(program, rounds, fold, due)
+        except (Misfit, RoutingFailed, InvalidValue):
+            return None
+        calls = isinstance(request, CallsRequest) and next_call(fold, request, view)
+        return Sequel(fold, request, calls or None)
 
     def checkpoint(self, fold: Fold) -> None:
         if self._connection.cache.needs_checkpoint(fold):

@@ -40,16 +40,33 @@ class Router:
         self._started = connection.store.now()
         self._on_trial: set[str] = set()
         self._sealer = Sealer(connection.store, connection.signer) if connection.signer else None
-        self._deliveries = asyncio.Queue[tuple[Delivery, list[Message]]](_READ_AHEAD)
+        self._deliveries = asyncio.Queue[tuple[Delivery | None, list[Message]]](_READ_AHEAD)
+        self._own: list[Message] = []  # nudges from this process's commits, for the next round
         self.tasks = decider.tasks
 
     def start(self) -> None:
+        if self._connection.store.hooks.shared_commits:
+            self._connection.publisher.routers[self._inbox.queue] = self._take
         self.tasks.keep(forever(self._receive))
         self.tasks.keep(forever(self._round))
 
     async def stop(self) -> None:
+        publisher = self._connection.publisher
+        publisher.routers.pop(self._inbox.queue, None)
+        for nudge in self._own:
+            publisher.send(self._inbox.queue, nudge)
         await self.tasks.cancel()
         await self._inbox.subscription.close()
+
+    def _take(self, nudge: Nudge) -> bool:
+        """Another router would have to read a run that this one has at hand."""
+        at_hand = self._connection.cache.peek(nudge.run, nudge.seq)
+        if not at_hand or len(self._own) >= _MAX_RUNS or self._deliveries.full():
+            return False
+        if not self._own:
+            self._deliveries.put_nowait((None, []))
+        self._own.append(nudge)
+        return True
 
     async def _receive(self) -> None:
         await self._deliveries.put(await self._inbox.get())
@@ -60,8 +77,9 @@ class Router:
         while not self._deliveries.empty() and len(messages) < _MAX_RUNS:
             taken.append(self._deliveries.get_nowait())
             messages += taken[-1][1]
+        messages, self._own = [*messages, *self._own], []
         # A nudge that is lost from here on is found again in the log, like any other.
-        for delivery, _ in taken:
+        for delivery in filter(None, (delivery for delivery, _ in taken)):
             await delivery.ack()
         wanted: dict[str, int] = {}
         for message in messages:

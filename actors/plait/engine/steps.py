@@ -17,13 +17,12 @@ from plait.engine.decider import Decider, warn_of_failures
 from plait.engine.lease import Lease
 from plait.engine.streams import Stream, Streams, streamed
 from plait.machine.batch import Receipt
-from plait.machine.flows import queue_of
 from plait.machine.fold import Fold
-from plait.machine.lookahead import next_command
+from plait.machine.lookahead import next_call, next_command
 from plait.machine.rows import Rows
 from plait.protocol.messages import Command, View
 from plait.protocol.patches import Patch
-from plait.protocol.records import Call, Calls, Claim, Outcome, Result
+from plait.protocol.records import Claim, Outcome, Result
 from plait.protocol.requests import (
     CallsRequest,
     ClaimRequest,
@@ -76,7 +75,7 @@ Reserve = Callable[[Command, bool], Reservation | None]
 
 class StepService:
     def __init__(self, connection: Connection, lease: Lease) -> None:
-        self._store, self._lease = connection.store, lease
+        self._store, self._cache, self._lease = connection.store, connection.cache, lease
         self._streams = Streams(connection.store)
         self.claims = Claims(connection)
         # Those of this process, by queue:
@@ -88,24 +87,18 @@ class StepService:
 
     def schedule(self, fold: Fold, decision: DecisionRequest) -> Receipts:
         """Commit a router's decision, with the claim of its step if that can start here."""
-        reserved = self._reserve(fold, decision, at_stake=False)
+        reserved = self._reserve(next_command(fold, decision), at_stake=False)
         return self._commit([decision], reserved, fold.run.seq + 1, fold.rows)[1]
 
     def schedule_calls(self, fold: Fold, request: CallsRequest, view: View) -> Receipts:
         """Likewise for a flow's calls."""
-        reserved, run = None, fold.run
-        match request.calls:
-            case Calls(calls=[Call(lanes=[]) as call], pause=None):
-                reserve = self.executors.get(queue_of(run, call))
-                if reserve and self._store.hooks.shared_commits:
-                    node = call.declared or call.node
-                    first = Command(run.id, run.seq, call.step, call.turn, node, "run")
-                    reserved = reserve(first._replace(view=view), False)
+        reserved = self._reserve(next_call(fold, request, view), at_stake=False)
         return self._commit([request], reserved, fold.run.seq + 1, fold.rows)[1]
 
     def claim(self, request: ClaimRequest) -> Receipts:
         """Ask only while the lease holds, and when nothing can keep the body from starting."""
-        return self._store.commit(self._store.propose(request))
+        fold = self._cache.peek(request.run, request.due.read)
+        return self._store.commit(self._store.propose(request, basis=fold.rows if fold else None))
 
     def begin(self, grant: Grant, asked: float) -> bool:
         """Whether the body may start, given when by the lease's clock its claim was asked for."""
@@ -121,21 +114,20 @@ class StepService:
 
     async def complete(self, grant: Grant, outcome: OutcomeRequest, *, at_stake: bool) -> None:
         """Returns once it is logged. If it is `at_stake`, no user code runs before that."""
-        decision = reserved = at = None
+        requests: list[LogRequest] = [outcome]
+        reserved = at = None
         decider = self._store.hooks.shared_commits and self.deciders.get(grant.rows.run.queue)
         try:
             if decider and (ahead := decider.ahead(outcome, grant.seq, static_only=at_stake)):
-                fold, decision = ahead
-                at, reserved = fold.run.seq, self._reserve(fold, decision, at_stake)
+                at, reserved = ahead.fold.run.seq, self._reserve(ahead.step, at_stake)
+                requests.append(ahead.request)
         except Exception:  # which must not cost the outcome
             logger().exception("looking ahead failed", run=grant.run)
-        requests: list[LogRequest] = [outcome, decision] if decision else [outcome]
         proposal, receipts = self._commit(requests, reserved, at, grant.rows)
         await self.claims.see_logged(outcome, proposal.entries[0], receipts)
 
-    def _reserve(self, fold: Fold, decision: DecisionRequest, at_stake: bool) -> Reservation | None:
-        step = self._store.hooks.shared_commits and self.executors and next_command(fold, decision)
-        if step and step[0] in self.executors:
+    def _reserve(self, step: tuple[str, Command] | None, at_stake: bool) -> Reservation | None:
+        if step and step[0] in self.executors and self._store.hooks.shared_commits:
             return self.executors[step[0]](step[1], at_stake)
         return None
 

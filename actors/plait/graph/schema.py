@@ -68,9 +68,9 @@ class StateSchema(Generic[S]):
         self._defaulted = {f.name for f in fields if f.has_default}
         self._whole = Codec(self._blueprint, self._blueprint.root)
         # Code that sees several fields at once needs them all built, at every step.
-        self._entangled = self._blueprint.has_hooks or any(f.sees_others for f in fields)
-        self.runs_code = self._entangled or not all(f.is_native for f in fields)  # when it loads
-        self._assemble = None if self._entangled else assembler(self._class, self._fields)
+        self.is_entangled = self._blueprint.has_hooks or any(f.sees_others for f in fields)
+        self.runs_code = self.is_entangled or not all(f.is_native for f in fields)  # when it loads
+        self._assemble = None if self.is_entangled else assembler(self._class, self._fields)
         self.reducers = {f.name: f.op for f in fields}
         self.local = [f.name for f in fields if f.local]
         self.sensitive = [name for name in self._fields if is_sensitive(hints.get(name), set())]
@@ -88,7 +88,7 @@ class StateSchema(Generic[S]):
     def is_exact(self, field: str) -> bool:
         """Whether its JSON Schema alone refuses every update that this class would."""
         found = self._field(field, "the graph")
-        if not found.operand.native or found.check_result or self._entangled:
+        if not found.operand.native or found.check_result or self.is_entangled:
             return False
         return not _INEXACT.search(json.dumps(field_schema(self._described, field)))
 
@@ -108,7 +108,7 @@ class StateSchema(Generic[S]):
         check_bounds(named, _INPUT, limit)
         given = {n: self._fields[n].codec.write(value, _INPUT, limit) for n, value in named.items()}
         defaults = self._defaults(given, limit)
-        if self._entangled:
+        if self.is_entangled:
             self._whole.read(given | defaults, _INPUT)
         return given, defaults
 
@@ -159,7 +159,7 @@ class StateSchema(Generic[S]):
                     doubtful.append(patch[-1])
         if doubtful:
             self._check_reduced(state, doubtful)
-        if self._entangled and patch:
+        if self.is_entangled and patch:
             self._whole.read(self._completed(apply(state, [patch]), _REDUCED), _REDUCED)
         return patch
 
@@ -175,7 +175,7 @@ class StateSchema(Generic[S]):
                 self._field(name, _STORED).codec.read(state[name], _STORED)
             elif name in self._fields and self._fields[name].required:
                 raise missing_fields(_STORED, [name])
-        if self._entangled:
+        if self.is_entangled:
             known = {name: value for name, value in state.items() if name in self._fields}
             self._whole.read(self._completed(known, _STORED), _STORED)
 

@@ -7,6 +7,7 @@ a worker needs in order to get the flow to where it was.
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from plait.machine.rows import StepRow
 from plait.protocol.events import Data
@@ -71,6 +72,11 @@ class Journal(Struct):
                 journal.ended.append(call.step)
                 del journal.needed[call.step]
         return journal
+
+    def copy(self, step: str) -> "Journal":
+        """One in which this call can end."""
+        calls = self.calls | {step: replace(self.calls[step])}
+        return replace(self, calls=calls, ended=[*self.ended], needed={**self.needed})
 
     def add(self, calls: Calls, payload: Data) -> None:
         if calls.round:

@@ -2,21 +2,29 @@
 
 from copy import copy
 
+from plait.machine.flows import queue_of
 from plait.machine.fold import Fold
 from plait.machine.strands import State
 from plait.protocol.events import Event, pack_payload
-from plait.protocol.messages import Command
+from plait.protocol.messages import Command, View
 from plait.protocol.moves import StepMove
-from plait.protocol.names import ROOT
-from plait.protocol.requests import DecisionRequest, OutcomeRequest
+from plait.protocol.names import ROOT, flow_of
+from plait.protocol.records import Call, Calls
+from plait.protocol.requests import CallsRequest, DecisionRequest, OutcomeRequest
 
 
 def look_ahead(fold: Fold, request: OutcomeRequest) -> Fold | None:
-    """Good for one decision only. None unless this is the plain success of the root's step."""
+    """Good for one decision only. None unless this is the plain success of the root's step.
+
+    That may be the one open call of a flow that works in rounds.
+    """
     run, step, outcome = fold.run, fold.steps.get(request.step), request.outcome
-    if step is None or len(fold.steps) > 1 or len(fold.strands) > 1 or run.end:
+    if step is None or len(fold.strands) > 1 or run.end:
         return None
-    if not step.id.isdigit():  # a hook, or a race's loser: the root may have a move of its own
+    flow = flow_of(step.id) if step.declared else ""
+    if len(fold.steps) > 1 + bool(flow) or (flow and (run.paused or step.abandoned)):
+        return None
+    if not (flow or step.id).isdigit():  # a hook, or a race's loser: the root may have its own move
         return None
     if step.phase != "claimed" or step.turn != outcome.turn or outcome.result != "success":
         return None
@@ -26,7 +34,9 @@ def look_ahead(fold: Fold, request: OutcomeRequest) -> Fold | None:
     root.state = State(fold.state)  # worked out in `fold`, or each copy would apply more patches
     ahead.alarms, ahead.hooks, ahead.undoable = fold.alarms, fold.hooks, fold.undoable[-1:]
     ahead.usage, ahead.breakpoints, ahead.labels = fold.usage, fold.breakpoints, fold.labels
-    ahead.notices = fold.notices
+    ahead.notices, ahead.mail = fold.notices, fold.mail
+    if flow:
+        ahead.flows[flow] = fold.flows[flow].copy(step.id)
     about = (run.updated, "", step.node, step.id, step.attempt)
     payload = pack_payload(request.payload, salt=b"")
     ahead.apply(
@@ -46,4 +56,14 @@ def next_command(fold: Fold, request: DecisionRequest) -> tuple[str, Command] | 
                 return move.queue, Command(
                     fold.run.id, seq, move.step, 1, move.node, "run", 0, view
                 )
+    return None
+
+
+def next_call(fold: Fold, request: CallsRequest, view: View) -> tuple[str, Command] | None:
+    """Likewise, if a flow makes just one call."""
+    match request.calls:
+        case Calls(calls=[Call(lanes=[]) as call], pause=None):
+            run, node = fold.run, call.declared or call.node
+            command = Command(run.id, run.seq, call.step, call.turn, node, "run", 0, view)
+            return queue_of(run, call), command
     return None

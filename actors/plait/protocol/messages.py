@@ -52,9 +52,17 @@ class Marker(NamedTuple):
     before: Annotated[float, Meta(gt=-(2.0**63), lt=2.0**63)]
 
 
-Message = Command | Nudge | Marker
+class Tail(NamedTuple):
+    """Events that the reader of the next message may lack: the envelope and payload of each."""
 
-_TAGS: Final = {Command: "command", Nudge: "nudge", Marker: "marker"}
+    run: str
+    seq: _Count  # of the first
+    events: list[tuple[bytes, bytes]]
+
+
+Message = Command | Nudge | Marker | Tail
+
+_TAGS: Final = {Command: "command", Nudge: "nudge", Marker: "marker", Tail: "tail"}
 _KINDS: Final = {tag: kind for kind, tag in _TAGS.items()}
 
 
@@ -83,7 +91,7 @@ def _read_message(item: Any) -> Message:
     try:
         message: Message = convert(item[1:], _KINDS[item[0]])
     except (ValidationError, LookupError, TypeError):
-        raise ValueError("not a command, a nudge or a marker") from None
+        raise ValueError("not a command, a nudge, a marker or a tail") from None
     if not (getattr(message, "run", "") + getattr(message, "step", "")).isprintable():
         raise ValueError("a message names a run or a step that cannot exist")
     return message

@@ -78,22 +78,24 @@ def check_value(value: Mapping[str, Plain], what: str, limit: int = MAX_VALUE) -
     _check(value, what, limit, plain=True)
 
 
-def check_bounds(value: Mapping[str, Any], what: str, limit: int = MAX_VALUE) -> None:
+def check_bounds(
+    value: Mapping[str, Any], what: str, limit: int = MAX_VALUE, depth: int = 0
+) -> None:
     """`check_value` for depth and size only, to run before converting values to plain data."""
-    _check(value, what, limit, plain=False)
+    _check(value, what, limit, plain=False, depth=depth)
 
 
-def _check(fields: Mapping[str, Any], what: str, limit: int, plain: bool) -> None:
+def _check(fields: Mapping[str, Any], what: str, limit: int, plain: bool, depth: int = 0) -> None:
     if type(fields) is not dict and not isinstance(fields, Mapping):
         raise InvalidValue(f"{what} must map field names to values; got {type(fields).__name__}")
     total = 0
     for name, value in fields.items():
-        itemised = type(value) is list
+        itemised = type(value) is list and not depth
         try:
             if type(name) is not str or not name.isascii():
                 _measure({name: None}, limit, 0, plain)
             for item in value if itemised else (value,):
-                size = _measure(item, limit, 1 if itemised else 0, plain)
+                size = _measure(item, limit, 1 if itemised else depth, plain)
                 total += size
                 if size > limit:
                     raise _Refused(_too_large("has an item of" if itemised else "is", size, limit))

@@ -1,7 +1,7 @@
 """Folded runs, in a bounded cache that is backed by checkpoints."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Final
 from weakref import WeakSet
@@ -88,7 +88,15 @@ class FoldCache:
 
     def on_commit(self, changes: Changes) -> None:
         """What this process appends, it need not read back."""
-        for event in changes.events:
+        self.extend(changes.events)
+        for run in changes.runs:
+            if run.id in self._entries:
+                self._classify(self._entries[run.id].fold)
+        self._trim()
+
+    def extend(self, events: Iterable[Event]) -> None:
+        """With events that are in the log."""
+        for event in events:
             if event.seq == 1:  # the id of a run that was pruned can be used again
                 self.forget(event.run)
             entry = self._entries.get(event.run)
@@ -97,10 +105,6 @@ class FoldCache:
                     self._apply(entry, event)
                 except UnreadableLog:  # whoever next reads this run is told
                     self.forget(event.run)
-        for run in changes.runs:
-            if run.id in self._entries:
-                self._classify(self._entries[run.id].fold)
-        self._trim()
 
     def peek(self, run: str, seq: int) -> Fold | None:
         entry = self._entries.get(run)

@@ -11,7 +11,7 @@ from plait.agents.loop.toolbox import Slot
 from plait.agents.messages import Message, result
 from plait.agents.results import as_result, drain, drain_async
 from plait.agents.tools import Tool
-from plait.graph.callables import call_with, layers
+from plait.graph.callables import call_taking, call_with, layers, parameters
 from plait.graph.context import Context
 from plait.graph.functions import is_async, is_async_generator, is_generator
 from plait.graph.outcomes import NOT_DONE, Fail, Retry
@@ -26,6 +26,8 @@ def tool_body(slot: Slot, results: str, *, reconciles: bool = False) -> Callable
     if isinstance(own := slot.source, Tool) and not reconciles:
         function = own.function if own.retriever is None else _searching(own.retriever)
 
+    taken = parameters(function) if function else None
+
     def begin(ctx: Context) -> Any:
         tool = slot.tool(ctx.item)
         try:
@@ -36,7 +38,9 @@ def tool_body(slot: Slot, results: str, *, reconciles: bool = False) -> Callable
             why = f"its arguments no longer fit: {error}"
             # `Fail` would also speak for an earlier attempt, which may have acted.
             raise (Fail(why) if ctx.attempt == 1 else Retry(why, after=0)) from None
-        return call_with(function or tool.function, arguments, ctx)
+        if taken is None:
+            return call_with(tool.function, arguments, ctx)
+        return call_taking(taken, function, arguments, ctx)
 
     def end(ctx: Context, value: Any) -> Any:
         if reconciles and (value is None or value is NOT_DONE):

@@ -92,7 +92,7 @@ class _Turn:
         before = self._round.state["bad_turns"]
         if self._mistaken or before:
             self._changes.append({"bad_turns": before + 1 if self._mistaken else 0})
-        return NextRound(self._changes)
+        return NextRound(self._changes, checked=[self._team.results])
 
     def _tell(self, message: Any) -> None:
         self._changes.append({self._team.results: [message]})

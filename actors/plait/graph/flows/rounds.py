@@ -5,7 +5,7 @@ whenever one of them ends. So nothing is suspended or replayed, and it cannot di
 is in the log stands as it was logged. Its calls are nodes of the graph, and return patches.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ from plait.graph.flows.returns import returns
 from plait.graph.layout import Layout
 from plait.graph.nodes import NodeSpec, RoundsSpec, WaitSpec, WorkSpec
 from plait.graph.program import Program
+from plait.graph.watch import announce
 from plait.machine.fold import Fold
 from plait.machine.journal import LoggedCall
 from plait.machine.rules import RoutingFailed
@@ -36,6 +37,7 @@ class NextRound(NamedTuple):
     """Make these changes in order: updates, and the patches that calls have deferred."""
 
     changes: list[Update | LoggedCall]
+    checked: Collection[str] = ()  # fields whose changes cannot be at odds with each other
 
 
 class Plan(Protocol):
@@ -145,11 +147,16 @@ def _changed(
         if isinstance(change, LoggedCall):
             part, logged = change.patch, change.call.step
         else:
+            if program.schema.is_entangled:
+                announce(program.validators)
             part = program.schema.patch(change, state, program.max_value)
         if part:
             changes.append(logged if isinstance(change, LoggedCall) else part)
             patch += part
-    if patch and (flaw := program.flaw(state := apply(state, [patch]), patch)):
+    state = apply(state, [patch])
+    # Each part has been checked by itself, so this asks only about the user's own fields.
+    own = [change for change in patch if change[1] not in ending.checked]
+    if (own or program.schema.is_entangled) and (flaw := program.flaw(state, own)):
         why = f"the changes of its calls do not fit the state together: {flaw.why}"
         raise RoutingFailed(why, flaw.traceback)
     problems = []
