@@ -65,5 +65,6 @@ def test_every_command_takes_json():
 
 def test_the_reference_has_every_name_and_command():
     text = "".join((DOCS / page).read_text() for page in ("reference.md", "cli.md"))
-    names = [name for home in surface.PUBLIC[:-1] for name in import_module(home).__all__]
+    homes = [home for home in surface.PUBLIC if home != "pytest_plait"]
+    names = [name for home in homes for name in import_module(home).__all__]
     assert [name for name in [*names, *MODULES] if not re.search(f"`{name}\\b", text)] == []

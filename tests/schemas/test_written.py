@@ -43,7 +43,7 @@ def test_simulated_events_and_messages(monkeypatch):
     batches = [*map(unpack, bodies)]
     assert not flaws(MESSAGE, *batches)
     messages = [message for _, batch in batches for message in batch]
-    assert {message[0] for message in messages} == {"command", "nudge", "marker"}
+    assert {message[0] for message in messages} == {"command", "nudge", "marker", "tail"}
     assert {message[-1] is None for message in messages if message[0] == "command"} == {True, False}
 
 
