@@ -26,6 +26,7 @@ from plait.protocol.errors import InvalidValue
 from plait.protocol.events import Event
 from plait.protocol.files import as_file, is_file
 from plait.protocol.names import ROOT, nested_id, outer_id
+from plait.protocol.records import Conversion
 
 _NOT_STARTED: Final = "Not run: it was cancelled before it started."
 _CUT_SHORT: Final = "It was cancelled before it returned. It changed nothing."
@@ -71,6 +72,9 @@ class _Log:
             for event in await run.events(self.fold.run.seq):
                 self._events.append(event)
                 self.fold.apply(event)
+                if isinstance(record := event.record, Conversion):  # its flow may end at once
+                    self._flow = record.step
+                    self._journal = Journal.converted(record, event.payload, {})
                 self._flow, self._journal = next(
                     iter(self.fold.flows.items()), (self._flow, self._journal)
                 )
