@@ -40,3 +40,15 @@ async def test_a_cancelled_run_keeps_what_is_known_of_its_calls(log):
         refund, ship = (each["content"] for each in (await conversation(run))[2:])
     assert "before it started" in refund
     assert "Shipped." in ship
+
+
+async def test_a_migrated_run_can_be_answered_and_resolved(log):
+    graph = old_clerk.clerk(effects := [], version="2")
+    async with Runtime(graph, log=log) as runtime:
+        before = await runtime.run("parked").snapshot()
+        run = await runtime.run("parked").migrate(graph)
+        await run.resolve(before.doubts[0].id, happened=True, result="Shipped.")
+        await run.signal("approval", True, step=before.waits[0].step)
+        refund, ship = (each["content"] for each in (await run.result(30)).messages[2:4])
+    assert (effects, refund) == (["refund"], "Refunded.")
+    assert "Shipped." in ship

@@ -67,8 +67,20 @@ async def migrate(
             raise Conflict(
                 f"Run {run!r} cannot move to version {move.program.version!r}: {why}."
             ) from None
-        if dry_run or (await session.write(request))[0].event:
+        if dry_run:
             return request
+        if (await session.write(request))[0].event:
+            await _convert(session, run, move.program)
+            return request
+
+
+async def _convert(session: Session, run: str, program: Program) -> None:
+    """The steps of an agent's earlier layout cannot be answered or resolved under the new shape."""
+    while True:
+        fold = await session.connection.cache.fold(run, (await session.row(run)).seq)
+        conversion = None if fold.rows.is_acting else program.conversion(fold)
+        if conversion is None or (await session.write(conversion))[0].refusal != "stale":
+            return
 
 
 def _plan(fold: Fold, move: VersionChange) -> MigrationRequest:
