@@ -24,7 +24,7 @@ def run_round(bench: Bench, results: Results, number: int) -> None:
     for workload in results.workloads:
         for system in systems:
             key = system.name, workload.name
-            if key in results.failures:
+            if key in results.failures or key not in results.cells:
                 continue
             try:
                 sample = bench.measure(system, workload)
@@ -47,7 +47,7 @@ def main() -> int:
     }
     if with_peers:
         setup |= {"peer API": options.peer_api, **peers.versions()}
-    results = Results(systems, options.workloads, setup)
+    results = Results(systems, options.workloads, options.cells, setup)
     python = peers.install() if with_peers else None
     with ExitStack() as stack:
         postgres = broker = ""

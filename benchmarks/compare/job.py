@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .workloads import WARM_UP, Workload
+from .workloads import Workload
 
 SQLITE = "sqlite:///"
 POOL = 20  # connections for a peer: DBOS's default, and the size in LangGraph's examples
@@ -39,7 +39,7 @@ class Job:
 
     async def time(self, perform: Callable[[Workload], Awaitable[Results]]) -> None:
         """Warm up, then time the workload from its first start to its last result."""
-        for workload in WARM_UP:
+        for workload in self.workload.warm_up:
             workload.check(await perform(workload))
         began = time.perf_counter()
         results = await perform(self.workload)

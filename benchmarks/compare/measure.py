@@ -15,8 +15,6 @@ from .stores import stored_bytes
 from .systems import POSTGRESQL, System
 from .workloads import Workload
 
-ROLES = ("router", "model", "tool")
-
 
 class Failed(Exception):
     """A measurement crashed, returned a wrong result or ran out of time."""
@@ -56,7 +54,8 @@ class Bench:
         if system.distributed:
             worker = [python, "-m", "plait", "worker", f"{__package__}.graphs"]
             worker += ["--concurrency", str(self.concurrency)]
-            commands += [[*worker, "--role", role] for role in ROLES]
+            for roles in system.workers:
+                commands.append([*worker, *(f"--role={role}" for role in roles)])
         return commands
 
     def _run(

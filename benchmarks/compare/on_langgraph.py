@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Annotated, Any, TypedDict
 
+from langchain_core.messages import HumanMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
@@ -19,7 +20,8 @@ from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from .job import POOL, Job, Results, require_synced
-from .workloads import Workload, text
+from .langgraph_agent import build_agent
+from .workloads import Workload, text, tool_results
 
 # What the savers' own `from_conn_string` sets.
 CONNECTION = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
@@ -75,7 +77,7 @@ def build(job: Job) -> dict[str, Any]:
     fan.add_node("act", fitted(produce))
     fan.add_conditional_edges(START, fitted(spread), ["act"])
     fan.add_edge("act", END)
-    return {"chain": chain.compile(), "map": fan.compile()}
+    return {"chain": chain.compile(), "map": fan.compile(), "agent": build_agent(job)}
 
 
 # A saver holds a lock around every query. So on PostgreSQL each run gets a saver of its own, over
@@ -114,9 +116,11 @@ async def main(job: Job) -> None:
         def invoke(workload: Workload) -> Any:
             graph = graphs[workload.shape].copy({"checkpointer": saver()})
             state = {"steps": workload.steps, "size": workload.size, "items": []}
+            if workload.shape == "agent":
+                state = {"messages": [HumanMessage(workload.prompt)]}
             config = {
                 "configurable": {"thread_id": str(uuid.uuid4())},
-                "recursion_limit": workload.steps + 10,
+                "recursion_limit": 2 * workload.steps + 10,
             }
             return (graph.invoke if job.threads else graph.ainvoke)(
                 state, config, durability="sync"
@@ -129,6 +133,8 @@ async def main(job: Job) -> None:
                     states = list(threads.map(invoke, runs))
             else:
                 states = await asyncio.gather(*map(invoke, runs))
+            if workload.shape == "agent":
+                return [tool_results([m.content for m in state["messages"]]) for state in states]
             return [state["items"] for state in states]
 
         await job.time(perform)

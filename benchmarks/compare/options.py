@@ -24,7 +24,13 @@ def parse() -> argparse.Namespace:
         help=f"{', '.join(SYSTEMS)}; or a word of these, such as plait or sqlite; or peers",
     )
     add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    add("--rounds", type=count, default=3, help="default: %(default)s")
+    add("--headline", action="store_true", help="only the manual's main ratios, and their peers")
+    add(
+        "--rounds",
+        type=count,
+        default=3,
+        help="whole runs, of which each ratio is the median, with its range; default: %(default)s",
+    )
     add("--scale", type=positive, default=1.0, help="multiply the size of each workload")
     add("--concurrency", type=count, default=256, help="Plait's; default: %(default)s")
     add(
@@ -41,6 +47,17 @@ def parse() -> argparse.Namespace:
     options.systems = [one for one in SYSTEMS.values() if any(one in group for group in groups)]
     chosen = [one for one in WORKLOADS.values() if one.name in options.workloads]
     options.workloads = [workload.scaled(options.scale) for workload in chosen]
+    options.cells = {
+        (system.name, workload.name)
+        for system in options.systems
+        for workload in chosen
+        if system.performs(workload) and (system.in_headline(workload) or not options.headline)
+    }
+    if not options.cells:
+        parser.error("none of these systems is measured on any of these workloads")
+    systems, workloads = zip(*options.cells, strict=True)
+    options.systems = [one for one in options.systems if one.name in systems]
+    options.workloads = [one for one in options.workloads if one.name in workloads]
     return options
 
 

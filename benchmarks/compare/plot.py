@@ -19,7 +19,9 @@ def svg(results: Results) -> str:
     count = len(results.workloads)
     width = 2 * MARGIN + PANEL * min(count, COLUMNS)
     height = 2 * MARGIN + tall * -(-count // COLUMNS)
-    caption = "Steps a second. In brackets: times the best peer on that database."
+    caption = (
+        "Steps, or an agent's turns, a second. In brackets: times the best peer on that database."
+    )
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
         f' viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12" fill="{INK}">',
@@ -44,7 +46,8 @@ def _panel(results: Results, workload: Workload) -> Iterator[str]:
             y, database = y + GAP, system.database
         rate, ratio = results.rate(system, workload), results.ratio(system, workload)
         length = BAR * (rate or 0) / top
-        figure = "failed" if rate is None else f"{rate:,.0f}"
+        missing = "failed" if results.covers(system, workload) else "not measured"
+        figure = missing if rate is None else f"{rate:,.0f}"
         figure += f" ({ratio:.2f})" if ratio else ""
         colour = PEER if system.peer else PLAIT
         yield f'<text x="{LABEL - 6}" y="{y + 11}" text-anchor="end">{escape(system.title)}</text>'

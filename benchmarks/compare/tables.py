@@ -1,5 +1,8 @@
 """The results as Markdown."""
 
+from collections.abc import Callable
+from statistics import median
+
 from .results import Results
 from .systems import System
 from .workloads import STORAGE_WORKLOAD, Workload
@@ -13,35 +16,52 @@ def markdown(results: Results) -> str:
 
 def _rates(results: Results) -> str:
     weighed = [workload for workload in results.workloads if workload.name == STORAGE_WORKLOAD]
-    head = ["Steps a second", *(workload.title for workload in results.workloads)]
+    head = [
+        "Steps, or an agent's turns, a second",
+        *(workload.title for workload in results.workloads),
+    ]
     head += [f"MB stored by {workload.steps:,} steps" for workload in weighed]
     rows = []
     for system in results.systems:
-        rates = [results.rate(system, workload) for workload in results.workloads]
-        sizes = [results.stored(system, workload) for workload in weighed]
-        cells = ["failed" if rate is None else f"{rate:,.0f}" for rate in rates]
-        cells += ["failed" if size is None else f"{size / 1e6:,.2f}" for size in sizes]
+        cells = [_cell(results, system, workload, results.rate) for workload in results.workloads]
+        cells += [_cell(results, system, each, results.stored, 1e6, 2) for each in weighed]
         rows.append([system.title, *cells])
     return _table(head, rows)
 
 
+def _cell(
+    results: Results,
+    system: System,
+    workload: Workload,
+    figure: Callable[[System, Workload], float | None],
+    unit: float = 1,
+    digits: int = 0,
+) -> str:
+    if not results.covers(system, workload):
+        return ""
+    value = figure(system, workload)
+    return "failed" if value is None else f"{value / unit:,.{digits}f}"
+
+
 def _ratios(results: Results) -> str:
     rows = [
-        [system.title, *(_ratio(results, system, workload) for workload in results.workloads)]
+        _ratio(results, system, workload)
         for system in results.systems
-        if any(results.ratio(system, workload) for workload in results.workloads)
+        for workload in results.workloads
+        if results.ratios(system, workload)
     ]
-    head = ["Times the best peer", *(workload.title for workload in results.workloads)]
-    return _table(head, rows) if rows else ""
+    return _table(["Times the best peer", "Median", "Range", "Target"], rows) if rows else ""
 
 
-def _ratio(results: Results, system: System, workload: Workload) -> str:
-    ratio, target = results.ratio(system, workload), system.targets.get(workload.name)
-    if ratio is None:
-        return "failed"
-    if target is None:
-        return f"{ratio:.2f}"
-    return f"{ratio:.2f} (target {target:g}{'' if ratio >= target else ', missed'})"
+def _ratio(results: Results, system: System, workload: Workload) -> list[str]:
+    ratios, target = results.ratios(system, workload), system.targets.get(workload.name)
+    ratio = median(ratios)
+    return [
+        f"{system.title}: {workload.title}",
+        f"{ratio:.2f}",
+        f"{min(ratios):.2f} to {max(ratios):.2f}",
+        "" if target is None else f"{target:g}{'' if ratio >= target else ', missed'}",
+    ]
 
 
 def _table(head: list[str], rows: list[list[str]]) -> str:
