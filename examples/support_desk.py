@@ -113,6 +113,7 @@ desk = agent(
     offer=lambda state, ctx: TOOLS[ctx.tenant],
     chat=True,
     on_message="queue",
+    when_failed="end_turn",
 )
 
 

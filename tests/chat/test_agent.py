@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from plait import Fail
 from plait.agents import Approval, agent, as_tool, ask_user, tool
 from tests.chat.fakes import Call, FakeOwnModel, FakeScript, on_plait
@@ -110,3 +112,36 @@ async def test_a_message_in_mid_turn_is_taken_once(node, settings):
             seen = await tab.end()
             assert (seen.ending, seen.lines[-1]) == ("success", "assistant: Both answered.")
             assert seen.lines.count("user: Any news?") == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "limit", "why"),
+    [
+        (Call("look", {"order": "A"}), {"max_turns": 2}, "has not answered in 2 turns"),
+        (Call("steal", {}), {"max_mistakes": 1}, "malformed tool calls in 2 turns"),
+    ],
+)
+async def test_a_model_that_goes_round_in_circles_fails_only_that_turn(
+    call, limit, why, node, settings
+):
+    script = FakeScript(call, call, call, "Better.")
+    graph = on_plait(script, {look: {"read_only": True}}, when_failed="end_turn", **limit)
+    async with site(node, graph, settings) as web:
+        tab = await web.tab()
+        seen = await tab.send("One")
+        assert (seen.ending, len(script.prompts)) == ("turn_failed", 2)
+        assert why in (await (await web.run()).snapshot()).state["error"]
+        seen = await tab.send("Two")
+        assert (seen.ending, seen.lines[-1]) == ("success", "assistant: Better.")
+        assert "withheld" not in script.prompts[-1]
+
+
+async def test_a_thread_that_has_failed_goes_on_after_a_retry(node, settings):
+    script = FakeScript(Call("look", {"order": "A"}), "Better.")
+    graph = on_plait(script, {look: {"read_only": True}}, max_turns=1)
+    async with site(node, graph, settings) as web:
+        tab = await web.tab()
+        assert (await tab.send("One")).ending == "run_failed"
+        await (await web.run()).retry()
+        seen = await tab.send()
+        assert (seen.ending, seen.lines[-1]) == ("success", "assistant: Better.")

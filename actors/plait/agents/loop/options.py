@@ -62,6 +62,11 @@ class RunOptions:
     def outlives_turns(self) -> bool:
         return self.chat and self.when_failed != "fail_run"
 
+    @property
+    def outlives_limits(self) -> bool:
+        """Only if asked, since programs rely on a chat that fails at a limit and is retried."""
+        return self.when_failed == "end_turn"
+
     def has_input(self, state: Mapping[str, Any]) -> bool:
         """Whether the user has said something that the model has yet to see."""
         return bool(state["prompt"] or state["inbox"] or self.files(state))

@@ -33,7 +33,8 @@ class Planner:
     def __call__(self, round: Round) -> NextRound | Update:
         agent, prefix, *_ = self.team.speaking(state := round.state)
         if not round.has(THINK):
-            if round.has("stuck") or why_stuck(self.team, agent, state):
+            fails_run = not self.team.run.outlives_limits  # or else `think` ends the turn
+            if round.has("stuck") or (fails_run and why_stuck(self.team, agent, state)):
                 round.call("stuck", "stuck")
             if round.has("shorten") or is_crowded(agent, state["messages"]):
                 round.call("shorten", f"{prefix}shorten", name="shorten")

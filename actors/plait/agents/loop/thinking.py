@@ -8,6 +8,7 @@ from plait.agents.base import Model, Reply, Usage, parse_output
 from plait.agents.loop.delegates import Handoff
 from plait.agents.loop.guardrails import Refuse, admitted, guarded
 from plait.agents.loop.options import lacks_price
+from plait.agents.loop.plan import why_stuck
 from plait.agents.loop.shortening import Shortener, within_size
 from plait.agents.loop.team import Member, Team
 from plait.agents.loop.toolbox import Listed, on_offer
@@ -39,6 +40,7 @@ class Thinker:
 
     def __init__(self, member: Member, team: Team) -> None:
         self._member, self._agent, self._run = member, member.agent, team.run
+        self._team = team
         self._shortener = Shortener(member, team.run.outlives_turns)
         self.shorten = self._shortener.shorten
 
@@ -87,6 +89,9 @@ class Thinker:
         messages, refusal = await self._admit(state_of(ctx), ctx)
         if refusal:
             return messages, _in_place_of_reply(refusal, ctx), None
+        if self._run.outlives_limits and (why := why_stuck(self._team, self._agent, state_of(ctx))):
+            ctx.log.warning("a chat's turn failed", error=why)
+            return messages, _in_place_of_reply(_FAILED, ctx), why
         guards, tools = self._member.after_model, [each.tool for each in offered.values()]
         options = {"system": system, "tools": tools, "output": self._run.output}
         try:  # text that a guardrail has yet to see is not streamed
