@@ -34,13 +34,13 @@ class Connection:
         self.causes = Causes()
         self.cache = FoldCache(store)
         self.publisher = Publisher(broker, self.cache, store.cipher, self.health)
-        self.watcher = Watcher(store, self.health)
+        self.tasks = Tasks()
+        self.watcher = Watcher(store, self.health, self.tasks)
         store.hooks.after_commit += [
             self.cache.on_commit,
             self.publisher.on_commit,
             self.watcher.on_commit,
         ]
-        self.tasks = Tasks()
         self.tasks.answer_to(self.health, "the log's writer or watcher")
 
     @classmethod
@@ -64,6 +64,7 @@ class Connection:
             raise
         self.tasks.keep(self.store.writer.run())
         self.tasks.keep(forever(self.watcher.poll))
+        self.tasks.keep(forever(self.watcher.chunks.poll))
 
     async def close(self) -> None:
         self.watcher.close(Unavailable("The client or runtime has been closed."))

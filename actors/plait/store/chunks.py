@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 from plait.protocol.values import pack, unpack
-from plait.store.database import execute
+from plait.store.database import Records, execute
 from plait.store.store import Store
 
 KEEP: Final = 60.0
@@ -65,10 +65,23 @@ async def heads(store: Store, run: str, first: int = 0) -> dict[ChunkOrigin, int
     return {ChunkOrigin(*source): last for *source, last in found}
 
 
-async def read(store: Store, source: ChunkOrigin, after: int = -1) -> list[Flush]:
-    flushes = []
+async def recent(store: Store, since: float) -> tuple[float, dict[ChunkOrigin, int]]:
+    """The log's time, and the last index from each source of any run that has written since."""
+    found = await store.database.fetch("recent_chunk_heads", since)
+    [now] = [time for *_, time in found if time is not None]
+    store.note_time(now)
+    return now, {ChunkOrigin(*source): last for *source, last, time in found if time is None}
+
+
+async def read(store: Store, source: ChunkOrigin, after: int) -> Records:
+    """Undecoded, so that followers can share a read without sharing its values."""
     found = await store.database.fetch("read_chunks", source.run, source.claim, after)
-    for time, data in await store.decrypted(found):
+    return await store.decrypted(found)
+
+
+def decode(source: ChunkOrigin, records: Records) -> list[Flush]:
+    flushes = []
+    for time, data in records:
         node, attempt, values = unpack(data)
         flushes.append(Flush(source, node, attempt, values, time))
     return flushes

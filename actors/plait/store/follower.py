@@ -1,13 +1,13 @@
 """Reading a run's events as they are logged, with its chunks between them.
 
-A follower only reads, at its own pace. No writer knows of it.
+A follower only reads, at its own pace. No writer knows of it. It never polls: the process's watcher
+wakes it, and followers that are woken together share their reads.
 """
 
-import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Final, Literal
 
 from plait.machine.rows import RunRow
@@ -15,11 +15,10 @@ from plait.protocol.events import Event, read_event
 from plait.protocol.records import Claim, Outcome
 from plait.store import chunks
 from plait.store.chunks import ChunkOrigin, Flush
+from plait.store.database import Records
 from plait.store.store import Store
 from plait.store.watcher import Watcher
 
-_QUICKEST: Final = 0.03
-_SLOWEST: Final = 0.2
 _ALL: Final = 1 << 62
 
 
@@ -44,13 +43,14 @@ class Follower:
         self._open: set[ChunkOrigin] = set()  # this run's claims that have no outcome yet
         self._given: dict[ChunkOrigin, int] = {}  # the last index that was yielded
         self._knows_open = not after  # or else a claim from before it began may yet emit
-        self._pause = _QUICKEST
+        self._first = 0  # this run's claims before that event were left out of the last look
+        self._looked = store.now()  # when that look for chunks began
 
     async def catch_up(self) -> AsyncIterator[Event | Chunk]:
         """Events are read after the chunks whose claims they hold, and before those they end."""
         while True:
             unread = await self._unread()
-            page = await self._store.tails({self._run: self.after})
+            page = await self._next_events()
             if not page:
                 for flush in unread:
                     for chunk in self._give(flush):
@@ -73,22 +73,23 @@ class Follower:
 
     async def wait(self, row: RunRow) -> RunRow:
         """Until there may be more than there was when the run had this row."""
-        seen = row.seq
-        self._knows_open |= self._start <= seen <= self.after and "running" not in row.tally
-        # Chunks do not change the row, so while a step may be emitting it has to look for them.
-        pause = self._pause if "running" in row.tally and self.after <= seen else None
-        self._pause = min(self._pause * 1.2, _SLOWEST)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(pause):
-                return await self._watcher.until(self._run, lambda new: new.seq > seen)
-        return row
+        self._knows_open |= self._start <= row.seq <= self.after and "running" not in row.tally
+        return await self._watcher.until_more(row, self._looked, self._is_new)
+
+    def _is_new(self, source: ChunkOrigin, last: int) -> bool:
+        left_out = source.run == self._run and source.claim < self._first
+        return not left_out and last > self._given.get(source, -1)
+
+    async def _next_events(self) -> Records:
+        query = partial(self._store.tails, {self._run: self.after})
+        return await self._watcher.reads.read(("events", self._run, self.after), query)
 
     def _precedes(self, flush: Flush, seq: int, time: float) -> bool:
         claimed = flush.source.run != self._run or flush.source.claim < seq
         return claimed and flush.time <= time
 
     def _note(self, event: Event) -> None:
-        self.after, self._pause = event.seq, _QUICKEST
+        self.after = event.seq
         if isinstance(claim := event.record, Claim):
             self._open.add(ChunkOrigin(event.run, event.seq, event.step or "", claim.turn))
         elif event.type == "outcome":
@@ -99,22 +100,25 @@ class Follower:
         if source.run == self._run and source not in self._open:
             self._given[source] = _ALL  # it was given up on, and emits all the same
             return
-        self._given[source], self._pause = flush.last, _QUICKEST
+        self._given[source] = flush.last
         for index, value in flush.values:
             yield Chunk(
                 self.after, source.run, source.step, flush.node, flush.attempt, index, value
             )
 
     async def _unread(self) -> deque[Flush]:
-        store, found = self._store, list[Flush]()
+        store, shared, found = self._store, self._watcher.reads.read, list[Flush]()
         first = min([self.after, *(source.claim for source in self._open)])
-        heads = await chunks.heads(store, self._run, first if self._knows_open else 0)
+        self._first, self._looked = first if self._knows_open else 0, store.now()
+        under = self._run, self._first
+        heads = await shared(("heads", *under), partial(chunks.heads, store, *under))
         self._given = {source: self._given[source] for source in heads if source in self._given}
         for source, last in heads.items():
             if source not in self._given:
                 self._given[source] = _ALL if await self._is_past(source) else -1
-            if last > self._given[source]:
-                found += await chunks.read(store, source, self._given[source])
+            if last > (given := self._given[source]):
+                query = partial(chunks.read, store, source, given)
+                found += chunks.decode(source, await shared(("chunks", source, given), query))
         return deque(sorted(found, key=lambda flush: flush.time))
 
     async def _is_past(self, source: ChunkOrigin) -> bool:

@@ -46,6 +46,9 @@ class Tokens:
     async def named(self, name: str) -> Token | None:
         return _live(await self._database.fetch("read_token", name))
 
+    async def live_names(self) -> set[str]:
+        return {name for (name,) in await self._database.fetch("list_live_token_names")}
+
     async def all(self) -> list[Token]:
         return [_token(row) for row in await self._database.fetch("list_tokens")]
 

@@ -1,16 +1,20 @@
 """Waiting for runs to change: at once for this process's commits, by polling for others'."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Final, NamedTuple
 
 from plait.health import Health
 from plait.hooks import Changes
 from plait.machine.rows import RunRow
 from plait.protocol.errors import Unavailable
+from plait.store.chunk_watcher import ChunkWatcher
+from plait.store.chunks import ChunkOrigin
 from plait.store.fold_cache import unknown_run
+from plait.store.shared_reads import SharedReads
 from plait.store.store import Store
-from plait.tasks import wait_for
+from plait.tasks import Tasks, wait_for
 
 _QUICKEST: Final = 0.005
 _SLOWEST: Final = 0.2
@@ -23,8 +27,9 @@ class _Watch(NamedTuple):
 
 
 class Watcher:
-    def __init__(self, store: Store, health: Health) -> None:
+    def __init__(self, store: Store, health: Health, tasks: Tasks) -> None:
         self._store, self._health = store, health
+        self.chunks, self.reads = ChunkWatcher(store), SharedReads(tasks)
         self._watches: dict[str, list[_Watch]] = {}
         self._new: set[str] = set()
         self._heard: set[str] = set()  # since the last poll, so that this one can pass them over
@@ -34,13 +39,35 @@ class Watcher:
         health.on_death(self._give_up)
 
     async def until(self, run: str, condition: Callable[[RunRow], object]) -> RunRow:
+        with self._watching(run, condition) as met:
+            return await met
+
+    async def until_more(
+        self, row: RunRow, since: float, is_new: Callable[[ChunkOrigin, int], bool]
+    ) -> RunRow:
+        """Until the run has a later row, or a new chunk has been written since that time."""
+
+        def hear(source: ChunkOrigin, last: int) -> None:
+            if not met.done() and is_new(source, last):
+                met.set_result(row)
+
+        with (
+            self._watching(row.id, lambda later: later.seq > row.seq) as met,
+            self.chunks.listening(row.id, since, hear),
+        ):
+            return await met
+
+    @contextmanager
+    def _watching(
+        self, run: str, condition: Callable[[RunRow], object]
+    ) -> Iterator[asyncio.Future[RunRow]]:
         self._health.require_alive()
         watch = _Watch(condition, asyncio.get_running_loop().create_future())
         self._watches.setdefault(run, []).append(watch)
         self._new.add(run)
         self._added.set()
         try:
-            return await watch.met
+            yield watch.met
         finally:
             self._watches[run].remove(watch)
             if not self._watches[run]:

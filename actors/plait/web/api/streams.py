@@ -9,11 +9,12 @@ from typing import Any, Final
 from fastapi import HTTPException, Request
 
 from plait.client import Run
+from plait.client.session import session_of
 from plait.protocol.errors import PlaitError, Unavailable
 from plait.protocol.events import Event
 from plait.protocol.names import short_digest
 from plait.store.follower import Chunk
-from plait.web.access import tokens_of
+from plait.web.access import client_of, tokens_of
 from plait.web.api.models import Logged
 from plait.web.sse import Send, kept_alive
 
@@ -72,14 +73,27 @@ def lines(request: Request, run: Run[Any], place: StreamCursor) -> AsyncIterator
 
 async def attend(request: Request, work: Awaitable[None]) -> None:
     """Do the work for as long as the token holds and the server is not stopping."""
-    task = asyncio.ensure_future(work)
+    tasks = asyncio.ensure_future(work), asyncio.create_task(_until_refused(request))
     try:
-        while not (await asyncio.wait([task], timeout=_CHECK))[0]:
-            if request.app.state.stopping:
-                raise Unavailable("The server is stopping. Ask again.")
-            if await tokens_of(request).named(request.state.token.name) is None:
-                message = "The token has been revoked. Use another."
-                raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-        task.result()
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if not tasks[0].done():
+            raise tasks[1].result()
+        tasks[0].result()
     finally:
-        task.cancel()
+        for task in tasks:
+            task.cancel()
+
+
+async def _until_refused(request: Request) -> Exception:
+    """One query checks the tokens of all the responses that are open."""
+    reads = session_of(client_of(request)).connection.watcher.reads
+    live_names = tokens_of(request).live_names
+    while not request.app.state.stopping:
+        try:
+            live = await reads.read("tokens", live_names, _CHECK)
+        except Exception as error:
+            return error
+        if request.state.token.name not in live:
+            message = "The token has been revoked. Use another."
+            return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+    return Unavailable("The server is stopping. Ask again.")
