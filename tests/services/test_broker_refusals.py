@@ -8,6 +8,7 @@ import pytest
 from structlog.testing import capture_logs
 from yarl import URL
 
+from plait import END, START, Graph
 from plait.cli.probes import serve_probes
 from plait.cli.startup import enter_when_up
 from plait.client.session import session_of
@@ -17,7 +18,7 @@ from scripts.servers import RABBITMQ, private
 from tests.services.test_health import answers
 from tests.services.test_monitoring import fetch, probed
 from tests.support.backends import Backend
-from tests.support.graphs import PATIENCE, serve, single
+from tests.support.graphs import PATIENCE, State, serve, single
 from tests.support.waiting import until
 
 OURS = r"^plait\."
@@ -87,6 +88,15 @@ async def test_a_refused_worker_does_not_start_until_that_ends(host, refuse, rea
         assert await asyncio.wait_for(entering, PATIENCE)
         await (await runtime.start(graph)).result(PATIENCE)
         assert await asyncio.to_thread(fetch, port, "/readyz") == (200, "ok")
+
+
+async def test_a_worker_at_the_limit_removes_the_queues_of_retired_versions(host):
+    host.limit(3)  # one version's two, and the dead letters'
+    for version in "12":
+        graph = Graph("g", State, version=version)
+        graph.chain(START, graph.tool(lambda: None, name="work"), END)
+        async with serve(host.backend, graph) as runtime:
+            await (await runtime.start(graph)).result(PATIENCE)
 
 
 async def test_a_refused_publish_fails_the_probe_until_that_ends(host):

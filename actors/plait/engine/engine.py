@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final, Protocol
 
+from plait.dispatch.brokers.base import LastingQueues, TooManyQueues
 from plait.dispatch.connection import Connection
 from plait.dispatch.consumer import Consumer
 from plait.dispatch.inbox import Inbox
@@ -26,6 +27,7 @@ from plait.engine.scheduler import Scheduler
 from plait.engine.steps import StepService
 from plait.engine.threads import Threads
 from plait.engine.tracing import Tracing
+from plait.engine.unused_queues import UnusedQueues
 from plait.engine.waiter import Waiter
 from plait.engine.worker import Worker
 from plait.graph.program import Program
@@ -92,6 +94,7 @@ class Engine:
         fence: bool = False,
     ) -> None:
         self._fence, self._keeper, self._threads, self.lease = fence, keeper, threads, keeper.lease
+        self._connection = connection
         if tracing := Tracing.if_on(connection.settings.namespace):
             connection.store.hooks.after_commit.append(tracing.on_commit)
         routed = {
@@ -137,8 +140,7 @@ class Engine:
 
     async def start(self) -> None:
         await self._scheduler.load()
-        inboxes = self._sweeper.inboxes.values()
-        await all_of(inbox.subscription.open() for inbox in inboxes)
+        await self._subscribe()
         await self._keeper.start()
         self._tuning.enter_context(patient_collector())
         self._tuning.enter_context(contained_exits())
@@ -150,6 +152,16 @@ class Engine:
             actor.start()
         for consumer in self._consumers:
             consumer.start()
+
+    async def _subscribe(self) -> None:
+        connection, inboxes = self._connection, self._sweeper.inboxes
+        try:
+            await all_of(inbox.subscription.open() for inbox in inboxes.values())
+        except TooManyQueues:  # there may be no router up that would ever make room
+            if not isinstance(broker := connection.broker, LastingQueues):
+                raise
+            await UnusedQueues(connection.store, broker, self.lease.length).make_room(inboxes)
+            await all_of(inbox.subscription.open() for inbox in inboxes.values())
 
     async def stop(self, drain: float) -> None:
         """Claim nothing more, let the steps under way finish, and only then give up the lease."""

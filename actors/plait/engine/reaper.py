@@ -1,4 +1,4 @@
-"""What every router also looks after: claims whose workers are gone, and steps left behind."""
+"""What every router also looks after: claims whose workers are gone, and what is left behind."""
 
 import asyncio
 from collections.abc import Collection
@@ -7,11 +7,13 @@ from typing import Final
 from msgspec.structs import replace
 
 from plait.diagnostics import logger
+from plait.dispatch.brokers.base import LastingQueues
 from plait.dispatch.connection import Connection
 from plait.dispatch.sweeper import PAGE, Sweeper
 from plait.engine.claims import losses
 from plait.engine.lease import Lease, is_dead, machine
 from plait.engine.streams import streamed
+from plait.engine.unused_queues import UnusedQueues
 from plait.graph.program import Program
 from plait.machine.decide import stall
 from plait.machine.rows import StepRow
@@ -48,6 +50,9 @@ class Reaper:
         # Even with no limit in this code: steps may still wait for one that a deploy removed.
         self.tasks.keep(forever(self._open_lanes))
         self.tasks.keep(forever(self._connection.files.collect_now_and_then))
+        if isinstance(broker := self._connection.broker, LastingQueues):
+            queues = UnusedQueues(self._connection.store, broker, self._lease)
+            self.tasks.keep(forever(queues.remove_now_and_then))
 
     async def stop(self) -> None:
         await self.tasks.cancel()

@@ -1,7 +1,7 @@
 """What Plait needs of a broker. Any message may come twice, late or never."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from plait.protocol.errors import Unavailable
 
@@ -12,6 +12,10 @@ class BrokerRefused(Unavailable):
     def __init__(self, message: str, reason: str = "the broker refuses a request") -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class TooManyQueues(BrokerRefused):
+    """The broker is at its limit of queues."""
 
 
 def public_reason(error: Exception) -> str:
@@ -90,3 +94,11 @@ class Broker(Protocol):
         """Without reading them. Raises `Unavailable` if the broker is away."""
 
     async def drop_dead_letters(self, unwanted: Callable[[bytes], bool]) -> None: ...
+
+
+@runtime_checkable
+class LastingQueues(Protocol):
+    """A broker whose queues stay, and count against its limits, until they are removed."""
+
+    async def remove(self, queue: str) -> bool:
+        """Delete it with its messages, unless it has a consumer. Says whether it is gone."""

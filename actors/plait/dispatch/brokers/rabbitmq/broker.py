@@ -6,6 +6,7 @@ from contextlib import suppress
 from aio_pika.abc import AbstractIncomingMessage
 from aiormq.exceptions import ChannelNotFoundEntity
 
+from plait.diagnostics import logger
 from plait.dispatch.brokers.base import DeadLetter, Reports
 from plait.dispatch.brokers.rabbitmq.consumer import Consumers, RabbitSubscription
 from plait.dispatch.brokers.rabbitmq.link import AmqpLink
@@ -45,6 +46,18 @@ class RabbitBroker:
             target = await channel.get_queue(self._topology.name(queue), ensure=False)
             with suppress(ChannelNotFoundEntity):
                 await target.purge()
+
+    async def remove(self, queue: str) -> bool:
+        name = self._topology.name(queue)
+        async with self._consuming.attempt(), self._consuming.scratch_channel() as channel:
+            with suppress(ChannelNotFoundEntity):
+                # A quorum queue has no `if_unused`. A consumer that comes in between is evicted.
+                found = await channel.declare_queue(name, passive=True)
+                if found.declaration_result.consumer_count:
+                    return False
+                await channel.queue_delete(name)
+                logger().info("removed an unused queue", queue=queue)
+        return True
 
     async def read_dead_letters(self) -> list[DeadLetter]:
         return await self._sift_dead(lambda _: False)

@@ -5,7 +5,7 @@ from traceback import walk_tb
 from aiormq.exceptions import ChannelAccessRefused, ChannelPreconditionFailed, DeliveryError
 from pamqp.commands import Connection
 
-from plait.dispatch.brokers.base import BrokerRefused
+from plait.dispatch.brokers.base import BrokerRefused, TooManyQueues
 
 _RIGHTS = (
     "Let the user configure, write and read `^plait\\.`, and also write to `amq.default`: "
@@ -36,13 +36,13 @@ def read_limit(words: str, server: str) -> BrokerRefused | None:
 
 
 def read_refusal(error: BaseException, server: str) -> BrokerRefused | None:
-    words = str(error)
+    words, refusal = str(error), BrokerRefused
     if isinstance(error, ChannelAccessRefused):
         what = "a publish" if "exchange" in words else "access to a queue"
         what, remedy = f"{what}, for lack of permission", _RIGHTS
     elif isinstance(error, ChannelPreconditionFailed) and "queue limit" in words:
-        what = "a new queue, being at its limit"
-        remedy = "Raise the virtual host's max-queues, or delete the queues of retired versions."
+        what, refusal = "a new queue, being at its limit", TooManyQueues
+        remedy = "Raise the virtual host's max-queues, or stop the workers of retired versions."
     elif isinstance(error, ChannelPreconditionFailed) and "inequivalent arg" in words:
         what = "a queue that exists with other settings"
         remedy = "Delete that queue: Plait declares it anew, and refills it from the log."
@@ -51,6 +51,4 @@ def read_refusal(error: BaseException, server: str) -> BrokerRefused | None:
         remedy = "Check that the queue has a quorum, and that no policy limits its length."
     else:
         return None
-    return BrokerRefused(
-        f"{server} refuses {what}: {words}. {remedy}", f"the broker refuses {what}"
-    )
+    return refusal(f"{server} refuses {what}: {words}. {remedy}", f"the broker refuses {what}")

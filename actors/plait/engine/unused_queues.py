@@ -1,0 +1,76 @@
+"""Removing the broker's queues that nobody consumes and nothing waits for.
+
+No lock is needed, since a removal at the wrong moment only costs time. Whoever publishes to a queue
+or consumes it declares it anew, and the sweeper sends again what was in it.
+"""
+
+import asyncio
+from collections.abc import Collection
+from typing import Final
+
+from plait.diagnostics import logger
+from plait.dispatch.brokers.base import LastingQueues
+from plait.protocol.errors import Unavailable
+from plait.protocol.names import queue_name
+from plait.protocol.shape import queues_of
+from plait.store import sweeps
+from plait.store.database import execute
+from plait.store.shapes import live_workers
+from plait.store.store import Store
+
+GRACE: Final = 6  # in leases, so that a restart or an outage of the log removes nothing
+# A late message can bring a queue back unseen, and AMQP cannot list queues.
+AGAIN_AFTER: Final = 86_400.0
+_AT_ONCE: Final = 50  # before it looks at the log again
+
+
+class UnusedQueues:
+    def __init__(self, store: Store, broker: LastingQueues, lease: float) -> None:
+        self._store, self._broker, self._lease = store, broker, lease
+        self._refusal = ""
+
+    async def remove_now_and_then(self) -> None:
+        try:
+            more = await self.remove_due()
+        except Unavailable as error:  # no work waits for this, so it must not fail a probe
+            if str(error) != self._refusal:
+                logger().warning("cannot remove unused queues", error=str(error))
+            self._refusal, more = str(error), False
+        await asyncio.sleep(0 if more else self._lease)
+
+    async def remove_due(self) -> bool:
+        """Whether more are due."""
+        noted = {row[0]: row[1] for row in await self._store.database.fetch("list_unused_queues")}
+        unused = await self._unused()
+        if in_use := noted.keys() - unused:
+            await execute(self._store.database, "cancel_queue_removals", sorted(in_use))
+        await self._schedule(sorted(unused - noted.keys()), GRACE * self._lease)
+        due = [name for name, is_due in noted.items() if is_due and name in unused]
+        gone, kept = list[str](), list[str]()
+        for name in due[:_AT_ONCE]:
+            try:
+                (gone if await self._broker.remove(name) else kept).append(name)
+            except Unavailable:  # to the back, so that it does not hold up the others
+                await self._schedule([name], GRACE * self._lease)
+                raise
+        await self._schedule(gone, AGAIN_AFTER)
+        await self._schedule(kept, GRACE * self._lease)
+        return len(due) > _AT_ONCE
+
+    async def make_room(self, wanted: Collection[str]) -> None:
+        """Remove them all without grace, for a process that cannot declare the `wanted` queues."""
+        for name in sorted((await self._unused()).difference(wanted)):
+            await self._broker.remove(name)
+
+    async def _unused(self) -> set[str]:
+        store, queues = self._store, set[str]()
+        for row in await store.shapes.all():
+            queues.add(queue_name(row.graph, row.version, "router"))
+            queues.update(queues_of(await store.shapes.read(row.key)))
+        queues.difference_update(*(await live_workers(store.database)).values())
+        lines = await sweeps.survey(store, sorted(queues), 0.0) if queues else []
+        return queues - {line.name for line in lines if line.due or line.overdue}
+
+    async def _schedule(self, queues: list[str], after: float) -> None:
+        if queues:
+            await execute(self._store.database, "schedule_queue_removals", queues, after)
