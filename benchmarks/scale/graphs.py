@@ -1,5 +1,6 @@
 """The graphs of every case, for the embedded runtime and for `plait worker`."""
 
+import asyncio
 import time
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -8,11 +9,12 @@ from pydantic import BaseModel
 
 from benchmarks.compare.graphs import chain, fan
 from benchmarks.compare.workloads import text
-from plait import END, START, Graph, add
+from plait import END, START, Context, Graph, add
 from plait.agents import Message, Model, Request, agent
 from plait.agents.base import Progress
 
 TURN = 20  # steps of `endless` for each message, with the wait
+TOKENS = 20  # in a `speech`
 
 
 class Mirror(Model):
@@ -46,6 +48,17 @@ timer = Graph("timer", Parked)
 timer.sleep("rest", lambda state: datetime.fromtimestamp(state.due, UTC))
 timer.tool(wake)
 timer.chain(START, "rest", "wake", END)
+
+
+async def speak(state: Parked, ctx: Context) -> None:
+    """Each token is the time at which it was emitted. No outcome hurries the last one along."""
+    for _ in range(TOKENS):
+        ctx.emit(time.time())
+        await asyncio.sleep(0.11)
+
+
+speech = Graph("speech", Parked)
+speech.chain(START, speech.wait("cue", into="answer"), speech.model(speak), END)
 
 
 class Counter(BaseModel):
@@ -99,4 +112,4 @@ nest.edge(START, "inner", when=lambda state: state.below > 0)
 nest.edge(START, END)
 nest.edge("inner", END)
 
-ALL = (chain, fan, chat, question, timer, endless, drafts, nest)
+ALL = (chain, fan, chat, question, timer, endless, drafts, nest, speech)
