@@ -62,11 +62,11 @@ class Claims:
             for loss in losses(self._store.actor, run, step):
                 turn = (run, step.id, loss.outcome.turn)
                 if turn not in self._working:
-                    logger().warning("gave up a claim", run=run, step=step.id, node=step.node)
                     if step.phase == "claimed" and turn[2] == step.turn and turn not in self._begun:
                         unstarted = replace(loss.outcome, result="unstarted")
                         loss = replace(loss, outcome=unstarted, only_in_time=True)
-                    await self._store.append(loss)
+                    if (await self._store.append(loss)).event:  # or it has ended since the read
+                        logger().warning("gave up a claim", run=run, step=step.id, node=step.node)
         self._begun -= left
 
     async def _insist(self, request: OutcomeRequest, outcome: Proposal, error: Exception) -> None:

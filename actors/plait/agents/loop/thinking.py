@@ -146,5 +146,5 @@ def _changes(held: Any, value: Any) -> bool:
 
 
 def _leading_to(stored: list[Message], history: list[Message]) -> list[Message] | Replace:
-    grown = history[: len(stored)] == as_messages(stored)
+    grown = (kept := history[: len(stored)]) == stored or kept == as_messages(stored)
     return history[len(stored) :] if grown else Replace(history)

@@ -52,6 +52,7 @@ class SqliteDatabase:
         self._writing = LastingPool(1, "plait-sqlite-write")
         self._reading = LastingPool(1, "plait-sqlite-read")
         self._connections: list[sqlite3.Connection] = []
+        self._patience = PATIENCE  # of the connection that writes
         self._sync_time = 0.0  # a moving average
 
     def twin(self) -> "SqliteDatabase":
@@ -76,7 +77,7 @@ class SqliteDatabase:
             thread.submit(lambda: None).result()
         self.close_now()
         yield
-        self._connections = [self._connect(), self._connect()]
+        self._connect_both()
 
     async def fetch(self, name: str, *args: Any, where: str = "") -> Records:
         sql = self._queries[name]
@@ -88,15 +89,12 @@ class SqliteDatabase:
 
     async def swap(self, swap: Swap) -> float | None:
         if self._sync_time < _QUICK and self._lock.try_acquire():
-            connection = self._connections[0]
             try:
-                connection.execute("PRAGMA busy_timeout = 0")  # the event loop waits for nobody
-                return self._commit(swapping(swap))
+                return self._commit(swapping(swap), patience=0)  # the event loop waits for nobody
             except sqlite3.Error as error:
                 if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
                     raise self._explain(error) from None
             finally:
-                connection.execute(f"PRAGMA busy_timeout = {PATIENCE * 1000:.0f}")
                 self._lock.release()
         return await self.transact(lambda: swapping(swap))
 
@@ -106,8 +104,8 @@ class SqliteDatabase:
     def _scrub_now(self) -> None:
         # `secure_delete` would not do: it misses what was left behind when pages were split.
         with self._lock:
-            self._connections[0].execute("VACUUM")
-            [[busy, *_]] = self._connections[0].execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._writer().execute("VACUUM")
+            [[busy, *_]] = self._writer().execute("PRAGMA wal_checkpoint(TRUNCATE)")
         if busy:
             raise Unavailable(
                 f"A long reading of {self.path} keeps its journal from being emptied."
@@ -129,7 +127,7 @@ class SqliteDatabase:
             raise InvalidSetting(
                 f"The log cannot be at {self.path}: it must be a file in a folder that exists."
             )
-        self._connections = [self._connect(), self._connect()]
+        self._connect_both()
         writer = self._connections[0]
         stale = needs_migration(self._migration_level(writer))
         with self._lock:
@@ -147,8 +145,15 @@ class SqliteDatabase:
         with self._lock:
             return self._commit(transaction)
 
-    def _commit(self, transaction: Transaction[T]) -> T:
-        connection = self._connections[0]
+    def _writer(self, patience: float = PATIENCE) -> sqlite3.Connection:
+        """Only for whoever holds the write lock."""
+        if patience != self._patience:
+            self._connections[0].execute(f"PRAGMA busy_timeout = {patience * 1000:.0f}")
+            self._patience = patience
+        return self._connections[0]
+
+    def _commit(self, transaction: Transaction[T], patience: float = PATIENCE) -> T:
+        connection = self._writer(patience)
         connection.execute("BEGIN IMMEDIATE")
         try:
             result = self._drive(connection, transaction)
@@ -179,6 +184,9 @@ class SqliteDatabase:
                     for name in _WRITES:
                         if records := getattr(request, name):
                             connection.executemany(self._queries[name], records)
+
+    def _connect_both(self) -> None:
+        self._connections, self._patience = [self._connect(), self._connect()], PATIENCE
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
