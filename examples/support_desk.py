@@ -7,8 +7,11 @@ returns that wait for the carrier's webhook.
     plait serve                           # which answers the links
     uvicorn support_desk:app --port 8001  # the chat, at /chat, and the webhook
 
-As a script, it plays one customer in one process. The models are scripted stand-ins, unless
-ACME_MODEL or BOLT_MODEL names a real one. The bank, the carrier and the mail are files.
+The webhook takes only calls whose header `secret` is the value of CARRIER_SECRET.
+
+As a script, it plays one customer in one process. Unless ACME_MODEL or BOLT_MODEL names a real
+model, a scripted stand-in answers the first message of each thread, and no other. The bank, the
+carrier and the mail are files.
 """
 
 import asyncio
@@ -24,6 +27,7 @@ from typing import Annotated
 from fastapi import Cookie, FastAPI, Header, HTTPException
 from pydantic import BaseModel
 
+import plait
 from plait import END, NOT_DONE, START, Client, Context, Graph, Runtime
 from plait.agents import Approval, ScriptedModel, agent, as_tool, tool
 from plait.web.chat import User, chat_router
@@ -151,9 +155,13 @@ app.include_router(chat_router(client, desk, user=signed_in))
 
 @app.post("/webhooks/carrier")
 async def carrier(event: Collected, secret: Annotated[str, Header()]) -> None:
-    if not hmac.compare_digest(secret.encode(), os.environ["CARRIER_SECRET"].encode()):
+    expected = os.environ.get("CARRIER_SECRET", "")
+    if not (expected and hmac.compare_digest(secret.encode(), expected.encode())):
         raise HTTPException(401)
-    await client.run(event.reference).signal("carrier", "It was collected.", key=event.order)
+    try:
+        await client.run(event.reference).signal("carrier", "It was collected.", key=event.order)
+    except (plait.InvalidValue, plait.NotWaiting, plait.UnknownRun):  # a 500 would be retried
+        raise HTTPException(404, "No return has this reference and order.") from None
 
 
 def effects():

@@ -69,6 +69,9 @@ async def test_it_runs_across_services(backend, tmp_path):
             assert "Please ring us" in await chat("s-2", said)
             assert "plait.waiting" in await chat("s-1", said, PHOTO)
             [booking] = lines("bookings")
+            for change, secret, status in ({}, "", 401), ({"reference": "none"}, "s", 404):
+                stray = {"json": booking | change, "headers": {"secret": secret}}
+                assert (await http.post("/webhooks/carrier", **stray)).status_code == status
             for _ in range(2):
                 hook = await http.post("/webhooks/carrier", json=booking, headers={"secret": "s"})
                 assert hook.status_code == 200

@@ -145,3 +145,23 @@ async def test_a_thread_that_has_failed_goes_on_after_a_retry(node, settings):
         await (await web.run()).retry()
         seen = await tab.send()
         assert (seen.ending, seen.lines[-1]) == ("success", "assistant: Better.")
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_a_sub_agents_text_goes_round_no_guardrail(depth, node, settings):
+    def redact(message):
+        return message["content"].replace("hunter2", "***")
+
+    inner = agent("vault", FakeOwnModel(FakeScript("It is hunter2.")))
+    vault, asks = as_tool(inner, description="Knows."), Call("vault", {"prompt": "Well?"})
+    if depth == 1:
+        graph = chat(FakeScript(asks, "No."), vault, before_model=redact)
+    else:
+        model = FakeOwnModel(FakeScript(asks, "It is ***."))
+        clerk = as_tool(agent("clerk", model, tools=[vault], before_model=redact), description="x")
+        graph = chat(FakeScript(Call("clerk", {"prompt": "Well?"}), "No."), clerk)
+    async with site(node, graph, settings) as web:
+        await (tab := await web.tab()).begin("The password?")
+        seen = await tab.end()
+        assert seen.lines[2:] == ["tool: It is ***.", "assistant: No."]
+        assert "hunter2" not in json.dumps(seen.events)

@@ -80,6 +80,7 @@ async def test_the_history_is_the_servers_and_bad_requests_are_refused(node, set
                 ({"messages": 3}, "messages"),
                 ({"messages": [HI, HI]}, "same id"),
                 ({"messages": [HI | {"role": "system"}]}, "system"),
+                ({"resume": [{"interruptId": "i", "status": "cancelled"}] * 2}, "twice"),
                 ({"state": {"budget": 5}}, "state"),
                 ({"tools": [{"name": "x", "description": ""}]}, "tools"),
             ]:

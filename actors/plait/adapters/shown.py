@@ -26,7 +26,9 @@ def reply_in(result: Any, kind: str) -> Said | None:
         case "model", {"value": {"parts": parts} | {"response": {"parts": parts}}}:
             return _of_pydantic_ai(parts)
         case "model", {"response": {"output": items}} if not result.get("inner"):
-            return _of_openai_agents(items)
+            said = _of_openai_agents(items)
+            # What passes its output guardrails is shown as the turn's answer.
+            return said._replace(text="") if result.get("guarded") else said
         case _, {"$native": {"data": {"writes": writes}}}:
             written = [value for channel, value in writes if channel == "messages"]
             return _of_langgraph(written[-1]) if written else None
@@ -40,6 +42,8 @@ def returned_in(result: Any) -> Returned | None:
             return None
         case {"$native": {"declined": True} | {"data": {"value": {"status": "error"}}}}:
             return Returned(None, failed=True)
+        case {"$native": {"data": {"guarded": True}}}:
+            return Returned("")  # its guardrails have yet to see it
         case {"$native": {"data": {"value": {"type": "tool", "content": content}}}}:
             return Returned(_text(content))  # without its artifact
         case {"$native": {"data": {"value": {"$python": _} | [*_]} | {"command": _}}}:

@@ -77,7 +77,8 @@ class DurableModel(Model):
                 raise
         digests = records.record(scope.turn.models, name, request, response.usage)
         inner = {"inner": True} if scope.path else {}  # so that a chat does not show it
-        return {"response": records.dump_response(response), "digests": digests, **inner}
+        guarded = {"guarded": True} if self._agent.output_guardrails else {}  # nor this, as yet
+        return {"response": records.dump_response(response), "digests": digests, **inner, **guarded}
 
     async def _streamed(self, scope: Scope, model: Model, request: Request) -> ModelResponse | None:
         """None for a model that does not stream."""
@@ -85,6 +86,7 @@ class DurableModel(Model):
         if settings.include_usage is None:  # many servers leave it out of a stream unless asked
             request = request | {"model_settings": replace(settings, include_usage=True)}
         items, last, began = [], None, False
+        is_shown = not (scope.path or self._agent.output_guardrails)
         try:
             named = dict(request)  # as the runner passes them
             given = [named.pop(name) for name in _ORDER]
@@ -93,7 +95,7 @@ class DurableModel(Model):
                 return None
             async for event in events:
                 began = True
-                if event.type == "response.output_text.delta" and not scope.path:
+                if event.type == "response.output_text.delta" and is_shown:
                     scope.turn.ctx.emit(event.delta)
                 elif event.type == "response.output_item.done":
                     items.append(event.item)

@@ -118,7 +118,9 @@ class DurableTool:
             return await private.invoke(tool, own, text)
 
         async def body(_: Arguments) -> Any:
-            return as_logged(*await visit.run(code))
+            result, left = await visit.run(code)
+            guarded = {"guarded": True} if tool.tool_output_guardrails else {}  # a chat hides it
+            return as_logged(result, left | guarded)
 
         id = scope.next_id("tool", self._name, call.tool_call_id)
         limit: dict[str, Any] = {"timeout": tool.timeout_seconds} if tool.timeout_seconds else {}

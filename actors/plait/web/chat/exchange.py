@@ -33,7 +33,6 @@ class Exchange:
 
     async def deliver(self) -> None:
         """Done before the response begins, so that its first event says that this is durable."""
-        await self._thread.read()
         self._opening = self._transcript.messages
         try:
             await self._deliver()
@@ -102,7 +101,7 @@ class Exchange:
             notice = core.CustomEvent(name="plait.waiting", value={"reason": reason})
             return None if wants_to_wait(self._given) else [notice, self._finished()]
         if last_said(self._given) or self._given.resume:  # or else it only loads the history
-            if thread.lost_a_message:
+            if not all(self._transcript.message(each.id) for each in last_said(self._given)):
                 return [ChatError("not_delivered").event]
             if self._transcript.turn_failed:
                 return [ChatError("turn_failed").event]

@@ -62,7 +62,7 @@ async def resume(thread: Thread, entries: Sequence[ResumeEntry], waits: dict[str
             answers.append((wait, _answer(wait, entry), id))
         elif entry.status == "resolved":
             late.add(id)
-    if late and not late <= await thread.answer_ids():
+    if late and not late <= await thread.history.answer_ids():
         raise ChatError("interrupt_closed")
     for wait, value, id in answers:
         assert thread.run

@@ -58,6 +58,8 @@ def _check(given: RunAgentInput) -> None:
         raise InvalidValue("Send no system or developer message. The server instructs the agent.")
     if len(given.resume or ()) > _MAX_RESUME:
         raise InvalidValue(f"resume may have at most {_MAX_RESUME} entries.")
+    if len({each.interrupt_id for each in given.resume or ()}) < len(given.resume or ()):
+        raise InvalidValue("resume answers one interrupt twice. Give each one answer.")
     said = last_said(given)
     if len({check_name(each.id, "A message's id") for each in said}) < len(said):
         raise InvalidValue("Two messages have the same id. Give each its own.")

@@ -77,8 +77,9 @@ async def respond(
         return problem(error)
     except ClientDisconnect:
         return Response(status_code=400)
-    exchange = Exchange(Thread(client, agent, user, given.thread_id, request.url.path), given)
     try:
+        thread = await Thread.read(client, agent, user, given.thread_id, request.url.path)
+        exchange = Exchange(thread, given)
         await exchange.deliver()
     except Exception as error:
         return _failure(error)
@@ -89,9 +90,8 @@ async def _download(
     request: Request, client: Client, agent: Graph[Any] | str, user: User
 ) -> Response:
     id = check_name(request.query_params.get("threadId"), "threadId")
-    thread = Thread(client, agent, user, id, request.url.path)
     try:
-        await thread.read()
+        thread = await Thread.read(client, agent, user, id, request.url.path)
         if (file := request.query_params.get("file", "")) in thread.transcript.files:
             response = await attachment(client, file)
             response.headers.update({**_HEADERS, "X-Content-Type-Options": "nosniff"})

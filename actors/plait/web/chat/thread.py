@@ -17,47 +17,34 @@ from plait.machine.snapshot import Snapshot
 from plait.protocol.errors import InvalidValue, NotWaiting
 from plait.protocol.names import short_digest
 from plait.protocol.shape import Shape
-from plait.store.follower import Follower
 from plait.web.chat.attachments import Upload, signal_for
 from plait.web.chat.errors import ChatError
-from plait.web.chat.transcript import Transcript
+from plait.web.chat.history import History, read_history
 from plait.web.users import MAILBOX, User, check_agent, name_in_log
 
 
 class Thread:
+    run: Run[Any] | None
+    _row: RunRow | None
+
     def __init__(
-        self, client: Client, graph: Graph[Any] | str, user: User, id: str, path: str
+        self, client: Client, graph: Graph[Any] | str, user: User, id: str, history: History
     ) -> None:
-        """`path` is that of the route, which also gives out the thread's files."""
         self.user, self.by = user, Authenticated(name_in_log(user))
-        self.transcript = Transcript(
-            lambda file: f"{quote(path)}?{urlencode({'threadId': id, 'file': file.id})}"
-        )
-        self.run: Run[Any] | None = None  # the latest
-        self.lost_a_message = False
+        self.history, self.transcript = history, history.transcript
         self._client, self._session, self._graph, self._id = client, session_of(client), graph, id
+        self._move_on()
+
+    @classmethod
+    async def read(
+        cls, client: Client, graph: Graph[Any] | str, user: User, id: str, path: str
+    ) -> "Thread":
+        """`path` is that of the route, which also gives out the thread's files."""
         name = graph if isinstance(graph, str) else graph.name
-        self._key = "chat-" + short_digest(name, user.tenant or "", user.id, id)
-        self._number = 0
-        self._row: RunRow | None = None
-        self._follower: Follower | None = None
-
-    async def read(self) -> None:
-        found = await self._session.store.database.fetch("list_thread", self._key)
-        numbers = (id.rpartition("-")[2] for (id,) in found)
-        for number in sorted(int(each) for each in numbers if each.isdecimal()):
-            if number > self._number:
-                self._move_to(number)
-                await self._catch_up()
-
-    async def answer_ids(self) -> set[str]:
-        """Of the answers that the latest run and its children have taken."""
-        if self.run is None:
-            return set()
-        log = self._session.store
-        family = [self.run.id, *(child.id for child in await log.descendants(self.run.id))]
-        answers = [e for run in family async for e in log.events(run) if e.type == "answer"]
-        return {answer.payload.get("id", "") for answer in answers}
+        key = "chat-" + short_digest(name, user.tenant or "", user.id, id)
+        address = f"{quote(path)}?{urlencode({'threadId': id})}"
+        history = await read_history(session_of(client).connection, key, address)
+        return cls(client, graph, user, id, history)
 
     async def send(self, id: str, text: str, uploads: list[Upload]) -> None:
         """The message's id is the signal's, so that it counts once."""
@@ -68,22 +55,25 @@ class Thread:
             try:
                 await self._send(value, id)
             except NotWaiting:  # the run has ended since it was read
-                await self._catch_up()
-                await self._send(value, id)
+                await self.history.renew()
+                self._move_on()
+                if not self.transcript.message(id):  # or else another request has sent it
+                    await self._send(value, id)
         except InvalidValue as error:
-            logger().warning("a chat's message was refused", thread=self._key, error=str(error))
+            key = self.history.key
+            logger().warning("a chat's message was refused", thread=key, error=str(error))
             raise ChatError("not_accepted") from None
 
     async def follow(self) -> AsyncGenerator[Snapshot | None]:
         """Yields whenever the transcript may have changed, with a snapshot if it is at rest."""
-        assert self.run and self._follower
+        assert self.run
         while True:
-            row = await self._catch_up()
+            row = await self.history.catch_up(self.run.id)
             resting = row.status != "running" or row.stall
             found = await self.run.snapshot() if resting else None
-            is_read = found and found.seq == self._follower.after
+            is_read = found and self.history.has_read(found)
             yield found if is_read and found and (found.status != "running" or row.stall) else None
-            await self._follower.wait(row)
+            await self.history.wait(row)
 
     async def _send(self, value: Any, id: str) -> None:
         if self._row and (self._row.erased or self._row.end in ("failed", "cancelled")):
@@ -92,37 +82,25 @@ class Thread:
             return await self.run.signal(MAILBOX, value, id=id, by=self.by)
         check_agent(await self._shape())
         state = (await self.run.snapshot()).state if self.run else {}
+        run = self.history.run_after(self.run.id if self.run else None)
         await self._client.start(
             self._graph,
             {"messages": state["messages"]} if "messages" in state else {},
-            id=f"{self._key}-{self._number + 1}",
+            id=run,
             tenant=self.user.tenant,
             labels={"user": self.user.id, "thread": self._id},
             signal=(MAILBOX, value),
             signal_id=id,
             by=self.by,
         )
-        self._move_to(self._number + 1)
+        self.run, self._row = self._client.run(run), None
 
     async def _shape(self) -> Shape:
         if isinstance(self._graph, str):
             return await self._session.store.shapes.current(self._graph)
         return (await self._session.learn(self._graph)).shape
 
-    def _move_to(self, number: int) -> None:
-        connection, self._number = self._session.connection, number
-        self.run, self._row = self._client.run(f"{self._key}-{number}"), None
-        self._follower = Follower(connection.store, connection.watcher, self.run.id, 0)
-
-    async def _catch_up(self) -> RunRow:
-        assert self.run and self._follower
-        row = self._row = await self._session.row(self.run.id)
-        if row.erased:
-            self._follower.after = row.seq
-            return row
-        async for item in self._follower.catch_up():
-            self.transcript.add(item)
-        if row.end:
-            self.lost_a_message = row.end == "completed" and bool(self.transcript.unread)
-            self.transcript.end(row.end)
-        return row
+    def _move_on(self) -> None:
+        """To the latest run. Other requests may take the history further meanwhile."""
+        self._row = self.history.latest
+        self.run = self._client.run(self._row.id) if self._row else None

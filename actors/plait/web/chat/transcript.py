@@ -57,6 +57,7 @@ class Transcript:
         self.unread: list[str] = []  # the ids of messages that the agent has yet to take
         self.drafts, self.turn_failed = Drafts(), False
         self._has_error = False  # the state's `error`, which is logged only when it changes
+        self._is_guarded = False  # a guardrail has given a verdict
         self._address = address
         self._entries: dict[str, _Entry] = {}
         self._kinds: dict[str, str] = {}  # of the steps that are open
@@ -124,10 +125,14 @@ class Transcript:
         self.turn_failed = False
 
     def _draft(self, chunk: Chunk) -> None:
-        """A sub-agent's text stands for the call that runs it, until that has its result."""
+        """A sub-agent's text stands for the call that runs it, until that has its result.
+
+        That would be a way round this agent's guardrails, or for a deeper one round its parent's.
+        """
         _, *below = chunk.run.split(SEPARATOR)
-        if below and below[0] in self._working and chunk.node == _THINK:
-            self.drafts.add(below[0], chunk)
+        if len(below) == 1 and below[0] in self._working and chunk.node == _THINK:
+            if not self._is_guarded:
+                self.drafts.add(below[0], chunk)
         elif not below and chunk.step in self._kinds and chunk.step not in self._working:
             self.drafts.add(chunk.step, chunk)
 
@@ -165,6 +170,7 @@ class Transcript:
     def _succeed(self, event: Event, payload: dict[str, Any]) -> None:
         step, result = event.step or "", payload.get("result")
         self.drafts.drop(step)
+        self._is_guarded |= "guardrails" in payload.get("facts", ())
         kind, call = self._kinds.pop(step, None), self._working.pop(step, None)
         id = message_id(event.run, step, event.attempt)
         if call and call.key:
