@@ -17,6 +17,7 @@ from plait.graph.graph import Graph
 from plait.protocol.durations import Duration, seconds
 from plait.protocol.errors import InvalidSetting
 from plait.protocol.shape import has_sensitive
+from plait.protocol.shares import DEFAULT_PRIORITY
 from plait.settings import Settings
 from plait.store.keyring import admit
 
@@ -102,7 +103,8 @@ class Runtime(Client):
             await super().__aexit__()
 
     def _make_lease_keeper(self, bodies_alive: Callable[[], object]) -> LeaseKeeper:
-        return Heartbeat(self._session.connection, list(self._assignment.queues), bodies_alive)
+        queues = list(self._assignment.queues)
+        return Heartbeat(self._session.connection, queues, bodies_alive, self._concurrency)
 
 
 def assignment_of(runtime: Runtime) -> Assignment:
@@ -120,6 +122,7 @@ def run(
     *,
     id: str | None = None,
     tenant: str | None = None,
+    priority: int = DEFAULT_PRIORITY,
     timeout: Duration | None = None,
     **settings: Any,
 ) -> S:
@@ -131,7 +134,7 @@ def run(
 
     async def main() -> S:
         async with Runtime(graph, **settings) as runtime:
-            handle = await runtime.start(graph, input, id=id, tenant=tenant)
+            handle = await runtime.start(graph, input, id=id, tenant=tenant, priority=priority)
             notice = asyncio.create_task(_say_if_parked(handle))
             try:
                 return await handle.result(timeout)

@@ -15,12 +15,12 @@ from typing import Any
 from benchmarks.compare.options import count, output, positive
 from scripts.servers import NoServer
 
-from . import ceiling, cliffs, idle, million, overload, parked, stored, tenfold, traffic
+from . import ceiling, cliffs, fairness, idle, million, overload, parked, stored, tenfold, traffic
 from .rig import Rig
 
 CASES = {
     case.__name__.rpartition(".")[2]: case
-    for case in (tenfold, cliffs, traffic, parked, idle, overload, million, stored, ceiling)
+    for case in (tenfold, cliffs, traffic, parked, idle, overload, fairness, million, stored, ceiling)
 }
 ABOUT = """Measure how Plait's cost grows with the work, with every commit synced. It finds or
 starts servers as `benchmarks.compare` does. The targets are meant for --scale 1 on a quiet machine.

@@ -178,13 +178,13 @@ class Restored(Recording):
 
 
 class OfATenant(Recording):
-    """The run is started for a tenant, which its parent's step passes on to the child."""
+    """The run is started for a tenant and with a priority, which its step passes on to the child."""
 
     def start(self, run, amount):
         nonce = sha256(run.encode()).digest()[:12]
         asked = (run, self.programs[run], {"amount": amount}, nonce, 1000)
         if run == RUN:
-            self.log("client", start_request(*asked, "acme"))
+            self.log("client", start_request(*asked, "acme", 2))
         else:
             self.log("waiter", replace(start_request(*asked), parent=due("2")))
         self.decide(run)

@@ -20,7 +20,7 @@ _OF_QUEUES: Final = {
 async def render_metrics(connection: Connection) -> bytes:
     """Every process gives the same figures, so aggregate them with `max`."""
     prometheus = require("prometheus_client", "metrics")
-    status = await read_status(connection)
+    status = await read_status(connection, by_tenant=False)
     return bytes(prometheus.generate_latest(SimpleNamespace(collect=lambda: _gauges(status))))
 
 

@@ -14,6 +14,7 @@ from plait.store.shapes import ShapeRow, live_workers
 from plait.store.store import Store
 
 _BROKER_PATIENCE: Final = 2.0
+_TENANTS: Final = 10
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,11 @@ class QueueStatus:
     pool: str
     scheduled: int  # steps that are due, and wait only for a worker; for a router, runs
     claimed: int
-    oldest_age: float  # seconds since the oldest of the scheduled was last sent
+    oldest_age: float  # seconds since the oldest of the scheduled was held back, or last sent
     doubts: int
     consumers: int  # processes with a live lease
     unserved: bool  # it has work, and no consumer
+    tenants: dict[str, int]  # the ten that have most of the scheduled, and how many each has
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Status:
     marked: int  # runs that have the mark of a restore
 
 
-async def read_status(connection: Connection) -> Status:
+async def read_status(connection: Connection, *, by_tenant: bool = True) -> Status:
     """It leaves out the queues of older code once they have neither work nor consumers."""
     store = connection.store
     shapes = await store.shapes.all()
@@ -81,7 +83,9 @@ async def read_status(connection: Connection) -> Status:
         if name in latest or scheduled or claimed or doubted or served:
             unserved = bool(scheduled or claimed) and not served
             figures = (scheduled, claimed, max(age, 0.0), doubted, served, unserved)
-            queues.append(QueueStatus(name, graph, version, role, pool, *figures))
+            wanted = by_tenant and scheduled
+            tenants = await reports.largest_tenants(store, name, now, _TENANTS) if wanted else {}
+            queues.append(QueueStatus(name, graph, version, role, pool, *figures, tenants))
     loaded: dict[tuple[str, str], float] = {}
     for _, graph, version, time in sorted(shapes, key=lambda each: (each.graph, each.first_loaded)):
         loaded.setdefault((graph, version), time)

@@ -19,6 +19,7 @@ from plait.protocol.events import Data, Event
 from plait.protocol.names import END, flow_of, outer_id
 from plait.protocol.seals import is_seal, key_id
 from plait.protocol.shape import Shape
+from plait.protocol.shares import DEFAULT_PRIORITY
 
 _RESULTS: Final[dict[records.Result, tuple[str, str]]] = {
     "success": ("succeeded", "good"),
@@ -99,6 +100,8 @@ class Narrator:
                 later = "" if record.at is None else f", to begin at {time_text(record.at)}"
                 given = [["replace", *each] for each in payload.get("input", {}).items()]
                 whose = f" for the tenant {record.tenant}" if record.tenant else ""
+                if record.priority != DEFAULT_PRIORITY:
+                    whose += f" with priority {record.priority}"
                 yield Note(f"started{whose}{by}{later}", details=[*patch_lines(given, self._width)])
             case records.Claim():
                 self._began[event.step, record.turn] = event.time

@@ -7,6 +7,7 @@ from plait.cli.options import Json, Labels, Where, command, option, pairs
 from plait.cli.terminal import STATUS_TONES, Part, say, say_json, say_table
 from plait.dispatch.connection import Connection
 from plait.machine.snapshot import RunInfo, as_json
+from plait.protocol.shares import DEFAULT_PRIORITY
 from plait.store.listing import check_filter, list_runs
 
 
@@ -36,10 +37,12 @@ async def ls(
     if not runs:
         return say("No runs.")
     tenants = any(run.tenant for run in runs)
+    priorities = any(run.priority != DEFAULT_PRIORITY for run in runs)
     rows: list[list[Part]] = [
         [
             run.id,
             *[run.tenant or ""] * tenants,
+            *[str(run.priority)] * priorities,
             run.graph,
             run.version,
             (run.status, STATUS_TONES[run.status]),
@@ -47,6 +50,7 @@ async def ls(
         ]
         for run in runs
     ]
-    say_table(["RUN", *["TENANT"] * tenants, "GRAPH", "VERSION", "STATUS", "LAST EVENT"], rows)
+    whose = [*["TENANT"] * tenants, *["PRIORITY"] * priorities]
+    say_table(["RUN", *whose, "GRAPH", "VERSION", "STATUS", "LAST EVENT"], rows)
     if len(runs) == limit:
         say((f"These are the newest {limit}. --limit shows more.", "quiet"), err=True)

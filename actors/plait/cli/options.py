@@ -36,6 +36,7 @@ Files = Annotated[
 ]
 Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A label.")]
 Tenant = Annotated[str | None, typer.Option(help="The tenant that the run belongs to.")]
+Priority = Annotated[int, typer.Option(help="From 1, which gets the most of busy workers, to 5.")]
 WaitForServers = Annotated[bool, typer.Option(help="Wait for servers that are not up yet.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 

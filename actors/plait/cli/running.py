@@ -22,6 +22,7 @@ from plait.cli.options import (
     Input,
     Json,
     Labels,
+    Priority,
     Reason,
     Tenant,
     WaitForServers,
@@ -46,6 +47,7 @@ from plait.health import Health
 from plait.machine.snapshot import as_json
 from plait.protocol.errors import Conflict, InvalidSetting, UnknownRun
 from plait.protocol.names import check_run_id, check_tenant
+from plait.protocol.shares import DEFAULT_PRIORITY, check_priority
 from plait.runtime import CONCURRENCY, DRAIN, Runtime, assignment_of
 
 Id = Annotated[str | None, typer.Option("--id", help="The run's id. Default: a new one.")]
@@ -73,6 +75,7 @@ async def run(
     file: Files = None,
     id: Id = None,
     tenant: Tenant = None,
+    priority: Priority = DEFAULT_PRIORITY,
     label: Labels = None,
     by: By = None,
     reason: Reason = None,
@@ -91,6 +94,7 @@ async def run(
     check_paths(given, paths := file or ())
     options: dict[str, Any] = {"id": id, "tenant": check_tenant(tenant), "labels": pairs(label)}
     options.update(by=who(by), reason=reason, deadline=deadline, breakpoints=breaks or ())
+    options.update(priority=check_priority(priority))
     loaded = load_app(app)
     if id is not None:
         check_run_id(id)
@@ -181,6 +185,7 @@ async def start(
     file: Files = None,
     id: Id = None,
     tenant: Tenant = None,
+    priority: Priority = DEFAULT_PRIORITY,
     label: Labels = None,
     version: str | None = option("Default: the newest that is served."),
     delay: str | None = option("Begin later: after 2h, or at 2030-01-31T09:00+01:00."),
@@ -198,7 +203,7 @@ async def start(
     given = None if input is None else read_json(input, "--input", where.settings.max_value)
     options: dict[str, Any] = {"id": id, "tenant": tenant, "labels": pairs(label), "by": who(by)}
     options.update(version=version, reason=reason, delay=_delay(delay), deadline=deadline)
-    options.update(breakpoints=breaks or ())
+    options.update(breakpoints=breaks or (), priority=check_priority(priority))
     sent = {
         name: read_json(value, "--signal", where.settings.max_value)
         for name, value in pairs([signal] if signal else None, "--signal").items()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from plait.admin import Admin, dead_letters
-from plait.admin.status import Status
+from plait.admin.status import QueueStatus, Status
 from plait.cli.options import Json, Where, Yes, command
 from plait.cli.terminal import confirm, say, say_either, say_json, say_table
 from plait.client.session import Session
@@ -68,6 +68,16 @@ def _say_tables(found: Status) -> None:
     if rows:
         say_table(["QUEUE", "BACKLOG", "OLDEST", "CLAIMED", "DOUBTS", "CONSUMERS"], rows)
         say()
+    if rows := [row for queue in found.queues for row in _tenant_rows(queue)]:
+        say_table(["QUEUE", "TENANT", "BACKLOG"], rows)
+        say()
+
+
+def _tenant_rows(queue: QueueStatus) -> list[list[str]]:
+    rows = [[queue.name, tenant, str(count)] for tenant, count in queue.tenants.items()]
+    if rows and (rest := queue.scheduled - sum(queue.tenants.values())) > 0:
+        rows.append([queue.name, "(the rest)", str(rest)])
+    return rows
 
 
 @dead.command("ls")

@@ -17,6 +17,7 @@ from plait.machine.snapshot import Doubt, Snapshot, Wait, moment
 from plait.protocol.errors import InvalidValue
 from plait.protocol.events import Event
 from plait.protocol.names import CALL, UNDO, flow_of, split_ref, step_ref
+from plait.protocol.shares import DEFAULT_PRIORITY
 
 _ADOPTED: Final = {"input", "output", "answer", "thread", "recorded"}  # the fields of its state
 
@@ -73,6 +74,8 @@ def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
     )
     if snapshot.tenant:
         say(("  tenant: ", "quiet"), snapshot.tenant)
+    if snapshot.priority != DEFAULT_PRIORITY:
+        say(("  priority: ", "quiet"), str(snapshot.priority))
     if snapshot.path:
         say(("  path: ", "quiet"), path_text(snapshot.path, width))
     if snapshot.erased:

@@ -26,6 +26,7 @@ from plait.protocol.names import check_labels, check_name
 from plait.protocol.records import Start
 from plait.protocol.requests import StartRequest
 from plait.protocol.shape import Shape, has_flow
+from plait.protocol.shares import DEFAULT_PRIORITY
 from plait.settings import Settings
 from plait.store.listing import check_filter, list_runs
 
@@ -73,6 +74,7 @@ class Client(FileClient):
         *,
         id: str | None = None,
         tenant: str | None = None,
+        priority: int = DEFAULT_PRIORITY,
         labels: Mapping[str, str] | None = None,
         version: str | None = None,
         delay: Duration | datetime | None = None,
@@ -85,6 +87,7 @@ class Client(FileClient):
     ) -> Run[S]:
         """Start a run, or return the one that has this `id`, this `tenant` and this input.
 
+        When workers are behind, a `priority` of 1 gets the largest share of them and 5 the least.
         With `signal=(mailbox, value)`, the signal is sent in the same commit, to the new run or
         to the one that exists, whatever its input was.
         """
@@ -92,7 +95,7 @@ class Client(FileClient):
         run = self._session.new_id(id)
         found = await self._find(graph, version)
         shape = found.shape if isinstance(found, Program) else found
-        start = start_request(run, found, input, log.random(12), limit, tenant)
+        start = start_request(run, found, input, log.random(12), limit, tenant, priority)
         payload = attributed(by, reason, **(start.payload or {}))
         if labels:
             payload["labels"] = check_labels(labels)

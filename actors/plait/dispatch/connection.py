@@ -5,6 +5,7 @@ import secrets
 import socket
 
 from plait.causes import Causes
+from plait.dispatch.backlog import Backlog
 from plait.dispatch.brokers import Broker, make_broker
 from plait.dispatch.publisher import Publisher
 from plait.health import Health
@@ -36,9 +37,12 @@ class Connection:
         self.publisher = Publisher(broker, self.cache, store.cipher, self.health)
         self.tasks = Tasks()
         self.watcher = Watcher(store, self.health, self.tasks)
+        self.backlog = Backlog(store, self.publisher, broker.shared)
+        store.writer.room = self.backlog.room
         store.hooks.after_commit += [
             self.cache.on_commit,
             self.publisher.on_commit,
+            self.backlog.on_commit,
             self.watcher.on_commit,
         ]
         self.tasks.answer_to(self.health, "the log's writer or watcher")
@@ -72,6 +76,7 @@ class Connection:
             await self.publisher.close()
         finally:
             await self.tasks.cancel()
+            await self.backlog.tasks.cancel()
             self.files.close()
             await self.broker.close()
             await self.store.database.close()

@@ -13,6 +13,7 @@ from plait.store import sweeps
 from plait.tasks import Tasks, forever, wait_for
 
 PATIENCE: Final = 0.1  # how long a full worker keeps commands that another could start
+STREAK: Final = 12  # steps in a row for which a run may keep its place while others wait
 
 
 class Job(NamedTuple):
@@ -32,7 +33,8 @@ class Consumer:
         self._concurrency = concurrency
         self._patience = PATIENCE if connection.broker.shared else None
         self._busy: set[Hashable] = set()
-        self._placed: set[Hashable] = set()
+        self._placed: dict[Hashable, int] = {}  # for how many steps each has kept its place
+        self._vacated = ("", 0)  # the run that last gave up a place, and that number
         self._room = asyncio.Event()
         self._room.set()
         self._context = copy_context()  # so that no step inherits that of the step before it
@@ -47,14 +49,23 @@ class Consumer:
         await self.tasks.cancel()
         await self._inbox.subscription.close()
 
-    @property
-    def has_room(self) -> bool:
-        """For a step that has not come through the queue. Those that wait their turn go first."""
-        return self._room.is_set() and self._inbox.waiting
+    def has_room(self, run: str) -> bool:
+        """For a step that has not come through the queue. Those that wait their turn go first.
+
+        But behind a backlog that is all one tenant's, a run may keep the place that it has just
+        had. That spares a commit for each step, and reading the run again after a long wait.
+        """
+        if not self._room.is_set():
+            return False
+        keeps = self._vacated[0] == run and self._vacated[1] < STREAK
+        one_line = keeps and self._connection.backlog.is_one_line(self._inbox.queue)
+        return self._inbox.waiting or one_line
 
     def take(self, command: Command, handle: Handle) -> None:
         """Give such a step a place."""
-        self._start(handle, command, object(), resent=False)
+        (run, streak), self._vacated = self._vacated, ("", 0)
+        self._start(handle, command, key := object(), resent=False)
+        self._placed[key] = streak + 1 if run == command.run else 0
 
     async def _turn(self) -> None:
         if not self._room.is_set() and not await wait_for(self._room, self._patience):
@@ -70,7 +81,7 @@ class Consumer:
             await delivery.ack()  # the sweeper sends them again
             raise
         await delivery.ack()
-        self._inbox.pass_markers(messages)
+        self._inbox.done_with(messages)
 
     async def _start_all(self, commands: deque[Command]) -> None:
         # One read for the whole delivery, and not one for each command.
@@ -79,7 +90,7 @@ class Consumer:
         time = asyncio.get_running_loop().time
         began = time()
         while commands:
-            if not self._room.is_set():
+            while not self._room.is_set():  # a run may have kept the place that it freed
                 left = self._patience and max(0.0, began + self._patience - time())
                 if not await wait_for(self._room, left):
                     return
@@ -95,7 +106,7 @@ class Consumer:
 
     def _start(self, handle: Handle, command: Command, key: Hashable, resent: bool) -> None:
         self._busy.add(key)
-        self._placed.add(key)
+        self._placed[key] = 0
         self.steps.spawn(self._step(handle, command, key, resent), self._context.copy())
         if len(self._placed) >= self._concurrency:
             self._room.clear()
@@ -103,7 +114,7 @@ class Consumer:
     async def _step(self, handle: Handle, command: Command, key: Hashable, resent: bool) -> None:
         def free_place() -> None:
             if key in self._placed:
-                self._placed.remove(key)
+                self._vacated = (command.run, self._placed.pop(key))
                 self._room.set()
 
         try:

@@ -22,6 +22,7 @@ class Inbox:
         self._store, self._tails = connection.store, connection.publisher.tails
         self.subscription = connection.broker.subscribe(queue)
         connection.publisher.consumed.add(queue)
+        self._backlog = connection.backlog
         self.waiting = False  # for a delivery
         self.deliveries = 0
 
@@ -58,8 +59,9 @@ class Inbox:
                 said = True
             await asyncio.sleep(_RECHECK)
 
-    def pass_markers(self, messages: list[Message]) -> None:
-        """Call it once the other messages have been dealt with."""
+    def done_with(self, messages: list[Message]) -> None:
+        """The queue has room for more, and its markers have overtaken whatever is still due."""
+        self._backlog.on_taken(self.queue, len(messages))
         for message in messages:
             if isinstance(message, Marker):
                 self.on_marker(self.queue, message)

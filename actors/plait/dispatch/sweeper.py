@@ -1,7 +1,7 @@
 """The sweeper: for the queues that this process consumes, it finds in the log what is due.
 
-That is timers, retries, and whatever the broker lost. A backlog is not a loss, so it sends a
-marker through the queue, and sends again only what the marker has overtaken.
+That is timers, retries, work that was held back, and whatever the broker lost. A backlog is not a
+loss, so it sends a marker through the queue, and sends again only what the marker has overtaken.
 """
 
 import asyncio
@@ -13,8 +13,8 @@ from plait.diagnostics import logger
 from plait.dispatch.connection import Connection
 from plait.dispatch.inbox import Inbox
 from plait.hooks import Changes
-from plait.protocol.messages import Marker, Nudge
-from plait.store import sweeps
+from plait.protocol.messages import Marker, Message, Nudge
+from plait.store import held, sweeps
 from plait.store.fold_cache import LATEST
 from plait.tasks import Tasks, forever, wait_for
 
@@ -37,11 +37,16 @@ class _Marked(NamedTuple):
 
 class Sweeper:
     def __init__(
-        self, connection: Connection, queues: Collection[str], routers: Collection[str]
+        self,
+        connection: Connection,
+        queues: Collection[str],
+        routers: Collection[str],
+        concurrency: int,
     ) -> None:
         self._store, self._publisher = connection.store, connection.publisher
         self._cache, self._shared = connection.cache, connection.broker.shared
         self._queues, self._routers = queues, routers
+        self._backlog, self._concurrency = connection.backlog, concurrency
         # How long a message may be on its way. Without a shared broker, the log is the only way
         # by which work comes from another process.
         self._slack = 1.0 if connection.broker.shared else QUICKEST
@@ -53,10 +58,14 @@ class Sweeper:
         self.tasks = Tasks()
 
     def start(self) -> None:
+        for queue in self._queues:
+            self._backlog.feed(queue, self._concurrency)
         self._store.hooks.after_commit.append(self._on_commit)
         self.tasks.keep(forever(self._turn))
 
     async def stop(self) -> None:
+        for queue in self._queues:
+            self._backlog.stop_feeding(queue)
         self._store.hooks.after_commit.remove(self._on_commit)
         await self.tasks.cancel()
 
@@ -86,7 +95,10 @@ class Sweeper:
         self._pause = min(self._pause * 1.25, SLOWEST)
         for line in await sweeps.survey(self._store, self._queues, self._slack):
             if line.due:
-                await self._send(line.name, sent=False, before=self._store.now())
+                await self._send_due(line.name, crowded=line.held)
+            if line.held:
+                self._backlog.tend(line.name)
+                self._pause = QUICKEST if self.inboxes[line.name].waiting else self._pause
             if line.overdue:
                 self._mark(line.name)
             else:
@@ -117,22 +129,33 @@ class Sweeper:
     async def _send_again(self, queue: str, marker: Marker) -> None:
         await asyncio.sleep(self._slack / 4)  # the claims of what came before it are on their way
         await self._store.writer.catch_up()  # and under load, this process's take longer
-        await self._send(queue, sent=True, before=min(marker.before, self._store.now()))
-
-    async def _send(self, queue: str, *, sent: bool, before: float) -> None:
-        store, count = self._store, PAGE
+        before, total, count = min(marker.before, self._store.now()), 0, PAGE
         while count == PAGE:
-            if queue in self._routers:
-                runs = await sweeps.send_runs(store, queue, sent=sent, before=before, limit=PAGE)
-                for run in runs:
-                    self._publisher.send(queue, Nudge(run, LATEST))
-                count = len(runs)
-            else:
-                steps = await sweeps.send_steps(store, queue, sent=sent, before=before, limit=PAGE)
-                for run, step in steps:
-                    self._publisher.send(queue, step.command(run, LATEST))
-                count = len(steps)
-            if count:
-                self._pause = QUICKEST
-            if count and sent and self._shared:
-                logger().info("sent lost work again", queue=queue, count=count)
+            total += (count := await self._send(queue, sent=True, before=before, limit=PAGE))
+        self._backlog.on_resent(queue, total)
+        if total and self._shared:
+            logger().info("sent lost work again", queue=queue, count=total)
+
+    async def _send_due(self, queue: str, crowded: bool) -> None:
+        """Timers that the queue has no room for wait their turn like any other work."""
+        room = 0 if crowded else self._backlog.room(queue)
+        count = room and await self._send(queue, sent=False, before=self._store.now(), limit=room)
+        if count == room:
+            while await held.hold_due(self._store, queue, PAGE) == PAGE:
+                self._backlog.tend(queue)
+            self._backlog.tend(queue)
+        else:
+            self._backlog.on_sent(queue, count)
+
+    async def _send(self, queue: str, *, sent: bool, before: float, limit: int) -> int:
+        store, messages = self._store, list[Message]()
+        if queue in self._routers:
+            runs = await sweeps.send_runs(store, queue, sent=sent, before=before, limit=limit)
+            messages += (Nudge(run, LATEST) for run in runs)
+        else:
+            steps = await sweeps.send_steps(store, queue, sent=sent, before=before, limit=limit)
+            messages += (step.command(run, LATEST) for run, step in steps)
+        for message in messages:
+            self._publisher.send(queue, message)
+            self._pause = QUICKEST
+        return len(messages)

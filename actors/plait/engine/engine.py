@@ -100,7 +100,7 @@ class Engine:
         routed = {
             q: program for q, (program, role) in assignment.queues.items() if role == "router"
         }
-        self._sweeper = Sweeper(connection, assignment.queues, routed)
+        self._sweeper = Sweeper(connection, assignment.queues, routed, concurrency)
         quarantine = Quarantine()
         code = self._code = RoutingCode(connection, quarantine)
         steps = self._steps = StepService(connection, keeper.lease)

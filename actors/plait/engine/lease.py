@@ -20,10 +20,15 @@ from plait.tasks import report
 
 class Lease:
     def __init__(
-        self, connection: Connection, queues: list[str], clock: Callable[[], float]
+        self,
+        connection: Connection,
+        queues: list[str],
+        clock: Callable[[], float],
+        concurrency: int = 0,
     ) -> None:
         self._connection, self.length, self.clock = connection, connection.settings.lease, clock
-        self._about = pack({"queues": queues, "machine": machine(), "pid": os.getpid()})
+        work = {"queues": queues, "concurrency": concurrency}
+        self._about = pack({**work, "machine": machine(), "pid": os.getpid()})
         self._span = (0.0, 0.0)  # from when until when it has held without a break
 
     def held_since(self, moment: float) -> bool:
@@ -60,9 +65,13 @@ class Lease:
 
 class Heartbeat:
     def __init__(
-        self, connection: Connection, queues: list[str], bodies_alive: Callable[[], object]
+        self,
+        connection: Connection,
+        queues: list[str],
+        bodies_alive: Callable[[], object],
+        concurrency: int = 0,
     ) -> None:
-        self.lease = Lease(connection, queues, time.monotonic)
+        self.lease = Lease(connection, queues, time.monotonic, concurrency)
         self._database, self._bodies_alive = connection.store.database, bodies_alive
         self._stopping = threading.Event()
         self._thread = threading.Thread(

@@ -21,10 +21,11 @@ from plait.machine.rules import Misfit
 from plait.protocol.names import flow_of, queue_name
 from plait.protocol.requests import Due, OutcomeRequest
 from plait.protocol.shape import queues_of
-from plait.store import chunks, sweeps
+from plait.protocol.shares import Turns
+from plait.store import chunks, held, sweeps
 from plait.store.fast_path import MAX_LAG
 from plait.store.fold_cache import LATEST
-from plait.tasks import Tasks, forever
+from plait.tasks import Tasks, all_of, forever
 
 _TIDY_EVERY: Final = 60.0
 
@@ -75,11 +76,11 @@ class Reaper:
             self._server, self._met = holders[0].server_started, holders[0].now
         for holder in holders:
             if self._is_gone(holder):
-                held = await sweeps.held_by(store, holder.id)
+                claims = await sweeps.held_by(store, holder.id)
                 # Unless it is dead, it may be back, with a claim whose time errs early.
                 before = holder.now - (0 if self._is_dead(holder) else MAX_LAG)
                 if lost := [
-                    (s, each) for run, s in held for each in losses(holder.id, run, s, before)
+                    (s, each) for run, s in claims for each in losses(holder.id, run, s, before)
                 ]:
                     logger().warning("a worker is gone", worker=holder.id, claims=len(lost))
                     await asyncio.gather(*(self._log_loss(holder, *loss) for loss in lost))
@@ -133,6 +134,10 @@ class Reaper:
             shapes = await store.shapes.history(program.name, program.version)
             queues = set[str]().union(*map(queues_of, shapes)) - queues_of(program.shape).keys()
             for line in await sweeps.survey(store, sorted(queues), 1.0) if queues else ():
+                if line.held:
+                    load = await held.measure(store, line.name, PAGE)
+                    found = await held.release(store, load, Turns(), PAGE)
+                    await all_of(self._adopt(program, it.run, it.step) for it in found if it.step)
                 for sent in [False] * line.due + [True] * line.overdue:
                     before = store.now() - sent
                     steps = await sweeps.send_steps(

@@ -88,7 +88,7 @@ class Router:
                 wanted[message.run] = LATEST if LATEST in seqs else max(seqs)
         while wanted:
             wanted = dict.fromkeys(await self._route(wanted), LATEST)
-        self._inbox.pass_markers(messages)
+        self._inbox.done_with(messages)
 
     async def _route(self, wanted: dict[str, int]) -> list[str]:
         """Returns the runs that have moved on since they were read."""

@@ -83,7 +83,8 @@ class Scheduler:
             announce(f"input= of the schedule {schedule.name!r}")
             try:
                 given = input(schedule.local(tick)) if callable(input) else input
-                return start_request(run, program, given, nonce, program.max_value, schedule.tenant)
+                share = (schedule.tenant, schedule.priority)
+                return start_request(run, program, given, nonce, program.max_value, *share)
             except BaseException as error:
                 raise Misfit(describe_error(error), caught(error)) from None
 

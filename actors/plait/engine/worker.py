@@ -144,7 +144,8 @@ class Worker:
     ) -> Reservation | None:
         """For a step that is about to be scheduled. One that has to wait is left to its queue."""
         asked, flow = self._lease.clock(), None
-        if self.draining or not (consumer.has_room and command.view and self._lease.lasts(0)):
+        room = consumer.has_room(command.run)
+        if self.draining or not (room and command.view and self._lease.lasts(0)):
             return None
         if program.is_closure(command) and (flow := self._flows.held(command)) is None:
             return None

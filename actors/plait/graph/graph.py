@@ -42,6 +42,7 @@ from plait.graph.schema import StateSchema
 from plait.protocol.durations import Duration
 from plait.protocol.errors import InvalidGraph
 from plait.protocol.moves import Kind
+from plait.protocol.shares import DEFAULT_PRIORITY
 
 S = TypeVar("S")
 
@@ -334,10 +335,11 @@ class Graph(Generic[S]):
         missed: Missed = "latest",
         overlap: Overlap = "skip",
         tenant: str | None = None,
+        priority: int = DEFAULT_PRIORITY,
     ) -> None:
         """Start one run at each tick of `cron`. `input` may be a function of the tick's time."""
         name = node_name(name, "A schedule's name")
-        schedule = Schedule(self.name, name, cron, tz, input, missed, overlap, tenant)
+        schedule = Schedule(self.name, name, cron, tz, input, missed, overlap, tenant, priority)
         add_schedule(self._declared, schedule)
 
     def _work(self, kind: Kind, options: Any, function: Any) -> Any:

@@ -13,6 +13,7 @@ from plait.graph.functions import is_async
 from plait.graph.layout import Declared
 from plait.protocol.errors import InvalidGraph, InvalidValue
 from plait.protocol.names import check_run_id, check_tenant
+from plait.protocol.shares import DEFAULT_PRIORITY, check_priority
 from plait.protocol.values import MAX_VALUE
 
 Missed = Literal["latest", "skip", "all"]
@@ -34,6 +35,7 @@ class Schedule:
     missed: Missed = "latest"
     overlap: Overlap = "skip"
     tenant: str | None = None
+    priority: int = DEFAULT_PRIORITY
 
     @property
     def prefix(self) -> str:
@@ -110,6 +112,10 @@ def _option_flaw(schedule: Schedule) -> str | None:
         check_tenant(schedule.tenant)
     except InvalidValue as error:
         return f"cannot use its tenant=. {error}"
+    try:
+        check_priority(schedule.priority)
+    except InvalidValue as error:
+        return f"cannot use its priority=. {error}"
     try:
         check_run_id(schedule.run_id(_SOME_TIME))
     except InvalidValue:

@@ -6,6 +6,7 @@ from plait.protocol.names import check_tenant
 from plait.protocol.records import Start
 from plait.protocol.requests import StartRequest
 from plait.protocol.shape import Shape, fingerprint
+from plait.protocol.shares import DEFAULT_PRIORITY, check_priority
 
 
 def start_request(
@@ -15,6 +16,7 @@ def start_request(
     nonce: bytes,
     max_value: int,
     tenant: str | None = None,
+    priority: int = DEFAULT_PRIORITY,
 ) -> StartRequest:
     if isinstance(graph, Program):
         shape, key = graph.shape, graph.fingerprint
@@ -29,6 +31,7 @@ def start_request(
         version=shape["version"],
         nonce=nonce.hex(),
         tenant=check_tenant(tenant),
+        priority=check_priority(priority),
     )
     payload = {"input": given, "defaults": defaults}
     return StartRequest(run, payload, start, within=shape["deadline"])

@@ -97,7 +97,8 @@ class Batch:
                 if due:
                     mark = (parent := self._parent(run)).due(due, self.now).mark
                     nonce = derived_nonce(parent.run.nonce, due.step)
-                    record = replace(record, nonce=nonce, tenant=parent.run.tenant)
+                    tenant, priority = parent.run.tenant, parent.run.priority
+                    record = replace(record, nonce=nonce, tenant=tenant, priority=priority)
             case requests.CancelRequest(parent=requests.Due() as due):
                 for restore in inherited(run, self._parent(run).due(due, self.now).mark):
                     self._log(rows, entry, restore)

@@ -16,6 +16,7 @@ from plait.protocol.moves import Duty, Kind
 from plait.protocol.names import flow_of, queue_name
 from plait.protocol.records import Effect, Mark
 from plait.protocol.requests import Due, Refused, require
+from plait.protocol.shares import DEFAULT_PRIORITY
 from plait.protocol.values import builtin
 
 Status = Literal["running", "waiting", "in_doubt", "paused", "completed", "failed", "cancelled"]
@@ -61,6 +62,7 @@ class RunRow(_Row):
     away: bool = False  # it has been handed over to another log
     mark: Mark | None = None
     tenant: str | None = None
+    priority: int = DEFAULT_PRIORITY
 
     @property
     def marked(self) -> bool:

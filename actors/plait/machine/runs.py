@@ -31,7 +31,8 @@ def on_start(rows: Rows, event: Event, start: Start) -> None:
     run = rows.run
     run.graph, run.version, run.shape = start.graph, start.version, start.shape
     run.nonce, run.start_at, run.deadline = start.nonce, start.at, start.deadline
-    run.created, run.input, run.tenant = event.time, event.seq, start.tenant
+    run.created, run.input = event.time, event.seq
+    run.tenant, run.priority = start.tenant, start.priority
 
 
 def guard_decision(rows: Rows, decision: Decision) -> Decision:

@@ -8,6 +8,7 @@ from typing import Any
 from plait.machine.fold import LOST, Fold
 from plait.machine.rows import RunRow, Status, StepRow
 from plait.protocol.names import SEPARATOR, UNDO, step_key, step_ref
+from plait.protocol.shares import DEFAULT_PRIORITY
 from plait.protocol.usage import added
 from plait.protocol.values import clone
 
@@ -75,6 +76,7 @@ class Snapshot:
     traceback: str | None = None  # of the error, or else of the stall
     tenant: str | None = None
     progress: list[StepProgress] = field(default_factory=list)  # which is not in the log
+    priority: int = DEFAULT_PRIORITY
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,11 +90,13 @@ class RunInfo:
     created: datetime
     updated: datetime
     tenant: str | None = None
+    priority: int = DEFAULT_PRIORITY
 
     @classmethod
     def of(cls, run: RunRow) -> "RunInfo":
         created, updated = moment(run.created), moment(run.updated)
-        return cls(run.id, run.graph, run.version, run.status, created, updated, run.tenant)
+        about = (run.id, run.graph, run.version, run.status)
+        return cls(*about, created, updated, run.tenant, run.priority)
 
 
 def moment(time: float) -> datetime:
@@ -170,6 +174,7 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
         usage=_usage(fold, children),
         erased=fold.incomplete,
         tenant=run.tenant,
+        priority=run.priority,
         traceback=fold.traceback or next((m.stall_traceback for m in family if m.stalled), None),
     )
 

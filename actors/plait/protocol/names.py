@@ -131,6 +131,10 @@ def queue_name(graph: str, version: str, role: str, pool: str = DEFAULT_POOL) ->
     return ".".join(_queue_part(part) for part in parts)
 
 
+def role_of(queue: str) -> str:
+    return queue.split(".", 2)[-1].partition(".")[0]
+
+
 def _queue_part(text: str) -> str:
     if text.isascii() and text.isalnum():
         return text

@@ -4,11 +4,12 @@ Fields are stored in this order, and one at its default is left out. `schemas/ev
 says what each means.
 """
 
-from typing import Any, Final, Literal
+from typing import Annotated, Any, Final, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from plait.protocol.moves import Kind, Move
+from plait.protocol.shares import DEFAULT_PRIORITY, PRIORITIES
 
 Effect = Literal["none", "idempotent", "once"]
 # After a restore, whose keys are still those of the lost time: the run's and its future children's,
@@ -45,6 +46,7 @@ class Start(_Record, frozen=True, kw_only=True):
     deadline: float | None = None
     trace: str | None = None
     tenant: str | None = None
+    priority: Annotated[int, Meta(ge=PRIORITIES[0], le=PRIORITIES[-1])] = DEFAULT_PRIORITY
 
 
 class Decision(_Record, frozen=True):

@@ -1,15 +1,18 @@
 """What a batch leaves to be written, and the messages to publish once that is committed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Final
 
 from plait.hooks import Changes
 from plait.machine.batch import Batch
-from plait.machine.rows import StepRow, pack_row
+from plait.machine.rows import RunRow, StepRow, pack_row
 from plait.protocol.messages import Nudge
 from plait.protocol.names import step_ref
+from plait.protocol.shares import line_of
 
 Record = tuple[Any, ...]
+Room = Callable[[str], int]  # how many messages one commit may add to a queue
 STALL_RECHECK: Final = 5.0  # seconds until code that did not fit a run is offered it again
 
 
@@ -24,13 +27,25 @@ class Writes:
     delete_steps: list[Record] = field(default_factory=list)
 
 
-def changes(batch: Batch) -> tuple[Writes, Changes]:
-    """A row whose time has come is marked as sent, and its message goes out after the commit."""
+def changes(batch: Batch, room: Room | None = None) -> tuple[Writes, Changes]:
+    """A row whose time has come is marked as sent, and its message goes out after the commit.
+
+    If its queue has no room, it is held back in the line of its run's priority and tenant.
+    """
     writes, news, now = (
         Writes(),
         Changes(ended=batch.ended, freed_lanes=batch.lanes.freed),
         batch.now,
     )
+    added: dict[str, int] = {}
+
+    def place(queue: str, run: RunRow) -> tuple[str, bool]:
+        added[queue] = added.get(queue, 0) + 1
+        if room is None or added[queue] <= room(queue):
+            return queue, True
+        news.held.add(queue)
+        return line_of(queue, run.priority, run.tenant), False
+
     first_new: dict[str, int] = {}
     for event, token in batch.events:
         first_new.setdefault(event.run, event.seq)
@@ -41,8 +56,9 @@ def changes(batch: Batch) -> tuple[Writes, Changes]:
 
     for run in batch.changed_runs.values():
         wake = now + STALL_RECHECK if (run.id, None) in batch.put_off else run.wake
-        first, sent, queue = first_new.get(run.id, 0), wake is not None and wake <= now, run.queue
-        record = (run.id, run.graph, run.version, run.status, run.created, queue, sent, wake)
+        first, due, queue = first_new.get(run.id, 0), wake is not None and wake <= now, run.queue
+        line, sent = place(queue, run) if due else (queue, False)
+        record = (run.id, run.graph, run.version, run.status, run.created, line, sent, wake)
         if first == 1:
             writes.insert_runs.append((*record, pack_row(run), run.tenant))
         else:
@@ -50,7 +66,7 @@ def changes(batch: Batch) -> tuple[Writes, Changes]:
         news.runs.append(run)
         if sent and (max(run.input, run.control) >= first or not run.unrouted):
             news.messages.append((queue, Nudge(run.id, run.seq)))
-        elif wake is not None and not sent:
+        elif wake is not None and not due:
             news.timers.append(wake)
 
     for key, step in batch.changed_steps.items():
@@ -60,13 +76,14 @@ def changes(batch: Batch) -> tuple[Writes, Changes]:
             continue
         wake = now + STALL_RECHECK if key in batch.put_off else step.wake
         lane = batch.lanes.waiting.get(key)
-        sent = wake is not None and wake <= now and lane is None
-        if sent:
-            wake = now
-            news.messages.append((step.queue, step.command(rows.run.id, rows.run.seq)))
+        line, sent = lane or step.queue, False
+        if wake is not None and wake <= now and lane is None:
+            wake, (line, sent) = now, place(step.queue, rows.run)
+            if sent:
+                news.messages.append((step.queue, step.command(rows.run.id, rows.run.seq)))
         elif wake is not None and lane is None:
             news.timers.append(wake)
-        writes.upsert_steps.append((ref, lane or step.queue, sent, wake, *step_columns(step)))
+        writes.upsert_steps.append((ref, line, sent, wake, *step_columns(step)))
     return writes, news
 
 

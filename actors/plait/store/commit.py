@@ -11,7 +11,7 @@ from plait.protocol.events import Event, read_event
 from plait.protocol.names import SEPARATOR, UNDO, flow_of, root_of, split_ref, step_ref
 from plait.protocol.requests import Entry, LogRequest
 from plait.store import file_uses
-from plait.store.changes import Writes, changes
+from plait.store.changes import Room, Writes, changes
 from plait.store.database import Each, Query, Records, Transaction
 from plait.store.encryption.cipher import Cipher
 from plait.store.keyed import load_keys, write_keys
@@ -34,7 +34,9 @@ class Commit(NamedTuple):
     time: float
 
 
-def commit(entries: Sequence[Entry], repeated: bool, cipher: Cipher) -> Transaction[Commit]:
+def commit(
+    entries: Sequence[Entry], repeated: bool, cipher: Cipher, room: Room | None = None
+) -> Transaction[Commit]:
     """`repeated` says that an earlier try of these entries may have landed."""
     reach, asked = _REACH, [entry.request for entry in entries]
     while True:
@@ -45,7 +47,7 @@ def commit(entries: Sequence[Entry], repeated: bool, cipher: Cipher) -> Transact
             break
         reach *= 8  # news got as far as was loaded, and may have further to go
 
-    writes, news = changes(batch)
+    writes, news = changes(batch, room)
     files = yield from file_uses.note(news.events)
     file_uses.check_given(entries, receipts, files, cipher)
     if batch.changed_runs or batch.changed_steps:

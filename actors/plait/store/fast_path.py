@@ -22,7 +22,7 @@ from plait.protocol.requests import (
     OutcomeRequest,
     step_of,
 )
-from plait.store.changes import changes
+from plait.store.changes import Room, changes
 from plait.store.commit import Commit
 from plait.store.database import Database, Swap
 
@@ -63,7 +63,11 @@ def _is_alone(rows: Rows, step_id: str) -> bool:
 
 
 async def commit_plain(
-    database: Database, entries: Sequence[Entry], bases: Mapping[int, Rows], now: float
+    database: Database,
+    entries: Sequence[Entry],
+    bases: Mapping[int, Rows],
+    now: float,
+    room: Room | None = None,
 ) -> Commit | None:
     """None if nothing was written. `now` is a reckoning of the log's time that errs early.
 
@@ -92,7 +96,7 @@ async def commit_plain(
         receipts.append(receipt := batch.add(entry))
         if receipt.event is None:
             return None
-    writes, news = changes(batch)
+    writes, news = changes(batch, room)
     time = await database.swap(Swap(list(batch.runs), seen, batch.now, MAX_LAG, writes))
     return None if time is None else Commit(receipts, news, time)
 

@@ -14,8 +14,17 @@ async def backlogs(
     store: Store, queues: Collection[str], now: float
 ) -> dict[str, tuple[int, float]]:
     """How much is due in each queue, and the age of the oldest."""
-    rows = await store.database.fetch("count_backlog", list(queues), now)
-    return {queue: (count, age) for queue, count, age in rows}
+    found: dict[str, tuple[int, float]] = {}
+    for queue, count, age in await store.database.fetch("count_backlog", list(queues), now):
+        others, oldest = found.get(queue, (0, age))
+        found[queue] = others + count, max(oldest, age)
+    return found
+
+
+async def largest_tenants(store: Store, queue: str, now: float, limit: int) -> dict[str, int]:
+    """Those with the most that is due in a queue, largest first."""
+    found = await store.database.fetch("count_backlog_by_tenant", queue, now, limit)
+    return {row[0]: row[1] for row in found}
 
 
 async def doubts_by_queue(store: Store) -> dict[str, int]:

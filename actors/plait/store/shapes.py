@@ -1,6 +1,7 @@
 """The shapes of graphs, each stored once: as evidence, and for clients without the code."""
 
 import json
+from collections import Counter
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -21,6 +22,15 @@ class ShapeRow(NamedTuple):
 async def live_workers(database: Database) -> dict[str, list[str]]:
     """Each process that has a lease, with the queues that it consumes."""
     return {id: unpack(data)["queues"] for id, data in await database.fetch("live_workers")}
+
+
+async def places(database: Database) -> Counter[str]:
+    """For each queue, how many steps its consumers can run at once."""
+    found = Counter[str]()
+    for _, data in await database.fetch("live_workers"):
+        about = unpack(data)
+        found.update(dict.fromkeys(about["queues"], about.get("concurrency", 0)))
+    return found
 
 
 class Shapes:

@@ -114,7 +114,7 @@ class Store:
         [entry], done = self.propose(request).entries, None
         try:
             async with aclosing(session):
-                done = await session.join(commit([entry], repeated=False, cipher=self.cipher))
+                done = await session.join(commit([entry], False, self.cipher, self.writer.room))
                 if done.receipts[0].event is None:
                     return False
                 await session.commit()

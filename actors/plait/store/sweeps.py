@@ -15,6 +15,7 @@ class LineSurvey(NamedTuple):
     name: str
     due: bool  # it has a row whose time has come, and which has not been sent
     overdue: bool  # it has a row that was sent a while ago, and has not been taken
+    held: bool  # it has a row that waits its turn
 
 
 class Holder(NamedTuple):
@@ -32,7 +33,7 @@ async def survey(store: Store, lines: Collection[str], overdue_after: float) -> 
     found = await store.database.fetch("survey_lines", list(lines), overdue_after)
     if found:
         store.note_time(found[0][1])
-    return [LineSurvey(name, bool(due), bool(overdue)) for name, _, due, overdue in found]
+    return [LineSurvey(name, *map(bool, flags)) for name, _, *flags in found]
 
 
 async def send_steps(

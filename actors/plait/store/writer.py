@@ -11,6 +11,7 @@ from plait.machine.batch import Receipt
 from plait.machine.rows import Rows
 from plait.protocol.errors import InvalidSetting, InvalidValue, Unavailable, UnreadableLog
 from plait.protocol.requests import Entry
+from plait.store.changes import Room
 from plait.store.commit import Commit, commit
 from plait.store.database import Database
 from plait.store.encryption.cipher import Cipher
@@ -46,6 +47,7 @@ class Writer:
         self._queue: deque[_Queued] = deque()
         self._wanted = asyncio.Event()
         self._last: asyncio.Future[list[Receipt]] | None = None
+        self.room: Room | None = None
         self.outage: Exception | None = None
         self._refusal: Exception | None = None  # of the last commit
 
@@ -124,9 +126,11 @@ class Writer:
         entries = [entry for proposal in proposals for entry in proposal.entries]
         if not repeated and self._cipher.writing is None:
             bases = {each.entries[0].token: each.basis for each in proposals if each.basis}
-            if done := await commit_plain(self._database, entries, bases, self._now()):
+            if done := await commit_plain(self._database, entries, bases, self._now(), self.room):
                 return done
-        return await self._database.transact(partial(commit, entries, repeated, self._cipher))
+        return await self._database.transact(
+            partial(commit, entries, repeated, self._cipher, self.room)
+        )
 
     async def _isolate(self, requests: list[_Queued], error: Exception) -> None:
         """One damaged run must not fail the others of its batch."""

@@ -17,6 +17,7 @@ from plait.machine.rows import ENDS, StepRow, read_row
 from plait.protocol.durations import describe
 from plait.protocol.errors import StillRunning
 from plait.protocol.messages import Nudge
+from plait.protocol.shares import queue_of
 from plait.store import schedules, sweeps
 from plait.store.fold_cache import LATEST
 from plait.testing.clock import Clock
@@ -130,7 +131,9 @@ class Skipper:
     async def _send(self, line: str, routes: bool, now: float) -> None:
         """As the sweeper would, but without its rest."""
         log, post = self._log, self._connection.publisher
-        if routes:
+        if line != queue_of(line):
+            self._connection.backlog.tend(queue_of(line))
+        elif routes:
             for run in await sweeps.send_runs(log, line, sent=False, before=now, limit=PAGE):
                 post.send(line, Nudge(run, LATEST))
         else:

@@ -26,6 +26,7 @@ _ADAPTATIONS: Final = [
     (r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))"),
     (r"unnest\((\$\d+)::text\[\]\) AS wanted\(value\)", r"json_each(\1) AS wanted"),
     (r' FOR UPDATE( SKIP LOCKED)?| COLLATE "C"', ""),
+    (r"split_part\((\w+), ('.+?'), 1\)", r"substr(\1, 1, instr(\1 || \2, \2) - 1)"),
     (r"server_started\(\)", "0.0"),
     (r"ALTER TABLE .* SET STATISTICS 0", ""),
     (r"CREATE INDEX ", "CREATE INDEX plait."),

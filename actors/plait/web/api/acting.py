@@ -28,6 +28,7 @@ async def start(token: Starter, client: Connected, body: models.Start) -> models
         body.input,
         id=body.id,
         tenant=body.tenant,
+        priority=body.priority,
         labels=body.labels,
         version=body.version,
         delay=body.start_at or body.delay,

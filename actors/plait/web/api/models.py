@@ -14,6 +14,7 @@ from plait.machine.snapshot import RunInfo, moment
 from plait.protocol.errors import InvalidValue
 from plait.protocol.events import Event, EventType
 from plait.protocol.names import MAX_NAME
+from plait.protocol.shares import DEFAULT_PRIORITY, PRIORITIES
 from plait.web.access import Connected
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
@@ -55,6 +56,9 @@ class Start(Order):
     input: dict[str, Any] | None = None
     id: Name | None = None
     tenant: Name | None = None
+    priority: Annotated[int, Field(strict=True, ge=PRIORITIES[0], le=PRIORITIES[-1])] = (
+        DEFAULT_PRIORITY
+    )
     labels: dict[str, Name] | None = None
     version: Name | None = None
     delay: Span | None = None

@@ -143,7 +143,7 @@ SELECT data FROM plait.runs AS runs WHERE {where} ORDER BY created DESC, id DESC
 SELECT clock()
 
 -- name: survey_lines
--- For each line: is anything due and unsent, and is anything sent and long unheard of?
+-- For each queue: is anything due and unsent, anything sent and long unheard of, anything held back?
 -- The order keeps it on the indexes. With EXISTS, a backlog makes the planner choose a scan.
 SELECT value, clock(),
     (SELECT wake FROM plait.steps WHERE line = value AND sent = false AND wake IS NOT NULL
@@ -153,7 +153,9 @@ SELECT value, clock(),
     (SELECT wake FROM plait.steps WHERE line = value AND sent = true AND wake IS NOT NULL
         ORDER BY wake LIMIT 1) < clock() - $2
     OR (SELECT wake FROM plait.runs WHERE line = value AND sent = true AND wake IS NOT NULL
-        ORDER BY wake LIMIT 1) < clock() - $2
+        ORDER BY wake LIMIT 1) < clock() - $2,
+    (SELECT min(line) FROM plait.steps WHERE line > value || ' ' AND wake IS NOT NULL) < value || '!'
+    OR (SELECT min(line) FROM plait.runs WHERE line > value || ' ' AND wake IS NOT NULL) < value || '!'
 FROM unnest($1::text[]) AS wanted(value)
 
 -- name: send_steps
@@ -166,7 +168,7 @@ WHERE ref IN (
 RETURNING ref, data
 
 -- name: send_runs
-UPDATE plait.runs SET sent = true, wake = clock()
+UPDATE plait.runs SET line = split_part(line, ' ', 1), sent = true, wake = clock()
 WHERE id IN (
     SELECT id FROM plait.runs WHERE line = $1 AND sent = $2 AND wake <= $3
     ORDER BY wake LIMIT $4 FOR UPDATE SKIP LOCKED
@@ -280,7 +282,7 @@ SELECT id FROM plait.runs AS runs WHERE NOT EXISTS (SELECT 1 FROM plait.events W
 SELECT max(seq) FROM plait.events WHERE run = $1
 
 -- name: run_columns
-SELECT graph, version, status, line, wake, data FROM plait.runs WHERE id = $1
+SELECT graph, version, status, split_part(line, ' ', 1), wake, data FROM plait.runs WHERE id = $1
 
 -- name: step_columns
 SELECT ref, wake, queue, holder, lingerer, attention, since, data FROM plait.steps
@@ -403,6 +405,12 @@ WHERE line = ANY($1) AND sent IN (false, true) AND wake <= $2 GROUP BY line
 UNION ALL
 SELECT line, count(*), clock() - min(wake) FROM plait.runs
 WHERE line = ANY($1) AND sent IN (false, true) AND wake <= $2 GROUP BY line
+UNION ALL
+SELECT value, count(*), clock() - min(wake) FROM unnest($1::text[]) AS wanted(value)
+CROSS JOIN plait.steps WHERE line > value || ' ' AND line < value || '!' AND wake <= $2 GROUP BY value
+UNION ALL
+SELECT value, count(*), clock() - min(wake) FROM unnest($1::text[]) AS wanted(value)
+CROSS JOIN plait.runs WHERE line > value || ' ' AND line < value || '!' AND wake <= $2 GROUP BY value
 
 -- name: count_claims
 SELECT holder, queue, count(*) FROM plait.steps WHERE holder = ANY($1) GROUP BY holder, queue

@@ -1,0 +1,145 @@
+"""Queues are kept short, and the rest of the backlog stays in the log, to be released by turns.
+
+Every process holds back what it would add to a crowded queue. One that consumes the queue also
+tops it up. None of this is exact, and none of it has to be: the sweeper finds whatever is due.
+"""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Final
+
+from plait.dispatch.publisher import Publisher
+from plait.hooks import Changes
+from plait.protocol.names import role_of
+from plait.protocol.shares import Turns
+from plait.store import held
+from plait.store.shapes import places
+from plait.store.store import Store
+from plait.tasks import Tasks
+
+# A queue holds this many messages for each step that its workers can run at once.
+PER_PLACE: Final = 2
+LEAST: Final = 32
+# Routers and the wait role run no bodies, and gain from taking many at once.
+BODILESS: Final = 256
+_PLACES_KEPT: Final = 2.0  # seconds
+_MEMORY: Final = 4  # releases, after which what had a turn has left the queue
+
+
+@dataclass(slots=True)
+class _Queue:
+    depth: int  # how long it may get
+    own_places: int = 0  # in this process
+    feeds: bool = False  # this process tops it up
+    due: int = 0  # as last measured, sent or held back
+    behind: bool = False  # some of that was held back
+    added: int = 0  # by this process since
+    stuck: int = 0  # sent again and again, and perhaps never to be taken
+    contested: int = 0  # for how many more releases it counts as having several lines
+    turns: Turns = field(default_factory=Turns)
+    wanted: bool = False  # another look
+    tended: bool = False
+
+
+class Backlog:
+    def __init__(self, store: Store, publisher: Publisher, shared: bool) -> None:
+        self._store, self._publisher, self._shared = store, publisher, shared
+        self._queues: dict[str, _Queue] = {}
+        self._places, self._places_read = Counter[str](), 0.0
+        self.tasks = Tasks()
+
+    def room(self, name: str) -> int:
+        """How many messages one commit may add to a queue. It is asked from the log's thread."""
+        if not self._shared and name not in self._publisher.consumed:
+            return 0  # no message would reach its consumer
+        if (queue := self._queues.get(name)) is None:
+            return _depth(name, 0)
+        return 0 if queue.due >= queue.depth else queue.depth
+
+    def feed(self, name: str, concurrency: int) -> None:
+        queue = self._queue(name)
+        queue.feeds, queue.own_places, queue.depth = True, concurrency, _depth(name, concurrency)
+
+    def stop_feeding(self, name: str) -> None:
+        self._queue(name).feeds = False
+
+    def is_one_line(self, name: str) -> bool:
+        """Whether work is held back, all of one tenant and priority, whose order matters little."""
+        queue = self._queue(name)
+        return queue.behind and not queue.contested
+
+    def on_commit(self, changes: Changes) -> None:
+        for name, _ in changes.messages:
+            self.on_sent(name, 1)
+        for name in changes.held:
+            queue = self._queue(name)
+            if queue.feeds and queue.behind:
+                continue  # it is tended as its work is taken
+            if self._shared or queue.feeds:
+                self.tend(name)
+
+    def on_sent(self, name: str, count: int) -> None:
+        queue = self._queue(name)
+        queue.added += count
+        if queue.added >= queue.depth // 2:
+            self.tend(name)
+
+    def on_taken(self, name: str, count: int) -> None:
+        """This process has dealt with so many messages."""
+        if self._queue(name).behind or count >= LEAST // 2:
+            self.tend(name)
+
+    def on_resent(self, name: str, count: int) -> None:
+        """Runs that no code can move must not fill a queue for good."""
+        self._queue(name).stuck = count
+
+    def tend(self, name: str) -> None:
+        """Measure the queue soon, and top it up if that is for this process to do."""
+        queue = self._queue(name)
+        queue.wanted, queue.added = True, 0
+        if not queue.tended:
+            queue.tended = True
+            self.tasks.spawn(self._tend(name, queue))
+
+    def _queue(self, name: str) -> _Queue:
+        return self._queues.get(name) or self._queues.setdefault(name, _Queue(_depth(name, 0)))
+
+    async def _tend(self, name: str, queue: _Queue) -> None:
+        try:
+            while queue.wanted:
+                await asyncio.sleep(0)  # the steps that were just taken ask for their claims
+                queue.wanted = False
+                await self._top_up(name, queue, await self._measure(name, queue))
+        finally:
+            queue.tended = False
+
+    async def _measure(self, name: str, queue: _Queue) -> held.Load:
+        store = self._store
+        if store.now() - self._places_read > _PLACES_KEPT:
+            self._places_read, self._places = store.now(), await places(store.database)
+        queue.depth = _depth(name, max(self._places[name], queue.own_places))
+        load = await held.measure(store, name, queue.depth + queue.stuck)
+        queue.stuck = min(queue.stuck, load.sent)
+        queue.due, queue.behind = load.sent - queue.stuck + load.held, load.held > 0
+        if load.first != load.last:
+            queue.contested = _MEMORY
+        return load
+
+    async def _top_up(self, name: str, queue: _Queue, load: held.Load) -> None:
+        """By halves, so that the workers have one to go on with while the next is on its way."""
+        room = queue.depth - load.sent + queue.stuck
+        if not (queue.feeds and load.held and room >= min(load.held, queue.depth // 4)):
+            return
+        released = await held.release(self._store, load, queue.turns, min(room, queue.depth // 2))
+        for each in released:
+            self._publisher.send(name, each.message)
+        queue.contested = max(0, queue.contested - 1)
+        queue.behind = load.held > len(released)
+        if released and room - len(released) >= queue.depth // 4:
+            queue.wanted = True
+
+
+def _depth(queue: str, places: int) -> int:
+    least = BODILESS if role_of(queue) in ("router", "wait") else LEAST
+    return max(least, PER_PLACE * places)
