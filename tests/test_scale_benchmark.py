@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from benchmarks.compare import graphs as compared
 from benchmarks.compare.measure import Failed
 from benchmarks.compare.sites import Site
-from benchmarks.scale import cliffs, graphs, work
+from benchmarks.scale import cliffs, fairness, graphs, work
 from benchmarks.scale.roles import serve
 from scripts.servers import POSTGRES, RABBITMQ
 
@@ -66,3 +67,10 @@ async def test_the_cliffs_are_timed_and_their_results_checked(
         monkeypatch.setattr(graphs, "text", lambda size: "cut short")
         with pytest.raises(Failed, match="does not hold the draft"):
             await cliffs.small_states(service.client, 2)
+
+
+async def test_fairness_is_counted_in_the_steps_of_the_burst(tmp_path: Path) -> None:
+    site = Site(tmp_path, f"sqlite:///{tmp_path}/log.db", "", "scale")
+    waited, left = await fairness.behind_a_burst(site, 200)
+    assert 0 < waited < left <= 200 * fairness.STEPS
+    assert await fairness.throughput(replace(site, namespace="other"), 4, 2) > 0

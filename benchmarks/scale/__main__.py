@@ -20,7 +20,18 @@ from .rig import Rig
 
 CASES = {
     case.__name__.rpartition(".")[2]: case
-    for case in (tenfold, cliffs, traffic, parked, idle, overload, fairness, million, stored, ceiling)
+    for case in (
+        tenfold,
+        cliffs,
+        traffic,
+        parked,
+        idle,
+        overload,
+        fairness,
+        million,
+        stored,
+        ceiling,
+    )
 }
 ABOUT = """Measure how Plait's cost grows with the work, with every commit synced. It finds or
 starts servers as `benchmarks.compare` does. The targets are meant for --scale 1 on a quiet machine.

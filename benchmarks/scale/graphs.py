@@ -112,4 +112,7 @@ nest.edge(START, "inner", when=lambda state: state.below > 0)
 nest.edge(START, END)
 nest.edge("inner", END)
 
-ALL = (chain, fan, chat, question, timer, endless, drafts, nest, speech)
+errand = Graph("errand", Counter)
+errand.chain(START, *(errand.tool(tick, name=name) for name in ("one", "two", "three")), END)
+
+ALL = (chain, fan, chat, question, timer, endless, drafts, nest, speech, errand)

@@ -24,11 +24,11 @@ CONCURRENCY = 256  # as in benchmarks.compare
 
 
 class Role(Daemon):
-    def __init__(self, name: str, site: Site) -> None:
+    def __init__(self, name: str, site: Site, concurrency: int = CONCURRENCY) -> None:
         self.name, self.output, self.peak = name, site.folder / f"{name}.log", 0.0
         self.output.write_text("")
         command = [sys.executable, "-m", "plait", "worker", graphs.__name__, f"--role={name}"]
-        command.append(f"--concurrency={CONCURRENCY}")
+        command.append(f"--concurrency={concurrency}")
         super().__init__(command, self.output, env=site.env, cwd=ROOT)
         self.process = psutil.Process(self._process.pid)
 
@@ -58,17 +58,17 @@ def cpu_seconds(process: psutil.Process) -> float:
 
 
 @asynccontextmanager
-async def serve(site: Site) -> AsyncIterator[Service]:
+async def serve(site: Site, concurrency: int = CONCURRENCY) -> AsyncIterator[Service]:
     """Warmed up, so that imports, connections and queues are not in any figure."""
     settings = {"log": site.log, "broker": site.broker or None, "namespace": site.namespace}
     client = (
         Client(**settings)
         if site.broker
-        else Runtime(*graphs.ALL, concurrency=CONCURRENCY, **settings)
+        else Runtime(*graphs.ALL, concurrency=concurrency, **settings)
     )
     async with client:
         began = time.perf_counter()
-        async with _started(site) as roles:
+        async with _started(site, concurrency) as roles:
             start_up = time.perf_counter() - began
             for workload in WARM_UP:
                 workload.check(await perform(client, workload))
@@ -76,11 +76,11 @@ async def serve(site: Site) -> AsyncIterator[Service]:
 
 
 @asynccontextmanager
-async def _started(site: Site) -> AsyncIterator[list[Role]]:
+async def _started(site: Site, concurrency: int) -> AsyncIterator[list[Role]]:
     with ExitStack() as stack:
         roles = []
         for name in ROLES if site.broker else ():
-            roles.append(Role(name, site))
+            roles.append(Role(name, site, concurrency))
             stack.callback(roles[-1].stop, signal.SIGKILL)
         async with asyncio.TaskGroup() as tasks:
             watchers = [tasks.create_task(_watch(role)) for role in roles]

@@ -178,7 +178,7 @@ class Restored(Recording):
 
 
 class OfATenant(Recording):
-    """The run is started for a tenant and with a priority, which its step passes on to the child."""
+    """The run has a tenant and a priority, which its step passes on to the child."""
 
     def start(self, run, amount):
         nonce = sha256(run.encode()).digest()[:12]

@@ -19,6 +19,8 @@ READS = {
     "read_checkpoints": ([IDS], "checkpoints"),
     "read_descendants": (["r"], "runs"),
     "survey_lines": ([IDS, 1.0], "steps_due runs_due"),
+    "measure_steps": (["q", 10], "steps_due"),
+    "measure_runs": (["q", 10], "runs_due"),
     "crowded_lanes": ([], "steps_due"),
     "holders": ([], "steps_held steps_lingering"),
     "held_by": (["w"], "steps_held steps_lingering"),
@@ -32,6 +34,10 @@ IN_TRANSACTIONS = {
     "read_marks": ([IDS], "marks"),
     "send_steps": (SEND, "steps_due steps"),
     "send_runs": (SEND, "runs_due runs"),
+    "lines_of_steps": (["q 1", "q 2", 10], "steps_due"),
+    "lines_of_runs": (["q 1", "q 2", 10], "runs_due"),
+    "lock_due_steps": (["q", 1.0, 10], "steps_due"),
+    "lock_due_runs": (["q", 1.0, 10], "runs_due"),
     "mark_resent": ([IDS], "steps"),
 }
 ROWS_READ = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"

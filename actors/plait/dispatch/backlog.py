@@ -19,12 +19,12 @@ from plait.store.store import Store
 from plait.tasks import Tasks
 
 # A queue holds this many messages for each step that its workers can run at once.
-PER_PLACE: Final = 2
-LEAST: Final = 32
+PER_PLACE: Final = 4
+LEAST: Final = 64
 # Routers and the wait role run no bodies, and gain from taking many at once.
 BODILESS: Final = 256
 _PLACES_KEPT: Final = 2.0  # seconds
-_MEMORY: Final = 4  # releases, after which what had a turn has left the queue
+_MEMORY: Final = 8  # releases, after which what had a turn has left the queue
 
 
 @dataclass(slots=True)
@@ -35,6 +35,7 @@ class _Queue:
     due: int = 0  # as last measured, sent or held back
     behind: bool = False  # some of that was held back
     added: int = 0  # by this process since
+    taken: int = 0  # likewise
     stuck: int = 0  # sent again and again, and perhaps never to be taken
     contested: int = 0  # for how many more releases it counts as having several lines
     turns: Turns = field(default_factory=Turns)
@@ -64,10 +65,12 @@ class Backlog:
     def stop_feeding(self, name: str) -> None:
         self._queue(name).feeds = False
 
-    def is_one_line(self, name: str) -> bool:
-        """Whether work is held back, all of one tenant and priority, whose order matters little."""
+    def may_overtake(self, name: str) -> bool:
+        """Whether one step may pass the backlog, since that is all of one tenant and priority."""
         queue = self._queue(name)
-        return queue.behind and not queue.contested
+        if allowed := queue.behind and not queue.contested:
+            self.on_sent(name, 1)  # so that another's work is noticed within a number of steps
+        return allowed
 
     def on_commit(self, changes: Changes) -> None:
         for name, _ in changes.messages:
@@ -87,7 +90,10 @@ class Backlog:
 
     def on_taken(self, name: str, count: int) -> None:
         """This process has dealt with so many messages."""
-        if self._queue(name).behind or count >= LEAST // 2:
+        queue = self._queue(name)
+        queue.taken += count
+        # Much at once is a sign that its sender had more, which it held back.
+        if count >= LEAST or (queue.behind and (queue.contested or queue.taken >= LEAST // 2)):
             self.tend(name)
 
     def on_resent(self, name: str, count: int) -> None:
@@ -97,7 +103,7 @@ class Backlog:
     def tend(self, name: str) -> None:
         """Measure the queue soon, and top it up if that is for this process to do."""
         queue = self._queue(name)
-        queue.wanted, queue.added = True, 0
+        queue.wanted, queue.added, queue.taken = True, 0, 0
         if not queue.tended:
             queue.tended = True
             self.tasks.spawn(self._tend(name, queue))
@@ -128,15 +134,16 @@ class Backlog:
 
     async def _top_up(self, name: str, queue: _Queue, load: held.Load) -> None:
         """By halves, so that the workers have one to go on with while the next is on its way."""
-        room = queue.depth - load.sent + queue.stuck
-        if not (queue.feeds and load.held and room >= min(load.held, queue.depth // 4)):
+        depth = queue.depth // 2 if queue.contested else queue.depth  # a turn then comes sooner
+        room = depth - load.sent + queue.stuck
+        if not (queue.feeds and load.held and room >= min(load.held, depth // 4)):
             return
-        released = await held.release(self._store, load, queue.turns, min(room, queue.depth // 2))
+        released = await held.release(self._store, load, queue.turns, min(room, depth // 2))
         for each in released:
             self._publisher.send(name, each.message)
         queue.contested = max(0, queue.contested - 1)
         queue.behind = load.held > len(released)
-        if released and room - len(released) >= queue.depth // 4:
+        if released and room - len(released) >= depth // 4:
             queue.wanted = True
 
 

@@ -57,9 +57,10 @@ class Consumer:
         """
         if not self._room.is_set():
             return False
+        if self._inbox.waiting:
+            return True
         keeps = self._vacated[0] == run and self._vacated[1] < STREAK
-        one_line = keeps and self._connection.backlog.is_one_line(self._inbox.queue)
-        return self._inbox.waiting or one_line
+        return keeps and self._connection.backlog.may_overtake(self._inbox.queue)
 
     def take(self, command: Command, handle: Handle) -> None:
         """Give such a step a place."""

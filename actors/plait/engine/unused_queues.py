@@ -69,7 +69,7 @@ class UnusedQueues:
             queues.update(queues_of(await store.shapes.read(row.key)))
         queues.difference_update(*(await live_workers(store.database)).values())
         lines = await sweeps.survey(store, sorted(queues), 0.0) if queues else []
-        return queues - {line.name for line in lines if line.due or line.overdue}
+        return queues - {line.name for line in lines if line.due or line.overdue or line.held}
 
     async def _schedule(self, queues: list[str], after: float) -> None:
         if queues:

@@ -1,5 +1,6 @@
 # Pods = (scheduled + claimed steps) / threshold, where the threshold is the worker's --concurrency.
-# The broker's queue depth would not do: it reads zero while long tools run.
+# The broker's queue depth would not do: it reads zero while long tools run, and a deep backlog
+# stays in the log.
 #
 # Routers export both numbers, so a role can start from zero pods. Each router exports the same
 # ones, hence `max`. When no router reports, the query is empty, which KEDA takes as an error and
