@@ -75,6 +75,9 @@ class _Filtered:
         """A logger with fields is `ctx.log`, and its lines are the user's own."""
         return self._inner.bind(**fields) if fields else _Filtered(self._inner.bind())
 
+    def info(self, event: str, **fields: Any) -> None:
+        self._inner.info(event, **fields)
+
     def warning(self, event: str, **fields: Any) -> None:
         self._inner.warning(event, **_filtered(fields))
 

@@ -1,7 +1,7 @@
 """The executor of Python bodies: get ready, claim, run, complete."""
 
 import asyncio
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, Final, NamedTuple
 
@@ -158,8 +158,9 @@ class Worker:
         async def handle(receipts: Receipts, job: Job) -> None:
             try:
                 with flow.suspended.in_use() if flow else nullcontext():
-                    await asyncio.wait([receipts])  # whoever committed it hears of an error
-                    if not (receipts.cancelled() or receipts.exception()):
+                    with suppress(Exception):  # whoever committed it hears of that
+                        await receipts
+                    if not receipts.exception():
                         await self._run(task, job, receipts, asked)
             finally:
                 self._release(task)

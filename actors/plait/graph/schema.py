@@ -263,7 +263,8 @@ class StateSchema(Generic[S]):
         return defaults
 
     def _operand(self, field: Field, value: Any, limit: int) -> Plain:
-        if field.op == "append" and isinstance(value, str | bytes | Mapping | BaseModel):
+        appends = field.op == "append" and type(value) is not list
+        if appends and isinstance(value, str | bytes | Mapping | BaseModel):
             raise InvalidValue(
                 f"{_PATCH}: field {field.name!r} appends, so it takes a list; got {brief(value)}. "
                 "To append one item, write [item]"

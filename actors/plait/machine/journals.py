@@ -26,7 +26,7 @@ class Journals(dict[str, Journal]):
     def note(self, rows: Rows, step: StepRow | None, event: Event, payload: Data) -> None:
         """What an event about this step adds. It has changed the rows already."""
         record = event.record
-        if isinstance(record, records.RunRetry | records.RunFork):
+        if event.type in ("retry", "fork"):
             for each in self.values():
                 each.retry()
         if step is None or (journal := self.get(flow_of(step.id) or step.id)) is None:

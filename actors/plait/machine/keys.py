@@ -55,7 +55,7 @@ class KeyIndex:
             # A fork asks its questions anew, under new rows.
             if (step.keyed and step.phase != "waiting") or event.type == "fork":
                 self._remove(step_ref(event.run, step.id))
-        match event.record:
+        match event.type in ("question", "signal", "pickup") and event.record:
             case Question() if rows.step_of(event).keyed:
                 self._add(step_ref(event.run, event.step or ""), "wait", event)
             case Signal(keyed=True):

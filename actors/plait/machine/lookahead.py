@@ -1,7 +1,5 @@
 """A run as it will be once an outcome is logged, so that its decision can share that commit."""
 
-from copy import copy
-
 from plait.machine.flows import queue_of
 from plait.machine.fold import Fold
 from plait.machine.strands import State
@@ -30,7 +28,7 @@ def look_ahead(fold: Fold, request: OutcomeRequest) -> Fold | None:
         return None
     # It shares with `fold` whatever a success leaves alone, and lacks what it cannot need.
     ahead = Fold(fold.rows.copy(step.id))
-    root = ahead.strands[ROOT] = copy(fold.strands[ROOT])
+    root = ahead.strands[ROOT] = fold.strands[ROOT].copy()
     root.state = State(fold.state)  # worked out in `fold`, or each copy would apply more patches
     ahead.alarms, ahead.hooks, ahead.undoable = fold.alarms, fold.hooks, fold.undoable[-1:]
     ahead.usage, ahead.breakpoints, ahead.labels = fold.usage, fold.breakpoints, fold.labels
@@ -52,7 +50,7 @@ def next_command(fold: Fold, request: DecisionRequest) -> tuple[str, Command] | 
         case [StepMove(duty="node", lanes=[]) as move] if len(fold.strands) == 1:
             strand, seq = fold.strands[ROOT], fold.run.seq
             if not (strand.fork or request.payload):
-                view = strand.view(seq, fold.usage)._replace(labels=fold.labels)
+                view = strand.view(seq, fold.usage, fold.labels)
                 return move.queue, Command(
                     fold.run.id, seq, move.step, 1, move.node, "run", 0, view
                 )

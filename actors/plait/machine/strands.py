@@ -1,7 +1,8 @@
 """Strands: the lines of control of a run, each with the state that it sees."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any, Final, Literal
 
 from plait.protocol.messages import View
@@ -93,8 +94,13 @@ class Strand:
     unchecked: Patch = field(default_factory=list)
     checked_state: State | None = None
 
-    def view(self, seq: int, usage: dict[str, float] | None = None) -> View:
-        return View(seq, self.state.value, self.item, self.item_like, self.error, usage)
+    def copy(self) -> "Strand":
+        return Strand(*_parts(self))
+
+    def view(
+        self, seq: int, usage: dict[str, float] | None = None, labels: dict[str, str] | None = None
+    ) -> View:
+        return View(seq, self.state.value, self.item, self.item_like, self.error, usage, labels)
 
     def change(self, patch: Patch, *, checked: bool) -> None:
         if patch and not checked:
@@ -104,6 +110,9 @@ class Strand:
         self.state = self.state.then(patch)
         if self.id:
             self.patch.extend(patch)
+
+
+_parts = attrgetter(*(each.name for each in fields(Strand)))  # `copy.copy` takes ten times as long
 
 
 def joined_patch(strands: Iterable[Strand], local: Iterable[str]) -> Patch:

@@ -216,17 +216,19 @@ def runs_of(request: LogRequest) -> list[str]:
 
 def once_of(request: LogRequest) -> str | None:
     """The mark by which a signal counts once."""
-    if isinstance(request, AnswerRequest | SignalRequest | KeepRequest):
-        return request.once
-    return None
+    return getattr(request, "once", None)
 
 
 def step_of(request: LogRequest) -> str | None:
     """The step that its event will name."""
-    match request:
+    match request:  # the usual kinds first
+        case OutcomeRequest():
+            return request.step
+        case DecisionRequest():
+            return None
         case ClaimRequest() | CollectRequest() | QuestionRequest() | CallsRequest():
             return request.due.step
-        case OutcomeRequest() | AnswerRequest() | TimeoutRequest() | ResolutionRequest():
+        case AnswerRequest() | TimeoutRequest() | ResolutionRequest():
             return request.step
         case StallRequest(at=Due(step)):
             return step
