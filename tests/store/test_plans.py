@@ -22,6 +22,7 @@ READS = {
     "measure_steps": (["q", 10], "steps_due"),
     "measure_runs": (["q", 10], "runs_due"),
     "crowded_lanes": ([], "steps_due"),
+    "recent_chunk_heads": ([1.0], "chunks_by_time"),
     "holders": ([], "steps_held steps_lingering"),
     "held_by": (["w"], "steps_held steps_lingering"),
 }
