@@ -1,11 +1,13 @@
 """Queues that nothing needs are removed, and a removal at the worst moment loses nothing."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
-from plait import END, START, Fail, Graph, RunFailed
+from plait import END, START, Client, Fail, Graph, RunFailed
 from plait.client.session import session_of
+from plait.dispatch.brokers.rabbitmq import broker as rabbit
 from plait.engine import unused_queues
 from plait.engine.unused_queues import UnusedQueues
 from plait.protocol.errors import Unavailable
@@ -114,6 +116,48 @@ async def test_a_queue_that_cannot_be_removed_holds_up_no_other(backend, monkeyp
         assert await left(backend) == {"dead", "g.1.router", "g.2.tool"}
 
 
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"], indirect=True)
+async def test_no_two_processes_remove_a_queue_at_once(backend, monkeypatch):
+    async with serve(backend, version(1)):
+        pass
+    async with Client(**backend.settings) as client:
+        asked, answer = [], asyncio.Event()
+
+        async def slow(queue):
+            asked.append(queue)
+            return await answer.wait()
+
+        monkeypatch.setattr(session_of(client).connection.broker, "remove", slow)
+        others = ["g.1.tool", "g.1.wait"]
+        first = asyncio.create_task(remover(client).make_room(others))
+        await until(lambda: asked)
+        async with asyncio.timeout(PATIENCE):
+            await remover(client).make_room(others)
+            async with serve(backend, version(1), roles=["router"]):
+                await remover(client, lease=PATIENCE).remove_due()  # it finds the queue in use
+            await remover(client).make_room(others)
+        answer.set()
+        await first
+        assert asked == ["g.1.router"]
+
+
+async def test_a_queue_is_deleted_only_if_it_was_there_a_while_ago(backend, monkeypatch):
+    async with Client(**backend.settings) as client:
+        broker, subscriptions = session_of(client).connection.broker, []
+
+        async def meanwhile(seconds):
+            if seconds:
+                subscriptions.append(broker.subscribe("late"))
+                await subscriptions[-1].open()
+
+        monkeypatch.setattr(rabbit, "asyncio", SimpleNamespace(sleep=meanwhile))
+        assert await broker.remove("late")
+        assert not subscriptions
+        await broker.publish("late", b"")
+        assert not await broker.remove("late")
+        assert await left(backend) == {"dead", "late"}
+
+
 async def test_queues_deleted_under_their_consumers_and_publishers_lose_no_step(backend):
     graph = version(1)
     async with serve(backend, graph) as runtime:
@@ -129,6 +173,7 @@ async def test_queues_deleted_under_their_consumers_and_publishers_lose_no_step(
             await run.signal("cue", True)
             return (await run.result(2 * PATIENCE)).count
 
+        assert await one() == 1  # every queue has started, without which a deletion does harm
         counts = []
         for queue in sorted(of(1) - {"dead"}):
             *done, _ = await asyncio.gather(*(one() for _ in range(5)), delete(queue))

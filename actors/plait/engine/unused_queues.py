@@ -1,7 +1,8 @@
 """Removing the broker's queues that nobody consumes and nothing waits for.
 
-No lock is needed, since a removal at the wrong moment only costs time. Whoever publishes to a queue
-or consumes it declares it anew, and the sweeper sends again what was in it.
+A queue that is wanted again as it goes only costs time: whoever publishes to it or consumes it
+declares it anew, and the sweeper sends again what was in it. But two removals around a declaration
+can leave RabbitMQ unable to declare that name ever again, so the log lets one process remove it.
 """
 
 import asyncio
@@ -17,11 +18,13 @@ from plait.store import sweeps
 from plait.store.database import execute
 from plait.store.shapes import live_workers
 from plait.store.store import Store
+from plait.tasks import all_of
 
 GRACE: Final = 6  # in leases, so that a restart or an outage of the log removes nothing
 # A late message can bring a queue back unseen, and AMQP cannot list queues.
 AGAIN_AFTER: Final = 86_400.0
-_AT_ONCE: Final = 50  # before it looks at the log again
+_HOLD: Final = 60.0  # far longer than a request to the broker may take
+_AT_ONCE: Final = 20
 
 
 class UnusedQueues:
@@ -44,23 +47,24 @@ class UnusedQueues:
         unused = await self._unused()
         if in_use := noted.keys() - unused:
             await execute(self._store.database, "cancel_queue_removals", sorted(in_use))
-        await self._schedule(sorted(unused - noted.keys()), GRACE * self._lease)
+        await self._schedule(unused - noted.keys())
         due = [name for name, is_due in noted.items() if is_due and name in unused]
-        gone, kept = list[str](), list[str]()
-        for name in due[:_AT_ONCE]:
-            try:
-                (gone if await self._broker.remove(name) else kept).append(name)
-            except Unavailable:  # to the back, so that it does not hold up the others
-                await self._schedule([name], GRACE * self._lease)
-                raise
-        await self._schedule(gone, AGAIN_AFTER)
-        await self._schedule(kept, GRACE * self._lease)
+        await all_of(self._remove(name, early=False) for name in due[:_AT_ONCE])
         return len(due) > _AT_ONCE
 
     async def make_room(self, wanted: Collection[str]) -> None:
         """Remove them all without grace, for a process that cannot declare the `wanted` queues."""
-        for name in sorted((await self._unused()).difference(wanted)):
-            await self._broker.remove(name)
+        unused = sorted((await self._unused()).difference(wanted))
+        await self._schedule(unused)
+        for first in range(0, len(unused), _AT_ONCE):
+            await all_of(self._remove(name, early=True) for name in unused[first:][:_AT_ONCE])
+
+    async def _remove(self, name: str, *, early: bool) -> None:
+        """After an error the hold stays, since the broker may still be at it."""
+        database = self._store.database
+        if await execute(database, "hold_queue_removal", name, _HOLD, early):
+            after = AGAIN_AFTER if await self._broker.remove(name) else GRACE * self._lease
+            await execute(database, "release_queue_removal", name, after)
 
     async def _unused(self) -> set[str]:
         store, queues = self._store, set[str]()
@@ -71,6 +75,7 @@ class UnusedQueues:
         lines = await sweeps.survey(store, sorted(queues), 0.0) if queues else []
         return queues - {line.name for line in lines if line.due or line.overdue or line.held}
 
-    async def _schedule(self, queues: list[str], after: float) -> None:
+    async def _schedule(self, queues: Collection[str]) -> None:
         if queues:
-            await execute(self._store.database, "schedule_queue_removals", queues, after)
+            grace = GRACE * self._lease
+            await execute(self._store.database, "schedule_queue_removals", sorted(queues), grace)

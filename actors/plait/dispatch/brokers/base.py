@@ -101,4 +101,7 @@ class LastingQueues(Protocol):
     """A broker whose queues stay, and count against its limits, until they are removed."""
 
     async def remove(self, queue: str) -> bool:
-        """Delete it with its messages, unless it has a consumer. Says whether it is gone."""
+        """Delete it with its messages, unless it has a consumer. Says whether it is gone.
+
+        No two processes may be removing the same queue at once.
+        """

@@ -1,5 +1,6 @@
 """The `Broker` interface, assembled from a publishing and a consuming connection."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,6 +13,8 @@ from plait.dispatch.brokers.rabbitmq.consumer import Consumers, RabbitSubscripti
 from plait.dispatch.brokers.rabbitmq.link import AmqpLink
 from plait.dispatch.brokers.rabbitmq.publisher import ConfirmingChannel
 from plait.dispatch.brokers.rabbitmq.topology import Topology
+
+SETTLE = 1.0
 
 
 class RabbitBroker:
@@ -48,15 +51,25 @@ class RabbitBroker:
                 await target.purge()
 
     async def remove(self, queue: str) -> bool:
+        """Deleting a quorum queue while it starts can spoil its name, or all new queues of a node.
+
+        So it must have been there a while ago, and answer a purge, which only a started one does.
+        """
         name = self._topology.name(queue)
-        async with self._consuming.attempt(), self._consuming.scratch_channel() as channel:
-            with suppress(ChannelNotFoundEntity):
-                # A quorum queue has no `if_unused`. A consumer that comes in between is evicted.
-                found = await channel.declare_queue(name, passive=True)
+        for has_settled in False, True:
+            await asyncio.sleep(SETTLE if has_settled else 0)
+            async with self._consuming.attempt(), self._consuming.scratch_channel() as channel:
+                try:
+                    found = await channel.declare_queue(name, passive=True)
+                except ChannelNotFoundEntity:
+                    break
+                # A quorum queue has no `if_unused`. A consumer that comes after this is evicted.
                 if found.declaration_result.consumer_count:
                     return False
-                await channel.queue_delete(name)
-                logger().info("removed an unused queue", queue=queue)
+                if has_settled:
+                    await found.purge()
+                    await channel.queue_delete(name)
+                    logger().info("removed an unused queue", queue=queue)
         return True
 
     async def read_dead_letters(self) -> list[DeadLetter]:

@@ -9,14 +9,23 @@ WHERE written > $1 AND written < 1e18 AND last >= 0 GROUP BY run, claim, step, t
 SELECT name FROM plait.tokens WHERE revoked IS NULL
 
 -- name: list_unused_queues
-SELECT name, due <= clock() FROM plait.unused_queues ORDER BY due, name
+SELECT name, due <= clock() AND held < clock() FROM plait.unused_queues ORDER BY due, name
 
 -- name: schedule_queue_removals
 INSERT INTO plait.unused_queues
-SELECT value, clock() + $2 FROM unnest($1::text[]) AS wanted(value) WHERE true ORDER BY value
-ON CONFLICT (name) DO UPDATE SET due = excluded.due
+SELECT value, clock() + $2, 0 FROM unnest($1::text[]) AS wanted(value) WHERE true ORDER BY value
+ON CONFLICT (name) DO NOTHING
 
 -- name: cancel_queue_removals
 DELETE FROM plait.unused_queues WHERE name IN (
-    SELECT name FROM plait.unused_queues WHERE name = ANY($1) FOR UPDATE SKIP LOCKED
+    SELECT name FROM plait.unused_queues WHERE name = ANY($1) AND held < clock()
+    FOR UPDATE SKIP LOCKED
 )
+
+-- name: hold_queue_removal
+-- With $3, even before it is due.
+UPDATE plait.unused_queues SET held = clock() + $2
+WHERE name = $1 AND held < clock() AND (due <= clock() OR $3) RETURNING name
+
+-- name: release_queue_removal
+UPDATE plait.unused_queues SET held = 0, due = clock() + $2 WHERE name = $1
