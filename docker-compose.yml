@@ -95,26 +95,26 @@ services:
 
   model:
     <<: *worker
-    command: plait worker /app/examples/refund.py --role model
+    command: plait worker /app/examples/refund.py --role router --role model
 
   tool:
     <<: *worker
-    command: plait worker /app/examples/refund.py --role tool
+    command: plait worker /app/examples/refund.py --role router --role tool
     # The example's bank is a file in the working folder. `reconcile` must see every payment.
     working_dir: /data
     volumes: ["ledger:/data"]
 
   wait:
     <<: *worker
-    command: plait worker /app/examples/refund.py --role wait
+    command: plait worker /app/examples/refund.py --role router --role wait
 
   retrieve:
     <<: *worker
-    command: plait worker /app/examples/refund.py --role retrieve
+    command: plait worker /app/examples/refund.py --role router --role retrieve
 
   compute:
     <<: *worker
-    command: plait worker /app/examples/refund.py --role compute
+    command: plait worker /app/examples/refund.py --role router --role compute
 
   console:
     <<: *plait

@@ -1,4 +1,5 @@
 # One Deployment for each role. worker-pod.yaml has what they share.
+# Each also routes, so that an outcome and the decision after it need no hop between processes.
 # Those without `replicas` leave the number to `kubectl scale` or to KEDA.
 apiVersion: apps/v1
 kind: Deployment
@@ -34,7 +35,7 @@ spec:
     spec:
       containers:
         - name: plait
-          args: [worker, $(APP), --drain=$(DRAIN), --role=wait]
+          args: [worker, $(APP), --drain=$(DRAIN), --role=router, --role=wait]
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -50,7 +51,7 @@ spec:
     spec:
       containers:
         - name: plait
-          args: [worker, $(APP), --drain=$(DRAIN), --role=model, --concurrency=64]
+          args: [worker, $(APP), --drain=$(DRAIN), --role=router, --role=model, --concurrency=64]
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -66,7 +67,7 @@ spec:
     spec:
       containers:
         - name: plait
-          args: [worker, $(APP), --drain=$(DRAIN), --role=tool, --concurrency=10]
+          args: [worker, $(APP), --drain=$(DRAIN), --role=router, --role=tool, --concurrency=10]
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -82,7 +83,7 @@ spec:
     spec:
       containers:
         - name: plait
-          args: [worker, $(APP), --drain=$(DRAIN), --role=retrieve, --concurrency=16]
+          args: [worker, $(APP), --drain=$(DRAIN), --role=router, --role=retrieve, --concurrency=16]
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -98,4 +99,4 @@ spec:
     spec:
       containers:
         - name: plait
-          args: [worker, $(APP), --drain=$(DRAIN), --role=compute, --concurrency=2]
+          args: [worker, $(APP), --drain=$(DRAIN), --role=router, --role=compute, --concurrency=2]
