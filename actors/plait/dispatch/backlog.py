@@ -14,6 +14,7 @@ from plait.hooks import Changes
 from plait.protocol.names import role_of
 from plait.protocol.shares import Turns
 from plait.store import held
+from plait.store.fold_cache import FoldCache
 from plait.store.shapes import places
 from plait.store.store import Store
 from plait.tasks import Tasks
@@ -24,6 +25,7 @@ LEAST: Final = 64
 # Routers and the wait role run no bodies, and gain from taking many at once.
 BODILESS: Final = 256
 _PLACES_KEPT: Final = 2.0  # seconds
+_CROWD_KEPT: Final = 0.1  # for so long, a queue that was crowded is taken to be so still
 _MEMORY: Final = 8  # releases, after which what had a turn has left the queue
 
 
@@ -33,6 +35,7 @@ class _Queue:
     own_places: int = 0  # in this process
     feeds: bool = False  # this process tops it up
     due: int = 0  # as last measured, sent or held back
+    measured: float = 0.0
     behind: bool = False  # some of that was held back
     added: int = 0  # by this process since
     taken: int = 0  # likewise
@@ -44,7 +47,8 @@ class _Queue:
 
 
 class Backlog:
-    def __init__(self, store: Store, publisher: Publisher, shared: bool) -> None:
+    def __init__(self, store: Store, cache: FoldCache, publisher: Publisher, shared: bool) -> None:
+        self._cache = cache
         self._store, self._publisher, self._shared = store, publisher, shared
         self._queues: dict[str, _Queue] = {}
         self._places, self._places_read = Counter[str](), 0.0
@@ -79,7 +83,8 @@ class Backlog:
             queue = self._queue(name)
             if queue.feeds and queue.behind:
                 continue  # it is tended as its work is taken
-            if self._shared or queue.feeds:
+            known = queue.due >= queue.depth and self._store.now() - queue.measured < _CROWD_KEPT
+            if queue.feeds or (self._shared and not known):
                 self.tend(name)
 
     def on_sent(self, name: str, count: int) -> None:
@@ -126,7 +131,7 @@ class Backlog:
             self._places_read, self._places = store.now(), await places(store.database)
         queue.depth = _depth(name, max(self._places[name], queue.own_places))
         load = await held.measure(store, name, queue.depth + queue.stuck)
-        queue.stuck = min(queue.stuck, load.sent)
+        queue.stuck, queue.measured = min(queue.stuck, load.sent), store.now()
         queue.due, queue.behind = load.sent - queue.stuck + load.held, load.held > 0
         if load.first != load.last:
             queue.contested = _MEMORY
@@ -143,6 +148,8 @@ class Backlog:
             self._publisher.send(name, each.message)
         queue.contested = max(0, queue.contested - 1)
         queue.behind = load.held > len(released)
+        if self._places[name] <= queue.own_places:  # they can only come here, so read ahead
+            await self._cache.folds({each.run: each.seq for each in released if each.step})
         if released and room - len(released) >= depth // 4:
             queue.wanted = True
 

@@ -37,7 +37,7 @@ class Connection:
         self.publisher = Publisher(broker, self.cache, store.cipher, self.health)
         self.tasks = Tasks()
         self.watcher = Watcher(store, self.health, self.tasks)
-        self.backlog = Backlog(store, self.publisher, broker.shared)
+        self.backlog = Backlog(store, self.cache, self.publisher, broker.shared)
         store.writer.room = self.backlog.room
         store.hooks.after_commit += [
             self.cache.on_commit,
