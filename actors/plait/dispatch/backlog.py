@@ -23,7 +23,7 @@ from plait.tasks import Tasks
 PER_PLACE: Final = 4
 LEAST: Final = 64
 # Routers and the wait role run no bodies, and gain from taking many at once.
-BODILESS: Final = 256
+BODILESS: Final = 128
 _PLACES_KEPT: Final = 2.0  # seconds
 _CROWD_KEPT: Final = 0.1  # for so long, a queue that was crowded is taken to be so still
 _MEMORY: Final = 8  # releases, after which what had a turn has left the queue

@@ -52,6 +52,7 @@ class Sweeper:
         self._slack = 1.0 if connection.broker.shared else QUICKEST
         self._pause = QUICKEST
         self._marked: dict[str, _Marked] = {}
+        self._delivered: dict[str, int] = {}
         self.inboxes: dict[str, Inbox] = {}
         self._timers: list[float] = []
         self._roused = asyncio.Event()
@@ -97,14 +98,20 @@ class Sweeper:
             if line.due:
                 await self._send_due(line.name, crowded=line.held)
             if line.held:
-                self._backlog.tend(line.name)
-                self._pause = QUICKEST if self.inboxes[line.name].waiting else self._pause
+                self._tend(line.name)
             if line.overdue:
                 self._mark(line.name)
             else:
                 self._marked.pop(line.name, None)
         self._cache.forget_idle()
         await self._rest()
+
+    def _tend(self, queue: str) -> None:
+        """While a backlog moves, a long rest would let much of it pass work that has just come."""
+        self._backlog.tend(queue)
+        inbox = self.inboxes[queue]
+        if inbox.waiting or (not self._shared and inbox.deliveries != self._delivered.get(queue)):
+            self._pause, self._delivered[queue] = QUICKEST, inbox.deliveries
 
     def _mark(self, queue: str) -> None:
         now, inbox, gap = self._store.now(), self.inboxes[queue], _FIRST_GAP
