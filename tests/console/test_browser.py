@@ -1,31 +1,11 @@
 """The console in Chromium."""
 
-import os
-import shutil
 import time
 
-import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from plait.store.links import make_link
 from tests.support.console import MARKUP
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-async def page(site):
-    path = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    assert path, "Install Chromium (apt-get install chromium), or set CHROMIUM to its path."
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=path)
-        page, faults = await browser.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda said: "Security Policy" in said.text and faults.append(said))
-        page.on("request", lambda sent: sent.url.startswith(site.url) or faults.append(sent))
-        yield page
-        await browser.close()
-    assert not faults
 
 
 async def test_an_approvers_day(site, page):

@@ -5,7 +5,7 @@ import re
 import time
 
 import httpx
-import pytest
+import pytest_asyncio
 
 from plait import Runtime
 from plait.store.links import make_link
@@ -18,7 +18,7 @@ from tests.support.graphs import settle
 PAGES = ["/", "/run?id=r", "/run/pulse?id=r", "/approvals", "/problems", "/workers"]
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="session")
 async def web(site):
     headers = {"origin": site.url}
     async with httpx.AsyncClient(base_url=site.url, headers=headers, trust_env=False) as web:

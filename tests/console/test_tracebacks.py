@@ -13,7 +13,6 @@ from plait.cli.options import Where
 from plait.cli.trace import say_next
 from plait.store.links import make_link
 from plait.web.console import questions
-from tests.console.test_browser import page  # noqa: F401
 from tests.support.console import MARKUP, Answers
 
 
@@ -21,7 +20,7 @@ def deep():
     raise OSError(f"\x1b[2J{MARKUP}")
 
 
-async def test_a_traceback_is_shown_as_text(site, page, tmp_path):  # noqa: F811
+async def test_a_traceback_is_shown_as_text(site, page, tmp_path):
     fails, doubts = Graph("fails", Answers), Graph("doubts", Answers)
     fails.chain(START, fails.compute(lambda: deep(), name="total", attempts=1), END)
     doubts.chain(START, doubts.tool(lambda: deep(), name="pay"), END)

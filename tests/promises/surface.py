@@ -183,7 +183,7 @@ def route_facts():
                 if status.startswith("2"):
                     yield f"{name} gives {status}"
                     yield from (f"{name} gives {field}" for field, _ in fields(response))
-    for part in (console.inboxes, console.runs, console.signin, console.system):
+    for part in console.PARTS:
         yield from (f"GET {page.path}" for page in part.router.routes if "GET" in page.methods)
 
 

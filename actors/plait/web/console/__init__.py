@@ -5,10 +5,11 @@ from pathlib import Path
 from fastapi import APIRouter, FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from plait.web.console import inboxes, runs, signin, system
+from plait.web.console import approvals, doubts, problems, runs, signin, system
 
+PARTS = signin, runs, approvals, doubts, problems, system
 router = APIRouter(include_in_schema=False)
-for _pages in signin, runs, inboxes, system:
+for _pages in PARTS:
     router.include_router(_pages.router)
 
 

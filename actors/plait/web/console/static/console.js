@@ -1,4 +1,4 @@
-// Keeps a page up to date and sends its forms in place. The pages work without it.
+// Keeps a page up to date. The pages work without it.
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
 const asJson = { headers: { accept: "application/json" } };
@@ -38,13 +38,9 @@ function morph(old, fresh) {
 const isGap = (node, parent) =>
   node.nodeType === Node.TEXT_NODE && !node.data.trim() && parent.querySelector(":scope > [id]");
 
-// What someone has typed outlives its question.
+// A listener may ask that the node stays. It then has the class "closed", and morph passes it by.
 function retire(node) {
-  const form = node.querySelector?.("form[data-typed]");
-  if (!form) return node.remove();
-  node.classList.add("closed");
-  form.querySelector(".error").textContent = "This was closed meanwhile. What you typed was not sent.";
-  for (const button of form.querySelectorAll("button")) button.disabled = true;
+  if (node.dispatchEvent(new Event("retire", { bubbles: true, cancelable: true }))) node.remove();
 }
 
 function showTimes(root) {
@@ -118,49 +114,6 @@ async function watch() {
   setTimeout(watch, Math.max(pause, 2 * (performance.now() - began))); // a slow server gets a rest
 }
 
-let fading;
-async function send(form, button) {
-  const error = form.querySelector(".error");
-  const body = new URLSearchParams(new FormData(form, button));
-  const address = button?.getAttribute("formaction") ?? form.getAttribute("action");
-  error.textContent = "";
-  form.ariaBusy = "true";
-  let message;
-  try {
-    const response = await fetch(address, { method: "POST", body, ...asJson });
-    const reply = await response.json();
-    message = reply.message ?? reply.detail ?? `The server refused it (${response.status}).`;
-    if (!response.ok) return void (error.textContent = message);
-  } catch {
-    error.textContent = "The server did not answer, so this may or may not be recorded. Try again.";
-    return;
-  } finally {
-    form.ariaBusy = null;
-  }
-  form.reset();
-  delete form.dataset.typed;
-  if (!("live" in main.dataset)) {
-    error.className = "good";
-    error.textContent = message;
-    return form.replaceChildren(error);
-  }
-  byId("toast").textContent = message;
-  clearTimeout(fading);
-  fading = setTimeout(() => (byId("toast").textContent = ""), 5000);
-  await refresh().catch(() => {}); // `watch` says so if it lasts
-  if (!form.isConnected) main.focus({ preventScroll: true });
-}
-
-document.addEventListener("submit", (event) => {
-  const form = event.target;
-  if (!("send" in form.dataset)) return;
-  event.preventDefault();
-  if (!form.ariaBusy) send(form, event.submitter);
-});
-document.addEventListener("input", ({ target: { form } }) => {
-  if (form && "send" in form.dataset) form.dataset.typed = "";
-});
-
 function signIn(form) {
   const { token, next } = form.elements;
   if (location.hash.length > 1) {
@@ -178,4 +131,6 @@ if (byId("signin")) {
   addEventListener("hashchange", () => signIn(byId("signin")));
 }
 showTimes(main);
+// A form has been sent. If the page cannot be read, `watch` says so.
+document.addEventListener("sent", ({ detail }) => refresh().catch(() => {}).then(detail.shown));
 if ("live" in main.dataset) setTimeout(watch, main.dataset.pulse ? 0 : 3000);

@@ -1,18 +1,17 @@
-"""What needs a person: approvals, a link's one question, doubts and failures."""
+"""The questions that wait for a person, and the page of a link to one."""
 
 from fastapi import APIRouter, Request, Response
 
 from plait.client import Client, inbox
 from plait.client.session import session_of
-from plait.machine.fold import Fold
 from plait.machine.snapshot import Wait
 from plait.store.tokens import Token
 from plait.web import paging
-from plait.web.access import Connected, by, require_approver, tokens_of
+from plait.web.access import Connected, tokens_of
 from plait.web.console import questions
-from plait.web.console.forms import form_for, read_json
+from plait.web.console.forms import form_for
 from plait.web.console.questions import OpenQuestion
-from plait.web.console.rendering import Page, done, render, url
+from plait.web.console.rendering import Page, done, render
 from plait.web.console.signin import Visitor, own_form, posted
 from plait.web.links import read_link
 
@@ -61,47 +60,3 @@ async def answer_link(request: Request, client: Connected, text: str) -> Respons
     question, token = await _linked(request, client, text)
     said = await questions.answer(client, question, token, sent)
     return done(request, f"{said} You can close this page.")
-
-
-@router.get("/problems")
-async def problems(request: Request, client: Connected, _: Visitor, page: str = "") -> Response:
-    connection = session_of(client).connection
-    doubts, more = await inbox.page(
-        session_of(client), "doubt", paging.read_cursor(page), paging.SIZE
-    )
-    failed = await connection.store.find_runs(paging.SIZE, status="failed")
-    folds = await connection.cache.folds({run.id: run.seq for run in failed})
-    errors = {
-        run: each.error if isinstance(each, Fold) else str(each) for run, each in folds.items()
-    }
-    return render(
-        request,
-        "problems",
-        doubts=doubts,
-        failed=failed,
-        errors=errors,
-        tracebacks={run: each.traceback for run, each in folds.items() if isinstance(each, Fold)},
-        page=page,
-        more=paging.write_cursor(more),
-        more_failed=len(failed) == paging.SIZE,
-    )
-
-
-@router.post("/problems")
-async def resolve(
-    request: Request, client: Connected, token: Visitor, run: str, doubt: str, happened: bool
-) -> Response:
-    sent = await posted(request, token, "operate")
-    patch, result = (sent.get(name, "").strip() for name in ("patch", "result"))
-    if patch or result:
-        await require_approver(token, client.run(run))
-    await client.run(run).resolve(
-        doubt,
-        happened=happened,
-        patch=read_json(patch, "The result") if patch else None,
-        result=read_json(result, "The result") if result else None,
-        by=by(token),
-        reason=sent.get("reason", "").strip() or None,
-    )
-    said = "The run goes on." if happened else "The call will be made again."
-    return done(request, f"Resolved. {said}", url("/run", id=run))
