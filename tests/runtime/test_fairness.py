@@ -91,7 +91,7 @@ async def test_another_tenant_is_done_before_500_steps_of_a_burst(backend):
 
 
 async def test_a_router_takes_turns_too(backend, monkeypatch):
-    monkeypatch.setattr(backlog, "BODILESS", 8)
+    monkeypatch.setattr(backlog, "LEAST", 8)
     desk = Desk()
     async with Client(**backend.settings) as client:
         await burst(client, desk.graph, 200, tenant="busy")
@@ -120,7 +120,8 @@ async def test_a_lower_number_gets_more_and_the_highest_is_not_starved(backend, 
 
 
 async def test_more_timers_than_a_queue_holds_may_end_together(monkeypatch):
-    monkeypatch.setattr(backlog, "BODILESS", 8)
+    monkeypatch.setattr(backlog, "LEAST", 8)
+    monkeypatch.setattr(backlog, "PER_PLACE", 0)
     desk = Desk(pause="1h")
     desk.open.set()
     async with sandbox(desk.graph) as box:
@@ -171,7 +172,7 @@ async def test_status_metrics_and_the_doctor_see_what_is_held_back(backend, tmp_
 
 
 async def test_runs_that_cannot_be_read_do_not_fill_a_queue_for_good(backend, monkeypatch):
-    monkeypatch.setattr(backlog, "BODILESS", 4)
+    monkeypatch.setattr(backlog, "LEAST", 4)
     desk = Desk()
     desk.open.set()
 

@@ -11,7 +11,6 @@ from typing import Final
 
 from plait.dispatch.publisher import Publisher
 from plait.hooks import Changes
-from plait.protocol.names import role_of
 from plait.protocol.shares import Turns
 from plait.store import held
 from plait.store.fold_cache import FoldCache
@@ -22,8 +21,6 @@ from plait.tasks import Tasks
 # A queue holds this many messages for each step that its workers can run at once.
 PER_PLACE: Final = 4
 LEAST: Final = 64
-# Routers and the wait role run no bodies, and gain from taking many at once.
-BODILESS: Final = 128
 _PLACES_KEPT: Final = 2.0  # seconds
 _CROWD_KEPT: Final = 0.1  # for so long, a queue that was crowded is taken to be so still
 _MEMORY: Final = 8  # releases, after which what had a turn has left the queue
@@ -59,12 +56,12 @@ class Backlog:
         if not self._shared and name not in self._publisher.consumed:
             return 0  # no message would reach its consumer
         if (queue := self._queues.get(name)) is None:
-            return _depth(name, 0)
+            return _depth(0)
         return 0 if queue.due >= queue.depth else queue.depth
 
     def feed(self, name: str, concurrency: int) -> None:
         queue = self._queue(name)
-        queue.feeds, queue.own_places, queue.depth = True, concurrency, _depth(name, concurrency)
+        queue.feeds, queue.own_places, queue.depth = True, concurrency, _depth(concurrency)
 
     def stop_feeding(self, name: str) -> None:
         self._queue(name).feeds = False
@@ -114,7 +111,7 @@ class Backlog:
             self.tasks.spawn(self._tend(name, queue))
 
     def _queue(self, name: str) -> _Queue:
-        return self._queues.get(name) or self._queues.setdefault(name, _Queue(_depth(name, 0)))
+        return self._queues.get(name) or self._queues.setdefault(name, _Queue(_depth(0)))
 
     async def _tend(self, name: str, queue: _Queue) -> None:
         try:
@@ -129,7 +126,7 @@ class Backlog:
         store = self._store
         if store.now() - self._places_read > _PLACES_KEPT:
             self._places_read, self._places = store.now(), await places(store.database)
-        queue.depth = _depth(name, max(self._places[name], queue.own_places))
+        queue.depth = _depth(max(self._places[name], queue.own_places))
         load = await held.measure(store, name, queue.depth + queue.stuck)
         queue.stuck, queue.measured = min(queue.stuck, load.sent), store.now()
         queue.due, queue.behind = load.sent - queue.stuck + load.held, load.held > 0
@@ -154,6 +151,5 @@ class Backlog:
             queue.wanted = True
 
 
-def _depth(queue: str, places: int) -> int:
-    least = BODILESS if role_of(queue) in ("router", "wait") else LEAST
-    return max(least, PER_PLACE * places)
+def _depth(places: int) -> int:
+    return max(LEAST, PER_PLACE * places)
