@@ -98,7 +98,7 @@ async def test_listing_children_and_users_text(site, web, monkeypatch):
     for query in "graph=shop", "label=team=shop":
         assert re.findall(r'/run\?id=([^"]+)', (await web.get(f"/?{query}")).text) == ["second"]
     assert "No run matches" in (await web.get("/?status=failed")).text
-    monkeypatch.setattr(paging, "SIZE", 3)
+    monkeypatch.setattr(paging, "SIZE", 2)
     older = (await web.get(await address(web, "/", r"/\?page="))).text
     assert (older.count("/run?id="), "&lt;img" in older, "Next page" in older) == (1, True, False)
 

@@ -11,6 +11,7 @@ from plait.admin.status import QueueStatus, Status
 from plait.cli.options import Json, Where, Yes, command
 from plait.cli.terminal import confirm, say, say_either, say_json, say_table
 from plait.client.session import Session
+from plait.client.unserved import worker_command
 from plait.protocol.durations import describe
 from plait.protocol.errors import InvalidSetting, Unavailable
 
@@ -38,7 +39,7 @@ async def status(where: Where, json: Json = False) -> None:
         if queue.unserved:
             say(
                 (f"Nobody consumes {queue.name}, which has work. ", "warn"),
-                f"Start `plait worker APP --role {queue.role}` with the code of {queue.graph!r} "
+                f"Start `{worker_command(queue.name)}` with the code of {queue.graph!r} "
                 f"version {queue.version!r}.",
             )
     if found.marked:

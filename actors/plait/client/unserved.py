@@ -1,11 +1,14 @@
 """Finding out that a running run waits for a queue that no live process consumes."""
 
+import shlex
 from collections.abc import Collection
 from typing import Final, NamedTuple
+from urllib.parse import unquote
 
 from plait.dispatch.connection import Connection
 from plait.machine.fold import Fold
 from plait.machine.rows import RunRow
+from plait.machine.snapshot import live_children
 from plait.protocol.names import queue_name
 from plait.store.fold_cache import LATEST
 from plait.store.shapes import ShapeRow, live_workers
@@ -38,11 +41,17 @@ async def find_unserved(connection: Connection, family: Collection[Fold]) -> Uns
         successor = _successor(run, loads, served)
         fresh = not run.decisions and now - run.created < _FRESH
         reason = f"no live worker serves {what} of {run.graph!r} version {run.version!r}"
-        reason += f" (the queue {queue}). Start `plait worker` with that version's code"
+        reason += f" (the queue {queue}). Start `{worker_command(queue)}` with that version's code"
         if successor is not None:
             reason += f", or move the run to version {successor!r} with `plait migrate`"
         found.append(Unserved(reason, successor is not None and not fresh))
     return max(found, key=lambda each: each.stalled)
+
+
+def worker_command(queue: str) -> str:
+    """What starts a worker for this queue. A worker with no `--pool` serves every pool."""
+    pools = queue.split(".")[3:]
+    return shlex.join(["plait", "worker", "APP", *(["--pool", unquote(pools[0])] if pools else [])])
 
 
 def _needs(fold: Fold, now: float) -> list[_Need]:
@@ -74,9 +83,11 @@ def _successor(run: RunRow, loads: list[ShapeRow], served: set[str]) -> str | No
 
 async def why_unserved(connection: Connection, run: str) -> str | None:
     """For a person who is looking now, however briefly it has been so."""
-    owners = {run, *(owner for owner, _ in await connection.store.open_steps(run))}
-    folds = await connection.cache.folds(dict.fromkeys(sorted(owners), LATEST))
-    found = await find_unserved(
-        connection, [fold for fold in folds.values() if isinstance(fold, Fold)]
-    )
+    family: list[Fold] = []
+    wanted = [run]
+    while wanted:
+        folds = await connection.cache.folds(dict.fromkeys(wanted, LATEST))
+        family += (level := [fold for fold in folds.values() if isinstance(fold, Fold)])
+        wanted = [child for fold in level for child in live_children(fold)]
+    found = await find_unserved(connection, family)
     return found.reason if found else None

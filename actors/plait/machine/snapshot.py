@@ -168,7 +168,7 @@ def snapshot(fold: Fold, children: Mapping[str, Fold], now: float | None = None)
         waits=waits,
         doubts=doubts,
         unread=sorted(unread, key=lambda signal: signal.seq),
-        error=_error(fold, family),
+        error=error_of(fold, family),
         stalled=next((member.stalled for member in family if member.stalled), None),
         labels=dict(fold.labels),
         usage=_usage(fold, children),
@@ -184,7 +184,7 @@ def prefix_of(member: str, run: str) -> str:
     return (member + SEPARATOR).removeprefix(run + SEPARATOR)
 
 
-def _error(fold: Fold, family: list[Fold]) -> str | None:
+def error_of(fold: Fold, family: list[Fold]) -> str | None:
     """Why the run failed, and then each undo that has failed and not yet been retried."""
     errors = [fold.error] + [
         f"{step.node} failed: {member.errors.get(step.id, LOST)}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import aclosing
@@ -245,8 +246,14 @@ def _matching(
     labels: Mapping[str, str] | None = None,
     before: tuple[float, str] | None = None,
     since: float | None = None,
+    text: str | None = None,
+    children: bool = True,
+    marked: bool = False,
 ) -> str:
-    """A condition, whose values are added to `args`. `before` is a run's time and id."""
+    """A condition, whose values are added to `args`.
+
+    `before` is a run's time and id, and `text` a part of its id or of a label's value.
+    """
 
     def bind(value: Any) -> str:
         args.append(value)
@@ -257,6 +264,15 @@ def _matching(
     for name, value in (labels or {}).items():
         labelled = f"name = {bind(name)} AND value = {bind(value)}"
         where.append(f"id IN (SELECT run FROM plait.labels WHERE {labelled})")
+    if text:
+        pattern = bind("%" + re.sub(r"[%_!]", r"!\g<0>", text) + "%")
+        like = f"""LIKE lower({pattern} COLLATE "C") ESCAPE '!'"""
+        labelled = f'SELECT run FROM plait.labels WHERE lower(value COLLATE "C") {like}'
+        where.append(f"(lower(id) {like} OR id IN ({labelled}))")
+    if not children:
+        where.append("id NOT LIKE '%::%'")
+    if marked:
+        where.append("id IN (SELECT run FROM plait.restored)")
     if since is not None:
         where.append(f"created >= {bind(since)}")
     if before:

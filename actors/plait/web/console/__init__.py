@@ -5,13 +5,15 @@ from pathlib import Path
 from fastapi import APIRouter, FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from plait.web.console import approvals, doubts, problems, runs, signin, system
+from plait.web.console import approvals, bulk, doubts, finding, problems, runs, signin, system
+from plait.web.console.moments import Moments
 
-PARTS = signin, runs, approvals, doubts, problems, system
+PARTS = signin, finding, runs, bulk, approvals, doubts, problems, system
 router = APIRouter(include_in_schema=False)
 for _pages in PARTS:
     router.include_router(_pages.router)
 
 
 def install(app: FastAPI) -> None:
+    app.state.moments = Moments()
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

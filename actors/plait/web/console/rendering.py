@@ -1,6 +1,8 @@
 """Pages, replies to forms, and refusals."""
 
 import json
+import re
+import shlex
 from collections.abc import Callable, Coroutine
 from datetime import datetime
 from pathlib import Path
@@ -12,13 +14,17 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from starlette.exceptions import HTTPException
 
 from plait.audit.wording import printable, time_text
+from plait.client.unserved import worker_command
 from plait.machine.snapshot import moment
 from plait.protocol import errors
 from plait.protocol.names import short_digest
+from plait.protocol.shares import DEFAULT_PRIORITY
 from plait.web.access import form_key
+from plait.web.console.standing import badge
 from plait.web.problems import status_of
 
 HEADERS: Final = {
@@ -50,6 +56,11 @@ def _clipped(text: str) -> str:
     return text if more <= 0 else f"{text[:_LONGEST]}… ({more:,} more characters)"
 
 
+def _with_code(message: str) -> Markup:
+    """One of Plait's own, which has its commands between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
+
+
 def _moment(time: float | datetime) -> datetime:
     return time if isinstance(time, datetime) else moment(time)
 
@@ -64,12 +75,18 @@ _templates = Environment(
 )
 _templates.globals |= {
     "url": url,
+    "badge": badge,
+    "worker_command": worker_command,
+    "DEFAULT_PRIORITY": DEFAULT_PRIORITY,
     "digest": short_digest,
     "edition": short_digest(*(each.read_text("utf-8") for each in _assets))[:8],
 }
 _templates.filters |= {
     "shown": shown,
     "clipped": _clipped,
+    "with_code": _with_code,
+    "quoted": shlex.quote,
+    "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
     "iso": lambda time: _moment(time).isoformat(timespec="seconds"),
     "utc": lambda time: time_text(_moment(time).timestamp()),
 }

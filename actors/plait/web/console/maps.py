@@ -1,0 +1,73 @@
+"""How far each open map of a run has got, and which of its items have failed."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, Final
+
+from plait.machine.fold import LOST, Fold
+from plait.machine.rows import StepRow
+from plait.machine.strands import OpenFork, Strand
+from plait.protocol.names import nested_id, outer_id, step_ref
+from plait.protocol.shape import Shape
+
+MOST: Final = 5  # maps of a run, and failed items of a map, that are shown
+
+
+@dataclass(frozen=True)
+class FailedItem:
+    index: int  # from 0, as in the ids of its steps
+    item: Any
+    node: str
+    error: str
+    seq: int
+    child: str | None
+
+
+@dataclass(frozen=True)
+class MapProgress:
+    id: str
+    node: str
+    count: int
+    done: int
+    failed: list[FailedItem]
+
+    @property
+    def text(self) -> str:
+        failed = f", {len(self.failed):,} failed" if self.failed else ""
+        return f"{self.done:,} of {self.count:,} done{failed}"
+
+
+def open_maps(fold: Fold, shape: Shape) -> list[MapProgress]:
+    """Those with a failure first, and then the outer before the inner."""
+    failures: dict[str, dict[int, StepRow]] = defaultdict(dict)
+    for step in fold.steps.values():
+        strand = outer_id(step.id) if (step.phase, step.duty) == ("failed", "node") else ""
+        while strand:
+            fork_id, _, index = strand.rpartition(".")
+            failures[fork_id].setdefault(int(index), step)
+            strand = outer_id(fork_id)
+    forks = [each.fork for each in fold.strands.values() if each.fork and each.fork.items]
+    forks.sort(key=lambda fork: fork.id not in failures)
+    return [_progress(fold, shape, fork, failures[fork.id]) for fork in forks[:MOST]]
+
+
+def _progress(fold: Fold, shape: Shape, fork: OpenFork, failed: dict[int, StepRow]) -> MapProgress:
+    onward = [edge for edge in shape["edges"] if edge["edge"] not in ("error", "timeout", "call")]
+    last = {edge["source"] for edge in onward} - {
+        edge["source"] for edge in onward if edge["to"] != fork.join
+    }
+
+    def is_done(strand: Strand) -> bool:
+        """In a run that has stopped, nothing takes a strand from its last step to the join."""
+        finished = (strand.phase, strand.via) == ("leaving", "next") and strand.node in last
+        return finished or strand.phase == "arrived"
+
+    strands = [fold.strands[nested_id(fork.id, index)] for index in range(fork.started)]
+    items = [_failed(fold, index, strands[index], failed[index]) for index in sorted(failed)]
+    return MapProgress(fork.id, fork.targets[0], fork.count, sum(map(is_done, strands)), items)
+
+
+def _failed(fold: Fold, index: int, strand: Strand, step: StepRow) -> FailedItem:
+    child = step_ref(fold.run.id, step.id) if step.child else None
+    error = fold.errors.get(step.id, "" if step.kind == "wait" else LOST)
+    return FailedItem(index, strand.item, step.node, error, step.changed, child)
