@@ -1,6 +1,7 @@
-"""Write a format's fixtures, once, when it is released: python -m tests.promises.make FOLDER
+"""Write a schema's fixtures, once, when it is released: python -m tests.promises.make FOLDER
 
-FOLDER holds an `app.py` and nothing else. Fixtures that exist are never written again.
+FOLDER holds an `app.py` and nothing else, and `live` has to suit it.
+Fixtures that exist are never written again.
 """
 
 import asyncio
@@ -15,7 +16,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 from plait import Client, Runtime
+from plait.admin.restore import mark_restored
+from plait.client.session import session_of
 from plait.dispatch.brokers.rabbitmq import RabbitBroker
+from plait.engine import bodies
 from plait.machine.snapshot import as_json
 from plait.protocol.messages import Marker, pack_batches
 from scripts.servers import POSTGRES, RABBITMQ, private
@@ -29,34 +33,38 @@ NAMESPACE = "stored"
 async def live(app, key: Path, **settings) -> dict:
     """Leave a run in each condition, and return their snapshots and the bank's ledger."""
     bank, graph = app.Bank(trouble=True), app.graph
+
+    async def start(client, case):
+        photo = await client.save(b"not a real photo", name="mug.png", media_type="image/png")
+        given = {"case": case, "photo": photo}
+        return await client.start(graph, given, id=case, tenant="acme", priority=2)
+
     async with Runtime(graph, app.clerk, **settings, signing_key=key, deps=bank) as runtime:
+        marked = await start(runtime, "marked")
+        await until(lambda: _is_sealed(marked))
+        await mark_restored(session_of(runtime).connection, {})
         await (await runtime.start(app.clerk, {"prompt": "Credit me."}, id="agent")).settled()
-        for case in ("finished", "erased", "in-doubt", "failed", "parked", "paused", "sleeping"):
-            run = await runtime.start(graph, {"case": case}, id=case, labels={"case": case})
-            await run.settled()
-            if case == "paused":
-                await run.pause(by="ops", reason="a check")
-            elif case != "parked":
-                await run.signal("approval", True, id="click", roles=["finance"], by="finance")
-                await until(lambda run=run, case=case: _rests(run, case))
-        await runtime.run("erased").erase(by="ops")
-        finished = runtime.run("finished")
-        asked = next(e for e in await finished.events() if e.type == "question")
-        await (await finished.fork(at=asked.seq, id="forked", patch={"case": "forked"})).settled()
-        await runtime.run("sleeping").settled()
-    async with Runtime(graph, **settings, signing_key=key, roles=["router"]) as router:
-        queued = await router.start(graph, {"case": "queued"}, id="queued")
-        await until(lambda: _has(queued, "decision"))
+        for case in ("finished", "in-doubt", "scanning", "parked"):
+            await (run := await start(runtime, case)).settled()
+            if case != "scanning":
+                await run.signal("scan", "A mug.", key="mug.png")
+            if case != "parked":
+                await run.signal("approval", True, by="finance")
+        for run in await runtime.runs():
+            await until(lambda run=run: _is_sealed(runtime.run(run.id)))
+    async with Runtime(graph, **settings, signing_key=key, roles=["router", "wait"]) as router:
+        queued = await start(router, "queued")
+        await until(lambda: _has(queued, "calls"))
     async with Client(**settings) as client:
-        await client.start(graph, {"case": "unrouted"}, id="unrouted")
+        await start(client, "unrouted")
         runs = [client.run(each.id) for each in await client.runs()]
         snapshots = {run.id: as_json(await run.snapshot()) for run in runs}
         hashes = {run.id: [event.hash.hex() for event in await run.events()] for run in runs}
     return {"snapshots": snapshots, "hashes": hashes, "paid": bank.paid}
 
 
-async def _rests(run, case: str) -> bool:
-    return (await run.settled()).status != "waiting" or case == "sleeping"
+async def _is_sealed(run) -> bool:
+    return (await run.events())[-1].type == "seal"
 
 
 async def _has(run, type: str) -> bool:
@@ -69,7 +77,7 @@ def write(path: Path, value) -> None:
 
 def make(folder: Path) -> None:
     if {each.name for each in folder.iterdir()} - {"app.py", "__pycache__"}:
-        sys.exit(f"{folder} has its fixtures. A new format gets a new folder.")
+        sys.exit(f"{folder} has its fixtures. A new schema gets a new folder.")
     app = import_module(f"tests.promises.{folder.name}.app")
     shell, key = Shell(folder, {"PLAIT_NAMESPACE": NAMESPACE}), folder / "signing.pem"
     shell("plait keygen -o signing")
@@ -79,7 +87,7 @@ def make(folder: Path) -> None:
         write(folder / f"{name}.json", asyncio.run(live(app, key, namespace=NAMESPACE, **settings)))
     shell("plait export finished -o export.jsonl --log sqlite:///sqlite.db")
 
-    publish, sent = RabbitBroker.publish, [("refund.1.router", *pack_batches([Marker(1.0)]))]
+    publish, sent = RabbitBroker.publish, [("claims.1.router", *pack_batches([Marker(1.0)]))]
 
     async def noting(self, queue, body):
         sent.append((queue, body))
@@ -101,5 +109,11 @@ def make(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with patch("socket.gethostname", lambda: "example"):
-        make(Path(sys.argv[1]).resolve())
+    folder, format_traceback = Path(sys.argv[1]).resolve(), bodies.format_traceback
+    with (
+        patch("socket.gethostname", lambda: "example"),
+        patch.object(
+            bodies, "format_traceback", lambda e: format_traceback(e).replace(f"{folder}/", "")
+        ),
+    ):
+        make(folder)

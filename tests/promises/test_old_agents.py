@@ -11,8 +11,7 @@ from plait import Runtime
 from plait.admin.promises import Promises
 from plait.agents import conversation
 from plait.audit.records.export import event_line
-from tests.promises import old_agent
-from tests.promises.release import unpack_first_release
+from tests.promises import old_agent, release
 from tests.schemas.contract import EVENT, flaws
 
 PARTS = 8
@@ -21,7 +20,7 @@ PARTS = 8
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("old")
-    env = os.environ | {"PYTHONPATH": str(unpack_first_release(folder / "source") / "actors")}
+    env = os.environ | release.unpack(folder / "source")
     subprocess.run([sys.executable, old_agent.__file__, folder], env=env, check=True, timeout=120)
     return folder, json.loads((folder / "record.json").read_text())
 

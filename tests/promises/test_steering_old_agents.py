@@ -9,15 +9,14 @@ import pytest
 
 from plait import Runtime
 from plait.agents import conversation
-from tests.promises import old_clerk
-from tests.promises.release import unpack_first_release
+from tests.promises import old_clerk, release
 from tests.support.waiting import until
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     source, folder = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("old")
-    env = os.environ | {"PYTHONPATH": str(unpack_first_release(source) / "actors")}
+    env = os.environ | release.unpack(source)
     command = [sys.executable, old_clerk.__file__, f"sqlite:///{folder}/log.db"]
     subprocess.run(command, env=env, check=True, timeout=120)
     return folder

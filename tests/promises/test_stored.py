@@ -1,23 +1,21 @@
 """What a release stored opens whole, verifies and carries on. A later format is refused."""
 
 import asyncio
-import base64
 import json
 import shutil
+import signal
 import sqlite3
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
-import asyncpg
 import pytest
 
 from plait import Client, Conflict, Runtime, UnreadableLog
-from plait.client.session import session_of
 from plait.dispatch.sweeper import Sweeper
 from plait.machine.snapshot import as_json
 from plait.protocol.values import pack, unpack
 from tests.promises.format1 import app
+from tests.promises.stored import LOGS, includes, open_stored, publish_messages
 from tests.support.messages import dead_bodies
 from tests.support.shell import Shell
 
@@ -25,48 +23,9 @@ STORED = Path(__file__).with_name("format1")
 OPEN = ("parked", "forked", "paused", "sleeping", "in-doubt", "failed", "queued", "unrouted")
 
 
-@dataclass
-class Stored:
-    settings: dict
-    expected: dict
-    folder: Path
-
-    def shell(self, line: str, **options):
-        env = {f"PLAIT_{name.upper()}": str(value) for name, value in self.settings.items()}
-        return Shell(self.folder, env)(line, **options)
-
-
-@pytest.fixture(params=["sqlite", "encrypted", "postgres"])
-def stored(request, tmp_path, namespace) -> Stored:
-    name, folder = request.param, shutil.copytree(STORED, tmp_path / "stored")
-    settings = {"log": f"sqlite:///{folder}/{name}.db", "namespace": "stored"}
-    if name == "encrypted":
-        (folder / "encryption.keys").chmod(0o600)
-        settings["encryption_key"] = folder / "encryption.keys"
-    elif name == "postgres":
-        log, broker = map(request.getfixturevalue, ("postgres_url", "rabbitmq_url"))
-        settings = {"log": log, "broker": broker, "namespace": namespace}
-        dump = (folder / "postgres.sql").read_text().replace("plait_stored", f"plait_{namespace}")
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            runner.run(restore(log, dump))
-    return Stored(settings, json.loads((folder / f"{name}.json").read_text()), folder)
-
-
-async def restore(url: str, dump: str) -> None:
-    connection = await asyncpg.connect(url)
-    try:
-        await connection.execute(dump)
-    finally:
-        await connection.close()
-
-
-def includes(now, then) -> bool:
-    """A later release may add fields."""
-    if isinstance(then, dict):
-        return all(key in now and includes(now[key], value) for key, value in then.items())
-    if isinstance(then, list):
-        return len(now) == len(then) and all(map(includes, now, then))
-    return now == then
+@pytest.fixture(params=LOGS)
+def stored(request):
+    return open_stored(STORED, request)
 
 
 async def test_it_opens_whole(stored):
@@ -82,6 +41,29 @@ async def test_it_opens_whole(stored):
         assert "in-doubt" in [run.id for run in await client.runs(status="in_doubt")]
         with pytest.raises(Conflict, match="erased"):
             await client.run("erased").result()
+
+
+KILLED_UPGRADE = """
+import os, signal, sys
+from plait.cli import main
+from plait.store import upgrade
+
+def query(name, args=(), real=upgrade.Query):
+    if name == "note_migration" and args == [len(upgrade.migrations())]:
+        os.kill(os.getpid(), signal.SIGKILL)  # the scripts have run, and one is not yet noted
+    return real(name, args)
+
+upgrade.Query, sys.argv = query, ["plait", "db", "upgrade"]
+main()
+"""
+
+
+@pytest.mark.parametrize("stored", ["sqlite", "postgres"], indirect=True)
+def test_an_upgrade_that_is_killed_can_be_run_again(stored):
+    (stored.folder / "killed.py").write_text(KILLED_UPGRADE)
+    stored.shell("killed", exits=-signal.SIGKILL)
+    stored.shell("plait db upgrade")
+    stored.shell("plait doctor")
 
 
 def test_it_verifies(stored):
@@ -117,9 +99,7 @@ async def test_its_messages_move_their_runs(stored, monkeypatch):
     # It would find the work without them.
     monkeypatch.setattr(Sweeper, "_turn", lambda _: asyncio.Event().wait())
     async with Runtime(app.graph, **stored.settings, deps=(bank := app.Bank())) as runtime:
-        broker = session_of(runtime).connection.broker
-        for queue, body in json.loads((STORED / "messages.json").read_text()):
-            await broker.publish(queue, base64.b64decode(body))
+        broker = await publish_messages(runtime, stored)
         for id in ("queued", "unrouted"):
             assert (await runtime.run(id).settled(timeout=60)).status == "waiting"
         assert await dead_bodies(broker) == []

@@ -184,5 +184,6 @@ async def test_the_support_agent_escalates_and_expires(answered, tmp_path, monke
         await rt.skip("10m")
         snapshot = await run.snapshot()
     assert snapshot.status == "completed"
-    assert ("expired" in snapshot.path) != answered
+    told = [each["content"] for each in snapshot.state["messages"]]
+    assert ("Not run: nobody approved it in time." in told) != answered
     assert (tmp_path / "payments.jsonl").exists() == answered
