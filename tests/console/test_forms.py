@@ -3,9 +3,8 @@ from typing import Literal
 import pytest
 from pydantic import TypeAdapter
 
-from plait import InvalidValue
 from plait.agents.state import Verdict
-from plait.web.console.forms import form_for
+from plait.web.console.forms import Unfit, form_for
 from tests.support.console import Order
 
 CALL = {"tool": "refund", "arguments": {"note": "a\r\nb", "amount": 140, "tags": None}}
@@ -24,7 +23,7 @@ def read(kind, sent):
         (int, {"f0": "007"}, 7),
         (float, {"f0": ".5"}, 0.5),
         (str | None, {"f0": "12"}, "12"),
-        (list[int], {"f0": "[1]"}, [1]),
+        (list[int], {"f0": " 1\n\n2"}, [1, 2]),
         (
             Order | None,
             {"f0": '"large"', "f1": "2", "f2": "", "f3": "true"},
@@ -52,13 +51,15 @@ def test_a_form_gives_the_answer_in_its_type(kind, sent, answer):
     ("kind", "text", "why"),
     [
         (bool, "", "Choose Approve or Reject"),
-        (int | None, "", "is empty"),
-        (float, "nan", "must be a number"),
-        (list[int], "[1e999]", "not JSON"),
-        (list[int], "[" * 5000, "not JSON"),
+        (int | None, "", "Fill this in"),
+        (float, "nan", "Must be a number"),
+        (list[int], "1\nx", "Line 2: Must be a whole number"),
+        (dict, "[1e999]", "too large"),
+        (dict, "[" * 5000, "not JSON"),
     ],
-    ids=range(5),
+    ids=lambda value: str(value)[:20],
 )
 def test_what_cannot_be_read_is_explained(kind, text, why):
-    with pytest.raises(InvalidValue, match=why):
+    with pytest.raises(Unfit) as refused:
         read(kind, {"f0": text})
+    assert why in refused.value.outcome.errors.get("f0", str(refused.value))

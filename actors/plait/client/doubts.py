@@ -14,6 +14,7 @@ from plait.protocol.errors import Conflict, InvalidValue
 from plait.protocol.names import SEPARATOR, flow_of, step_ref
 from plait.protocol.records import RunRetry
 from plait.protocol.requests import OrderRequest, ResolutionRequest
+from plait.protocol.shape import Shape
 
 _OF_AN_AGENT: Final = {"call", "next", "result"}  # its fields in format 1
 
@@ -133,7 +134,7 @@ async def _node_patch(
 ) -> dict[str, Any]:
     shape, limit = await session.store.shapes.read(run.shape), session.settings.max_value
     if result is not None:
-        if not shape["reducers"].keys() >= _OF_AN_AGENT:
+        if not is_of_format_1(shape):
             raise InvalidValue(
                 f"{step.node!r} is a node, whose result is the fields that it sets. "
                 "Give them with patch= (--patch)."
@@ -146,6 +147,11 @@ async def _node_patch(
     patch = checked_patch(shape, update, limit)
     await check_with_code(session, run, patch, step.id)
     return {"patch": patch} if patch else {}
+
+
+def is_of_format_1(shape: Shape) -> bool:
+    """Such an agent's tools are nodes, which set the field `result`."""
+    return shape["reducers"].keys() >= _OF_AN_AGENT
 
 
 async def _doubts(session: Session, run: str) -> dict[str, tuple[str, StepRow]]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from plait.client.session import Session
 from plait.graph.json_checks import field_schema
@@ -28,27 +28,39 @@ class Item:
     answer_schema: dict[str, Any] | None
 
 
-async def page(
+class Waiting(NamedTuple):
+    fold: Fold
+    step: StepRow
+    cursor: Cursor
+
+
+async def waiting(
     session: Session, kind: Literal["answer", "doubt"], after: Cursor | None, limit: int
-) -> tuple[list[Item], Cursor | None]:
-    """The items, and where the next page begins if there may be one."""
-    connection = session.connection
+) -> tuple[list[Waiting], Cursor | None]:
+    """The steps, and where the next page begins if there may be one."""
     rows = await reports.attention(session.store, kind, after or (0.0, ""), limit)
-    folds = await connection.cache.folds({split_ref(ref)[0]: LATEST for ref, *_ in rows})
-    items = []
+    folds = await session.connection.cache.folds({split_ref(ref)[0]: LATEST for ref, *_ in rows})
+    found = []
     for ref, data, since in rows:
         fold, listed = folds[split_ref(ref)[0]], read_row(StepRow, data)
         step = fold.steps.get(listed.id) if isinstance(fold, Fold) else None
         if isinstance(fold, Fold) and step and step.phase == listed.phase:
-            shape = await connection.store.shapes.read(fold.run.shape)
-            about = wait_of(fold, step) if kind == "answer" else doubt_of(fold, step)
-            schema = (
-                answer_schema(shape, fold.flows.call(step.id), step.node)
-                if kind == "answer"
-                else None
-            )
-            items.append(Item(fold.run.id, fold.run.graph, moment(since), about, schema))
-    return items, (rows[-1][2], rows[-1][0]) if len(rows) == limit else None
+            found.append(Waiting(fold, step, (since, ref)))
+    return found, (rows[-1][2], rows[-1][0]) if len(rows) == limit else None
+
+
+async def page(
+    session: Session, kind: Literal["answer", "doubt"], after: Cursor | None, limit: int
+) -> tuple[list[Item], Cursor | None]:
+    """Likewise, as plain data."""
+    found, more = await waiting(session, kind, after, limit)
+    items = []
+    for fold, step, (since, _) in found:
+        about = wait_of(fold, step) if kind == "answer" else doubt_of(fold, step)
+        call, shape = fold.flows.call(step.id), await session.store.shapes.read(fold.run.shape)
+        schema = answer_schema(shape, call, step.node) if kind == "answer" else None
+        items.append(Item(fold.run.id, fold.run.graph, moment(since), about, schema))
+    return items, more
 
 
 def answer_schema(shape: Shape, call: LoggedCall | None, wait: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ They cannot run the class's validators, so a process that has the code checks ag
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache, lru_cache
@@ -91,6 +92,19 @@ def field_value(schema: Schema, field: str, value: object, limit: int = MAX_VALU
     """`value` as plain data, having checked it against the field's schema."""
     check_bounds({field: value}, "the value", limit)
     return _checked(schema, field, value, "the value", limit)
+
+
+def flaws(schema: Schema, value: Plain) -> Iterator[Any]:
+    """Each way in which a value does not fit, as jsonschema's errors.
+
+    A part of the schema that cannot be used finds none. The graph's code has the last word.
+    """
+    from jsonschema.exceptions import UnknownType
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    with suppress(Unresolvable, UnknownType, ValueError, TypeError, OverflowError):
+        yield from _dialect()(schema, registry=Registry()).iter_errors(value)
 
 
 def _checked(schema: Schema, field: str, value: object, what: str, limit: int) -> Plain:

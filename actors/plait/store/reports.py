@@ -41,6 +41,11 @@ async def attention(store: Store, kind: str, after: tuple[float, str], limit: in
     return await store.database.fetch("list_attention", kind, *after, limit)
 
 
+async def count_attention(store: Store, kind: str) -> int:
+    [(count,)] = await store.database.fetch("count_attention", kind)
+    return int(count)
+
+
 async def runs_without_events(store: Store) -> list[str]:
     return [run for (run,) in await store.database.fetch("runs_without_events")]
 

@@ -6,7 +6,6 @@ from typing import Final
 from fastapi import APIRouter, Request, Response
 
 from plait.admin.status import read_status
-from plait.client import inbox
 from plait.client.session import Session, session_of
 from plait.machine.fold import Fold
 from plait.machine.rows import RunRow
@@ -14,7 +13,7 @@ from plait.machine.snapshot import error_of
 from plait.store import search
 from plait.web import paging
 from plait.web.access import Connected
-from plait.web.console import standing
+from plait.web.console import cards, standing
 from plait.web.console.maps import MapProgress, open_maps
 from plait.web.console.rendering import Page, render
 from plait.web.console.signin import Visitor
@@ -35,7 +34,7 @@ class Trouble:
 @router.get("/problems")
 async def problems(request: Request, client: Connected, _: Visitor, page: str = "") -> Response:
     session = session_of(client)
-    doubts, more = await inbox.page(session, "doubt", paging.read_cursor(page), paging.SIZE)
+    doubts, more = await cards.in_doubt(client, paging.read_cursor(page))
     store, status = session.store, await read_status(session.connection, by_tenant=False)
     stalled = await search.stalled(store, [queue.name for queue in status.queues], status.time)
     failed = await store.find_runs(paging.SIZE + 1, status="failed", children=False)

@@ -12,11 +12,10 @@ from plait.client.session import session_of
 from plait.client.unserved import why_unserved
 from plait.machine.rows import ENDS, RunRow
 from plait.machine.snapshot import Snapshot
-from plait.protocol.names import root_of, short_digest, split_ref, step_ref
+from plait.protocol.names import root_of, short_digest, split_ref
 from plait.protocol.shape import may_undo
-from plait.web import paging
 from plait.web.access import Connected, by
-from plait.web.console import questions, standing, story
+from plait.web.console import cards, standing, story
 from plait.web.console.finding import children_of
 from plait.web.console.maps import open_maps
 from plait.web.console.moments import Moment
@@ -40,7 +39,6 @@ async def run_page(
     row, unserved = await session.row(id), await _unserved(run, now)
     moment = await request.app.state.moments.after(session, row, at) if at else None
     then = (moment := moment or Moment(now, now.state)).run
-    asked = [await questions.find(client, id, wait.step) for wait in now.waits[: paging.SIZE]]
     return render(
         request,
         "run",
@@ -58,8 +56,7 @@ async def run_page(
         parent=split_ref(id)[0],
         top=root_of(id),
         children=await children_of(connection.store, id, _CHILDREN),
-        questions=[each for each in asked if each],
-        doubts=[(*split_ref(step_ref(id, each.id)), each) for each in now.doubts[: paging.SIZE]],
+        cards=await cards.of_run(client, now),
         story=await story.tell(connection, id, shape, then.seq, until or now.seq),
         messages=story.conversation(then.state),
     )

@@ -398,6 +398,9 @@ UPDATE plait.tokens SET revoked = coalesce(revoked, clock()) WHERE name = $1 RET
 SELECT ref, data, since FROM plait.steps
 WHERE attention = $1 AND (since, ref) > ($2, $3) ORDER BY since, ref LIMIT $4
 
+-- name: count_attention
+SELECT count(*) FROM plait.steps WHERE attention = $1
+
 -- name: count_backlog
 -- Naming both values of `sent` lets the index stop at what is due, and skip all that is parked.
 SELECT line, count(*), clock() - min(wake) FROM plait.steps
