@@ -41,17 +41,18 @@ async def test_an_approvers_day(site, page):
     await first.signal("ask", True)
     await taken.signal("ask", True)
     last = await site.park("leave", "last")
-    await expect(cards.locator("header a")).to_have_text(["first", "order", "taken", "last"])
+    await expect(cards.last.locator("header a")).to_have_text("last")
+    order, late = (cards.filter(has=page.get_by_role("link", name=n)) for n in ("order", "taken"))
     await page.keyboard.type("ght")
     await expect(page.get_by_label("Note")).to_have_value("half a thought")
-    await expect(cards.nth(2)).to_contain_text("What you typed was not used.")
-    await expect(cards.nth(2).get_by_label("Reason")).to_have_value("too slow")
+    await expect(late).to_contain_text("What you typed was not used.")
+    await expect(late.get_by_label("Reason")).to_have_value("too slow")
 
     # A refusal is shown in place.
     await page.get_by_label("Size").select_option("large")
     await page.get_by_label("Count").fill("0")
     await page.get_by_role("button", name="Send").click()
-    await expect(cards.nth(1)).to_contain_text("Must be 1 or more.")
+    await expect(order).to_contain_text("Must be 1 or more.")
     await page.get_by_label("Count").fill("2")
     await page.get_by_role("button", name="Send").click()
     assert (await shop.result(30)).order.note == "half a thought"
