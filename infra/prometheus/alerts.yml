@@ -1,4 +1,4 @@
-# docs/production.md says what to do about each. Scrape the workers as the job `plait`.
+# docs/monitoring.md says what to do about each. Scrape the workers as the job `plait`.
 # Every router exports the same gauges, hence `max`.
 groups:
   - name: plait

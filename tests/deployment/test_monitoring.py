@@ -75,7 +75,7 @@ async def test_queries_name_only_metrics_and_labels_that_exist(backend, tmp_path
 def test_each_alert_has_a_rule_test_and_a_remedy():
     names = {rule["alert"] for rule in RULES}
     assert {test["name"] for test in documents("prometheus/alerts.test.yml")[0]["tests"]} == names
-    assert set(re.findall(r"`(Plait[A-Z]\w+)`", (ROOT / "docs/production.md").read_text())) == names
+    assert set(re.findall(r"`(Plait[A-Z]\w+)`", (ROOT / "docs/monitoring.md").read_text())) == names
 
 
 def test_each_scaler_counts_its_own_role_and_aims_at_its_concurrency():
