@@ -12,6 +12,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
+from plait.web.access import COOKIE
 from tests.support.console import serving
 
 expect.set_options(timeout=30_000)
@@ -60,3 +61,18 @@ async def new_page(browser, site):
 @pytest_asyncio.fixture(loop_scope="session")
 async def page(new_page):
     return await new_page()
+
+
+@pytest.fixture
+def visit(site, new_page):
+    """Opens a path in a new page, signed in. Unless it is `live`, it does not update itself."""
+
+    async def visit(path, *, live=True, **options):
+        page = await new_page(**options)
+        await page.context.add_cookies([{"name": COOKIE, "value": site.admin, "url": site.url}])
+        if not live:
+            await page.add_init_script("Object.defineProperty(document, 'hidden', {value: true})")
+        await page.goto(site.url + path)
+        return page
+
+    return visit

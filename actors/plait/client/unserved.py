@@ -83,11 +83,15 @@ def _successor(run: RunRow, loads: list[ShapeRow], served: set[str]) -> str | No
 
 async def why_unserved(connection: Connection, run: str) -> str | None:
     """For a person who is looking now, however briefly it has been so."""
+    found = await find_unserved(connection, await live_family(connection, run))
+    return found.reason if found else None
+
+
+async def live_family(connection: Connection, run: str) -> list[Fold]:
     family: list[Fold] = []
     wanted = [run]
     while wanted:
         folds = await connection.cache.folds(dict.fromkeys(wanted, LATEST))
         family += (level := [fold for fold in folds.values() if isinstance(fold, Fold)])
         wanted = [child for fold in level for child in live_children(fold)]
-    found = await find_unserved(connection, family)
-    return found.reason if found else None
+    return family

@@ -6,10 +6,10 @@ from typing import Annotated, Final
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 
-from plait.client import Run
 from plait.client.bulk import Action
 from plait.client.session import session_of
-from plait.client.unserved import why_unserved
+from plait.client.unserved import find_unserved, live_family
+from plait.dispatch.connection import Connection
 from plait.machine.rows import ENDS, RunRow
 from plait.machine.snapshot import Snapshot
 from plait.protocol.names import root_of, short_digest, split_ref
@@ -36,7 +36,8 @@ async def run_page(
     fold = await connection.cache.fold(id, now.seq)
     shape = await connection.store.shapes.read(fold.run.shape)
     maps, undoable = open_maps(fold, shape), Counter(node for _, node in reversed(fold.undoable))
-    row, unserved = await session.row(id), await _unserved(run, now)
+    row = await session.row(id)
+    stamp, unserved = (str(now.seq), None) if _is_at_rest(row) else await _pulse(connection, now)
     moment = await request.app.state.moments.after(session, row, at) if at else None
     then = (moment := moment or Moment(now, now.state)).run
     return render(
@@ -48,7 +49,7 @@ async def run_page(
         moment=moment,
         at=at,
         until=until,
-        stamp=str(now.seq) if _is_at_rest(row) else _stamp(now, unserved),
+        stamp=stamp,
         unserved=unserved,
         orders=await standing.orders(session, row),
         undoable=undoable if may_undo(shape) else None,
@@ -62,22 +63,24 @@ async def run_page(
     )
 
 
-async def _unserved(run: Run[object], now: Snapshot) -> str | None:
-    moving = now.status == "running" and not now.stalled
-    return await why_unserved(session_of(run).connection, run.id) if moving else None
-
-
 def _is_at_rest(row: RunRow) -> bool:
     """Whether its page can change only with an event of its own, so that nothing need be folded."""
     return row.status in ENDS and not row.tally
 
 
-def _stamp(run: Snapshot, unserved: str | None) -> str:
-    """A descendant's question, a step's progress and a worker can change with no event here."""
+async def _pulse(connection: Connection, run: Snapshot) -> tuple[str, str | None]:
+    """A stamp that changes whenever the page would, and why no worker takes the run, if none does.
+
+    A descendant, a step's progress and the workers can change while the run itself logs nothing.
+    """
+    family = await live_family(connection, run.id)
+    moving = run.status == "running" and not run.stalled
+    found = await find_unserved(connection, family) if moving else None
+    unserved = found.reason if found else None
+    seqs = [run.seq, *(each.run.seq for each in family[1:])]
+    parts = [*seqs, *(each.updated for each in run.progress), run.status, run.stalled, unserved]
     open_steps = [*(wait.step for wait in run.waits), *(doubt.id for doubt in run.doubts)]
-    reports = [str(each.updated) for each in run.progress]
-    why = run.stalled or unserved or ""
-    return short_digest(str(run.seq), run.status, why, *open_steps, *reports)
+    return short_digest(*map(str, parts), *open_steps), unserved
 
 
 @router.get("/run/pulse")
@@ -87,10 +90,10 @@ async def pulse(client: Connected, _: Visitor, id: str) -> Response:
     if _is_at_rest(row := await session.row(id)):
         return JSONResponse({"stamp": str(row.seq), "busy": False, "drafts": []})
     now = await run.snapshot()
-    unserved = await _unserved(run, now)
+    stamp, unserved = await _pulse(session.connection, now)
     busy = now.status == "running" and not (unserved or now.stalled)
     drafts = await story.drafts(session.connection, id, now.seq) if busy else []
-    return JSONResponse({"stamp": _stamp(now, unserved), "busy": busy, "drafts": drafts})
+    return JSONResponse({"stamp": stamp, "busy": busy, "drafts": drafts})
 
 
 @router.post("/run")

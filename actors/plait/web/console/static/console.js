@@ -214,6 +214,11 @@ document.addEventListener("sent", ({ detail }) => refresh().catch(() => {}).then
 document.addEventListener("submit", ({ target, submitter }) => {
   if ("once" in target.dataset) submitter.disabled = true;
 });
+document.addEventListener("keydown", ({ key }) => {
+  if (key !== "Escape" || !byId("cancel")?.open) return;
+  byId("cancel").open = false;
+  byId("cancel").querySelector("summary").focus();
+});
 if ("live" in main.dataset) {
   setTimeout(watch, main.dataset.pulse ? 0 : 3000);
   setInterval(letGo, 200);
