@@ -125,7 +125,9 @@ async def test_a_run_is_found_and_cancelled_by_keyboard_alone(site, page):
         for _ in range(40):
             await page.keyboard.press("Tab")
             if await target.evaluate("each => each === document.activeElement"):
-                assert await target.evaluate("each => getComputedStyle(each).outlineStyle") != "none"
+                assert (
+                    await target.evaluate("each => getComputedStyle(each).outlineStyle") != "none"
+                )
                 return
         pytest.fail(f"Tab does not reach {target}")
 

@@ -133,6 +133,7 @@ async def test_a_pool_with_no_worker_is_named_with_its_command(troubles, visit, 
     await problems.get_by_role("link", name="film").press("Enter")
     await expect(problems.locator("#unserved")).to_contain_text("serves the node 'render'")
     await expect(problems.locator("#unserved code")).to_have_text(command)
+    await expect(problems.locator("h1 .status")).to_have_text("no worker")
     await expect(problems.locator("#heading")).to_contain_text("tenant acme · priority 1")
     async with Runtime(rendering(), log=f"sqlite:///{tmp_path}/plait.db", pools=["big gpu"]):
         await expect(problems.locator("h1 .status")).to_have_text("completed")

@@ -58,7 +58,7 @@ def _clipped(text: str) -> str:
 
 def _with_code(message: str) -> Markup:
     """One of Plait's own, which has its commands between backticks."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 def _moment(time: float | datetime) -> datetime:
