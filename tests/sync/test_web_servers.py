@@ -47,7 +47,7 @@ def gunicorn(flags, folder, env):
 
 @pytest.mark.parametrize("server", SERVERS)
 async def test_views_start_and_read_runs(server, backend, tmp_path):
-    refund, views = blocks(ROOT / "docs" / "sync.md", "python")[:2]
+    refund, views = blocks(ROOT / "docs" / "running.md", "python")[-2:]
     (tmp_path / "views.py").write_text(views)
     exec(refund, app := {})
     processes = set()
