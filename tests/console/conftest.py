@@ -14,6 +14,7 @@ from playwright.async_api import async_playwright, expect
 
 from plait.web.access import COOKIE
 from tests.support.console import serving
+from tests.support.desk import working
 
 expect.set_options(timeout=30_000)
 
@@ -28,6 +29,12 @@ def pytest_collection_modifyitems(items):
 async def site(tmp_path):
     async with serving(tmp_path) as site:
         yield site
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def desk(site, tmp_path):
+    async with working(site, tmp_path) as desk:
+        yield desk
 
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
