@@ -5,7 +5,6 @@
 It needs a clone with the project's history. PostgreSQL is found or started as for the tests.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -47,7 +46,7 @@ def main(events: int) -> None:
         old = release.unpack(Path(source))
         for name, server in ("SQLite", ""), ("PostgreSQL", postgres):
             with new_site(server, "") as site:
-                env, fill = os.environ | site.env, [sys.executable, "-c", FILL, str(runs)]
+                env, fill = site.env, [sys.executable, "-c", FILL, str(runs)]
                 subprocess.run(fill, env=env | old, cwd=source, check=True)
                 first, again = seconds_to_upgrade(env), seconds_to_upgrade(env)
             print(f"{name}, {runs:,} runs: {first:.2f} s, and {again:.2f} s with nothing to do")

@@ -15,8 +15,12 @@ def require(module: str, extra: str) -> Any:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise InvalidSetting(
-            f"This needs {module}, which is not installed. Run: pip install {_with(extra)}"
+            f"This needs {module}, which is not installed. Run: {install_command(extra)}"
         ) from None
+
+
+def install_command(extra: str) -> str:
+    return f"pip install {_with(extra)}"
 
 
 def _with(extra: str) -> str:

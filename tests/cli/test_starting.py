@@ -3,26 +3,30 @@
 import re
 import subprocess
 import sys
+from typing import get_args
 
 import pytest
 
 from plait.cli.commands import MODULES
+from plait.cli.project import Way
 from tests.cli.test_commands import APP
 from tests.support.shell import Shell
 
 
-def test_init_writes_a_project_whose_commands_and_tests_work(tmp_path):
-    printed = Shell(tmp_path)("plait init 'my desk'").stdout
+@pytest.mark.parametrize("way", get_args(Way))
+def test_init_writes_a_project_whose_commands_and_tests_work(tmp_path, way):
+    printed = Shell(tmp_path)(f"plait init 'my desk' --way {way}").stdout
     shell = Shell(tmp_path / "my desk")
     assert "cd 'my desk'" in printed
     readme = (shell.folder / "README.md").read_text()
     for line in re.findall(r"^ *(plait [^#\n]+)", printed + readme, re.MULTILINE):
         shell(line)
-    assert shell.json("plait show T-1")["state"]["receipt"]
-    assert "2 passed" in shell("pytest -q").stdout
+    assert shell.json("plait show T-1")["status"] == "completed"
+    assert (shell.folder / "bank.txt").read_text().strip()
+    assert " passed" in shell("pytest -q").stdout
 
     app = shell.folder / "app.py"
-    app.write_text(app.read_text().replace("if ctx.key in payments()", "if False"))
+    app.write_text(re.sub(r"if \S+ in payments\(\)", "if False", app.read_text()))
     failed = subprocess.run([sys.executable, "-m", "pytest"], cwd=shell.folder, capture_output=True)
     assert b"FAILED test_app.py::test_a_kill_anywhere_pays_once" in failed.stdout
 

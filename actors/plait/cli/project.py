@@ -2,13 +2,24 @@
 
 import shlex
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Final, Literal
 
-from plait.cli.options import Json, argument
+from plait.cli.options import Json, argument, option
 from plait.cli.terminal import say, say_json
+from plait.extras import install_command
 from plait.protocol.errors import Conflict, InvalidValue
 
-_NEXT = (
+Way = Literal["graph", "flow", "agent", "langgraph", "pydantic-ai", "openai-agents"]
+
+# The module of each framework, by the name of its way and its extra.
+_FRAMEWORKS: Final = {
+    "langgraph": "langgraph",
+    "pydantic-ai": "pydantic_ai",
+    "openai-agents": "agents",
+}
+_NEXT: Final = (
     "plait run app.py --input @ticket.json --id T-1",
     "plait crashtest app.py --input @ticket.json --answer approval=true --effects payments",
 )
@@ -17,9 +28,17 @@ _NEXT = (
 def init(
     folder: Path = argument("Where. Default: here.", Path(), metavar="DIR"),
     json: Json = False,
+    way: Way = option(
+        "How it is written: as a graph, a flow, an agent, or an agent of another framework.",
+        default="graph",
+    ),
 ) -> None:
     """Write a small working project, with a crash test. No file is overwritten."""
-    starter = files(__package__).joinpath("starter").iterdir()
+    framework = _FRAMEWORKS.get(way)
+    layers = ("common", "adopted", way) if framework else ("common", way)  # a later one's file wins
+    starter = (
+        each for it in layers for each in files(__package__).joinpath("starter", it).iterdir()
+    )
     # Packaging tools would obey a .gitignore, and pytest would collect a test.
     names = {each.name.removesuffix(".in").replace("dot-", "."): each for each in starter}
     wanted = {folder / name: names[name] for name in sorted(names)}
@@ -42,5 +61,6 @@ def init(
         return say_json({"files": [str(path) for path in wanted]})
     say(("Wrote ", "good"), ", ".join(path.name for path in wanted), ". Next:")
     enter = [] if folder == Path() else [f"cd {shlex.quote(str(folder))}"]
-    for line in (*enter, *_NEXT):
+    lacking = [install_command(way)] if framework and not find_spec(framework) else []
+    for line in (*lacking, *enter, *_NEXT):
         say("  ", line)
