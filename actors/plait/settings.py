@@ -44,6 +44,7 @@ class Settings:
             lease = seconds(_setting(lease, "LEASE", 10.0), "The lease (PLAIT_LEASE)")
         except InvalidValue as error:
             raise InvalidSetting(str(error)) from None
+        currency()  # so that a bad one is refused at the start
         if lease < MIN_LEASE:
             raise InvalidSetting(f"The lease (PLAIT_LEASE) must be at least {MIN_LEASE} s.")
         return cls(
@@ -57,6 +58,14 @@ class Settings:
             str(_setting(files, "FILES", "")) or None,
             _size(max_file, "MAX_FILE", MAX_FILE, MAX_FILE_CEILING),
         )
+
+
+def currency() -> str:
+    """The unit in which models are priced. It is only shown, and nothing is converted."""
+    unit = str(_setting(None, "CURRENCY", "USD"))
+    if len(unit) > 16 or not unit.isprintable():
+        raise InvalidSetting("PLAIT_CURRENCY must be a unit of up to 16 characters, such as EUR.")
+    return unit
 
 
 def _size(given: int | None, name: str, default: int, ceiling: int) -> int:

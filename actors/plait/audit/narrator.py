@@ -1,9 +1,11 @@
 """A run's events, told one by one: what each step did, which edge was taken, and on whose word."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Final, assert_never
 
+from plait.audit.natives import value_of
 from plait.audit.wording import (
     WIDTH,
     by_text,
@@ -70,6 +72,12 @@ class Narrator:
         """Call it before telling an event that names a shape."""
         edges = (edge for edge in shape["edges"] if "label" in edge)
         self._labels = {(edge["source"], edge["edge"]): edge["label"] for edge in edges}
+
+    def fork(self) -> "Narrator":
+        """Another, which can go on from the same event."""
+        other = copy(self)
+        vars(other).update({name: copy(held) for name, held in vars(self).items()})
+        return other
 
     def tell(self, event: Event) -> list[Note]:
         payload = event.payload
@@ -277,6 +285,9 @@ class Narrator:
                 assert_never(move)
 
     def _edge(self, strand: str, source: str | None, edge: str, to: str) -> Note:
+        return Note(self.edge_text(source, edge, to), "quiet", self._last_step.get(strand))
+
+    def edge_text(self, source: str | None, edge: str, to: str) -> str:
         why = (
             f"edge {edge}"
             if edge.isdecimal()
@@ -288,19 +299,17 @@ class Narrator:
             why += f": {label}"
         elif edge.isdecimal() and edge != "1":
             why += ": otherwise"
-        text = f"→ {node_text(to)}" if why == "edge 1" else f"→ {node_text(to)}  ({why})"
-        return Note(text, "quiet", self._last_step.get(strand))
+        return f"→ {node_text(to)}" if why == "edge 1" else f"→ {node_text(to)}  ({why})"
 
     def _took(self, event: Event, turn: int | None) -> str:
         began = self._began.pop((event.step, turn), None)
         return "" if began is None else f" after {span_text(event.time - began)}"
 
     def _result(self, result: Any) -> Any:
-        """An adapter logs a tool's result beside its framework's own form of it."""
-        match result:
-            case {"$native": {"value": value}} if self._width and value is not None:
-                return value
-        return result
+        """An adapter logs a result in its framework's own form, which only a full trace has."""
+        if not (self._width and isinstance(result, dict)):
+            return result
+        return value_of(result) if "$native" in result else result
 
     def _details(self, payload: Data) -> Iterator[str]:
         yield from patch_lines(payload.get("patch", []), self._width)

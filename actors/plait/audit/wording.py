@@ -7,8 +7,9 @@ from typing import Any, Final
 from plait.machine.snapshot import moment
 from plait.protocol.names import END, START
 from plait.protocol.patches import Patch
+from plait.settings import currency
 
-_OPERATORS: Final = {"replace": "=", "append": "+=", "add": "+=", "merge": "|="}
+OPERATORS: Final = {"replace": "=", "append": "+=", "add": "+=", "merge": "|="}
 WIDTH: Final = 100
 
 
@@ -34,7 +35,7 @@ def value_text(value: Any, width: int | None = WIDTH) -> str:
 
 def patch_lines(patch: Patch, width: int | None = WIDTH) -> Iterator[str]:
     for op, field, value in patch:
-        change = "removed" if op == "remove" else f"{_OPERATORS[op]} {value_text(value, width)}"
+        change = "removed" if op == "remove" else f"{OPERATORS[op]} {value_text(value, width)}"
         yield f"{field} {change}"
 
 
@@ -69,3 +70,18 @@ def span_text(seconds: float) -> str:
         if seconds >= size:
             return f"{seconds / size:.1f} {unit}"
     return f"{max(seconds, 0) * 1000:.0f} ms"
+
+
+def money_text(cost: float) -> str:
+    return f"{_number(cost)} {currency()}"
+
+
+def usage_text(usage: Mapping[str, float]) -> str:
+    parts = [
+        f"{_number(n)} {name.replace('_', ' ')}" for name, n in usage.items() if name != "cost"
+    ]
+    return " · ".join([f"cost {money_text(usage['cost'])}", *parts] if "cost" in usage else parts)
+
+
+def _number(n: float) -> str:
+    return f"{n:,.6f}".rstrip("0").rstrip(".")

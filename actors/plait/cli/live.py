@@ -5,9 +5,13 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+from plait.audit.narrator import Narrator
+from plait.audit.story.story import has_story
 from plait.audit.wording import WIDTH
+from plait.cli.stories import LiveStory
+from plait.cli.terminal import say
 from plait.cli.ticker import Ticker
-from plait.cli.trace import may_interleave, narrate, say_line
+from plait.cli.trace import may_interleave, say_line
 from plait.client import Client, Run
 from plait.client.session import session_of
 from plait.dispatch.connection import Connection
@@ -21,6 +25,7 @@ from plait.protocol.errors import Conflict
 from plait.protocol.events import Event
 from plait.protocol.names import root_of
 from plait.store.follower import Chunk, Follower
+from plait.store.store import Store
 
 
 class Stalled(Conflict):
@@ -54,14 +59,34 @@ async def show_live(
 ) -> None:
     """Until the run settles, or ends. It stops with the reason if this code does not fit."""
     await _require_fit(client, run.id)
+    store, shape = session_of(client).store, await session_of(client).shape(run.id)
+    story = await _story_until(store, run.id, after) if width and has_story(shape) else None
+    narrator = Narrator(shape, width)
     with (
         closing(Ticker(run.id)) as ticker,
         _own_stall(session_of(client).connection, run.id) as stall,
     ):
-        events = _events(client, run, after, to_the_end, ticker, stall)
-        async for line in narrate(client, events, width, run=run.id):
-            ticker.close()
-            say_line(line, named=may_interleave(line), err=err)
+        async for event in _events(client, run, after, to_the_end, ticker, stall):
+            if story:
+                for row in await story.rows(event):
+                    ticker.close()
+                    say(*row, err=err)
+                continue
+            if key := event.shape:
+                narrator.use(await store.shapes.read(key))
+            for line in narrator.tell(event):
+                ticker.close()
+                say_line(line, named=may_interleave(line), err=err)
+
+
+async def _story_until(store: Store, run: str, seq: int) -> LiveStory:
+    """What is printed next goes on from there."""
+    story = LiveStory(store, run)
+    async for event in store.events(run):
+        if event.seq > seq:
+            break
+        await story.rows(event)
+    return story
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """Printing a run: its trace, its snapshot, and what to type next."""
 
 import shlex
-from collections.abc import AsyncIterator, Iterable
-from typing import Any, Final
+from collections.abc import Iterable
+from typing import Any
 
-from plait.audit.narrator import Narrator, Note
-from plait.audit.wording import WIDTH, path_text, time_text, value_text
+from plait.audit.narrator import Note
+from plait.audit.natives import plain
+from plait.audit.story import adopted, agents
+from plait.audit.wording import WIDTH, path_text, time_text, usage_text, value_text
 from plait.cli.options import Where
 from plait.cli.terminal import STATUS_TONES, say
 from plait.client import Client
@@ -15,23 +17,8 @@ from plait.client.session import session_of
 from plait.client.unserved import why_unserved
 from plait.machine.snapshot import Doubt, Snapshot, Wait, moment
 from plait.protocol.errors import InvalidValue
-from plait.protocol.events import Event
 from plait.protocol.names import CALL, UNDO, flow_of, split_ref, step_ref
 from plait.protocol.shares import DEFAULT_PRIORITY
-
-_ADOPTED: Final = {"input", "output", "answer", "thread", "recorded"}  # the fields of its state
-
-
-async def narrate(
-    client: Client, events: AsyncIterator[Event], width: int | None = WIDTH, *, run: str
-) -> AsyncIterator[Note]:
-    shapes = session_of(client).store.shapes
-    narrator = Narrator(await session_of(client).shape(run), width)
-    async for event in events:
-        if key := event.shape:
-            narrator.use(await shapes.read(key))
-        for line in narrator.tell(event):
-            yield line
 
 
 def say_by_step(lines: Iterable[Note]) -> None:
@@ -66,7 +53,10 @@ def say_line(line: Note, *, named: bool = False, err: bool = False) -> None:
         say(" " * len(margin) + indent + "  " + detail, err=err)
 
 
-def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
+def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH, *, told: bool = False) -> None:
+    """`told` says that its story has been printed, which has an agent's input and answer."""
+    state = snapshot.state
+    outward = _outward(state, told=told) if width else None
     say(
         (f"Run {snapshot.id}", "title"),
         f" of {snapshot.graph}, version {snapshot.version}: ",
@@ -76,18 +66,14 @@ def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
         say(("  tenant: ", "quiet"), snapshot.tenant)
     if snapshot.priority != DEFAULT_PRIORITY:
         say(("  priority: ", "quiet"), str(snapshot.priority))
-    if snapshot.path:
+    if snapshot.path and outward is None and not told:
         say(("  path: ", "quiet"), path_text(snapshot.path, width))
     if snapshot.erased:
         say(("  state: ", "quiet"), "unknown, because its payloads were erased or left out")
-    adopted = width and snapshot.state.keys() >= _ADOPTED
-    for name, value in snapshot.state.items():
-        if not adopted:
-            say(f"  {name} = {value_text(value, width)}")
-        elif name in ("input", "output", "answer") and value is not None:
-            say(f"  {name} = {value_text(value, None if name == 'answer' else width)}")
+    for name, value in (state if outward is None else outward).items():
+        say(f"  {name} = {value_text(value, None if outward and name == 'answer' else width)}")
     if snapshot.usage:
-        say(("  usage: ", "quiet"), ", ".join(f"{k} {n:g}" for k, n in snapshot.usage.items()))
+        say(("  usage: ", "quiet"), usage_text(snapshot.usage))
     for each in snapshot.progress:
         said = value_text(each.value, width)
         say(("  progress: ", "quiet"), f"{each.name} (step {each.step}) {said}")
@@ -97,6 +83,19 @@ def say_snapshot(snapshot: Snapshot, width: int | None = WIDTH) -> None:
     for label, text in ("error", snapshot.error), ("stalled", snapshot.stalled):
         for line in (text or "").splitlines():
             say((f"  {label}: ", "bad"), line)
+
+
+def _outward(state: dict[str, Any], *, told: bool) -> dict[str, Any] | None:
+    """An agent's state without what only its loop reads. None for any other."""
+    if state.keys() >= adopted.FIELDS:
+        names = () if told else ("input", "output", "answer")
+        return {name: plain(state[name]) for name in names if state[name] is not None}
+    if not state.keys() >= agents.FIELDS:
+        return None
+    inner = agents.FIELDS | agents.OTHER_FIELDS | ({"answer"} if told else set())
+    inner |= agents.OLD_FIELDS if state.keys() >= agents.OLD_FIELDS else set()
+    inner |= {name for name in ("answer", "output") if state.get(name) is None}
+    return {name: value for name, value in state.items() if name not in inner}
 
 
 async def say_next(

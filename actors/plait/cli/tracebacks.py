@@ -1,7 +1,7 @@
 """Printing the tracebacks of a run, and debugging at one."""
 
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 
 from plait.causes import Causes
@@ -16,11 +16,6 @@ class Tracebacks:
 
     def __init__(self) -> None:
         self.found: dict[str, list[str]] = {}
-
-    async def among(self, events: AsyncIterator[Event]) -> AsyncIterator[Event]:
-        async for event in events:
-            self.note(event)
-            yield event
 
     def note(self, event: Event) -> None:
         if b"traceback" not in event.payload_bytes:  # most payloads need not be decoded

@@ -17,7 +17,7 @@ from plait.audit.wording import node_text, printable
 from plait.protocol.events import Event
 from plait.protocol.moves import ArriveMove, CompleteMove, StepMove
 from plait.protocol.names import END, START
-from plait.protocol.records import Decision
+from plait.protocol.records import Calls, Decision
 from plait.protocol.shape import EdgeShape, Shape
 
 _LINE: Final = 14  # the height of a line of a label
@@ -34,6 +34,10 @@ class Taken:
 
     def note(self, event: Event) -> None:
         self.nodes.add(START)
+        for call in event.record.calls if isinstance(event.record, Calls) else ():
+            if call.declared:
+                self.nodes.add(call.declared)
+                self.edges.add((event.node or "", "call", call.declared))
         for move in event.record.moves if isinstance(event.record, Decision) else ():
             if isinstance(move, StepMove | ArriveMove | CompleteMove):
                 to = END if isinstance(move, CompleteMove) else move.node

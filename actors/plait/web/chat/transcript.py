@@ -13,7 +13,8 @@ from typing import Any, Final
 
 from ag_ui.core import AssistantMessage, FunctionCall, Message, ToolCall, ToolMessage
 
-from plait.adapters.shown import Said, reply_in, returned_in
+from plait.adapters.shown import reply_in, returned_in
+from plait.audit.natives import Said
 from plait.protocol import moves, records
 from plait.protocol.events import Event
 from plait.protocol.files import File
