@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from plait.admin import Admin
-from plait.web.chat import history
+from plait.web import kept
 from plait.web.chat.transcript import Transcript
 from tests.chat.fakes import FakeScript, on_plait
 from tests.chat.support import site
@@ -37,7 +37,7 @@ async def test_no_event_is_read_twice(chat, reads, node, settings):
 
 
 async def test_a_thread_that_was_pushed_out_is_read_again(reads, node, settings, monkeypatch):
-    monkeypatch.setattr(history, "MAX_THREADS", 1)
+    monkeypatch.setattr(kept, "MOST", 1)
     async with site(node, on_plait(FakeScript("A", "B")), settings) as web:
         seen = await (await web.tab()).send("a")
         await (await web.tab("bob")).send("b")

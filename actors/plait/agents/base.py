@@ -14,7 +14,6 @@ from pydantic import TypeAdapter, ValidationError
 from plait.agents.attachments import contents_of, showable, without_returned_files
 from plait.agents.messages import Message, ToolCall, as_messages
 from plait.agents.meter import Meter
-from plait.agents.record import describe_request
 from plait.agents.replies import json_text, storable, valid_text
 from plait.graph.context import Context, add_usage, facts_of, state_of
 from plait.graph.outcomes import Fail, Retry, describe_error
@@ -23,6 +22,7 @@ from plait.graph.relays import Callee
 from plait.graph.state.stand_ins import for_pydantic
 from plait.protocol.errors import InvalidSetting, InvalidValue
 from plait.protocol.files import File
+from plait.protocol.model_requests import describe_request
 from plait.protocol.values import brief
 
 T = TypeVar("T")

@@ -5,10 +5,10 @@ from typing import Any
 
 from plait.agents.base import Request, Usage
 from plait.agents.messages import as_messages
-from plait.agents.record import rebuild_request
 from plait.client.run import Run
-from plait.machine.fold import Fold
+from plait.machine.model_calls import RequestReader
 from plait.protocol.events import Event
+from plait.protocol.model_requests import calls_in
 
 
 @dataclass(frozen=True)
@@ -25,38 +25,26 @@ class ModelCall:
 async def model_calls(run: Run[Any]) -> list[ModelCall]:
     """Every call whose attempt has a logged outcome, in the order that the attempts began."""
     events = await run.events()
-    recorded = _by_claim(events)
-    fold, calls, earlier = Fold(run.id), list[ModelCall](), dict[str, Any]()
+    claims = _claims(events)
+    reader, calls = RequestReader(run.id, {*claims.values()}), list[tuple[int, ModelCall]]()
     for event in events:
-        fold.apply(event)
-        if event.seq not in recorded:
-            continue
-        step = fold.steps[event.step or ""]
-        view = fold.view(step)
-        assert view is not None  # only a fold from a checkpoint lacks one
-        for call in recorded[event.seq]:
-            parts = rebuild_request(call["request"], view.state, earlier)
+        for call in reader.add(event):
+            parts, cost = call["request"], call["usage"].pop("cost", None)
             request = Request(messages=as_messages(parts.pop("messages")), **parts)
-            cost = call["usage"].pop("cost", None)
+            about = (event.node or "", event.step or "", event.attempt or 1)
             usage, error = Usage(**call["usage"]), call.get("error")
-            calls.append(
-                ModelCall(step.node, step.id, event.attempt or 1, request, usage, cost, error)
-            )
-    return calls
+            calls.append((claims[event.seq], ModelCall(*about, request, usage, cost, error)))
+    return [call for _, call in sorted(calls, key=lambda each: each[0])]
 
 
-def _by_claim(events: list[Event]) -> dict[int, list[dict[str, Any]]]:
-    """Calls are logged with an outcome, but refer to the state that its claim saw."""
-    claims: dict[tuple[str | None, int | None], int] = {}
-    recorded: dict[int, list[dict[str, Any]]] = {}
+def _claims(events: list[Event]) -> dict[int, int]:
+    """The number of the claim of each outcome that has calls."""
+    turns: dict[tuple[str | None, int], int] = {}
+    claims: dict[int, int] = {}
     for event in events:
+        turn = (event.step, event.data.get("turn", 0))
         if event.type == "claim":
-            claims[event.step, event.attempt] = event.seq
-        elif event.type == "outcome" and (event.step, event.attempt) in claims:  # a flow has none
-            calls = event.payload.get("facts", {}).get("calls")
-            if isinstance(calls, list):  # a body may record "calls" of its own
-                ours = [
-                    c for c in calls if isinstance(c, dict) and {"request", "usage"} <= c.keys()
-                ]
-                recorded[claims[event.step, event.attempt]] = ours
-    return recorded
+            turns[turn] = event.seq
+        elif event.type == "outcome" and turn in turns and calls_in(event.payload):
+            claims[event.seq] = turns[turn]
+    return claims

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from plait.audit.narrator import Note
-from plait.audit.story.entries import Entry
-from plait.audit.story.maps import FEW
+from plait.audit.story.entries import FEW, Entry
 from plait.audit.story.story import Story
 from plait.audit.story.text import Live, Row, is_in_crowd, rows_of, time_summary
 from plait.cli.terminal import STATUS_TONES, say

@@ -10,6 +10,7 @@ from plait.audit.story.entries import Entry, Line, as_text, dicts_in
 from plait.audit.story.outline import Outline, Step
 from plait.machine.rows import StepRow
 from plait.protocol.events import Data, Event
+from plait.protocol.model_requests import calls_in
 from plait.protocol.names import flow_of
 from plait.protocol.shape import Shape
 
@@ -110,10 +111,10 @@ class AdoptedTeller(ConversationTeller):
 
     def _hear_results(self, payload: Data) -> None:
         """A handoff, a sub-agent or a mistaken call has no step. A request has its result."""
-        for call in dicts_in(payload.get("facts", {}).get("calls")):
+        for call in calls_in(payload):
             asked: dict[Any, dict[str, Any]] = {}
             results: list[dict[str, Any]] = []
-            for message in dicts_in(call.get("request", {}).get("messages")):
+            for message in dicts_in(call["request"]["messages"]):
                 if message.get("role") == "assistant":
                     asked, results = {c["id"]: c for c in message.get("tool_calls", ())}, []
                 elif message.get("tool_call_id") in asked:

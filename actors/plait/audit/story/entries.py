@@ -1,19 +1,25 @@
 """What a story is made of."""
 
+import heapq
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
-from plait.audit.story.clock import WORKING, Span
+from plait.audit.story.clock import ACTIVITIES, WORKING, Span
+from plait.audit.story.maps import tally_text
 from plait.audit.wording import money_text, span_text, value_text
 from plait.protocol.files import is_file
 from plait.protocol.usage import Counts
 
-if TYPE_CHECKING:
-    from plait.audit.story.maps import Item, Map
-
 LONGEST: Final = 20_000  # characters of a text that a story keeps; the log has all of it
 TROUBLE: Final = ("warn", "bad")
+FEW: Final = 20  # a map with no more items is told in full
+NAMED: Final = 10  # of a larger one, so many items that had trouble are told
+
+ItemState = Literal["failed", "in_doubt", "running", "waiting", "done", "stopped"]
+_WORST_FIRST: Final[tuple[ItemState, ...]] = ("failed", "in_doubt", "running", "waiting")
+_TOKENS: Final = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 EntryKind = Literal["user", "model", "call", "step", "wait", "map", "run"]
 EntryState = Literal["open", "done", "failed", "doubt", "dropped"]
@@ -44,6 +50,7 @@ class Entry:
     arguments: Any = None  # as the call was made, which may be after an edit
     seq: int = 0  # 0 until it has its place in the story
     time: float = 0.0
+    number: int = 0  # no other entry of the story has it
     state: EntryState = "open"
     lines: list[Line] = field(default_factory=list)
     pending: Line | None = None  # what holds only for now, such as whom it waits for
@@ -60,6 +67,14 @@ class Entry:
     @property
     def heading(self) -> str:
         return self.name if self.arguments is None else f"{self.name}({listed(self.arguments)})"
+
+    @property
+    def standing(self) -> Line | None:
+        """What it is doing, if it has not ended."""
+        if self.pending or self.state != "open" or not self.spans or self.spans[-1].end:
+            return self.pending
+        activity = self.spans[-1].activity
+        return Line("under way" if activity in WORKING else ACTIVITIES[activity], "wait")
 
     @property
     def has_trouble(self) -> bool:
@@ -79,6 +94,81 @@ class Entry:
         return [each for each in parts if each]
 
 
+@dataclass(slots=True, eq=False)
+class Item:
+    map: "Map"
+    index: int  # from 0, as in the ids of its steps
+    entries: list[Entry] = field(default_factory=list)
+    state: ItemState = "stopped"
+    _is_done: bool = False
+    _steps: dict[ItemState, int] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        values = self.map.values
+        return f"item {self.index}" + (f" ({spelt(values[self.index], 200)})" if values else "")
+
+    def and_outer(self) -> Iterator["Item"]:
+        item: Item | None = self
+        while item:
+            yield item
+            item = item.map.entry.item
+
+    def count_step(self, was: ItemState | None, now: ItemState | None) -> None:
+        for state, change in (was, -1), (now, 1):
+            if state:
+                self._steps[state] = self._steps.get(state, 0) + change
+        self._review()
+
+    def finish(self) -> None:
+        self._is_done = True
+        self._review()
+
+    def _review(self) -> None:
+        otherwise: ItemState = "done" if self._is_done else "stopped"
+        state = next((each for each in _WORST_FIRST if self._steps.get(each)), otherwise)
+        self.map.tally[self.state] -= 1
+        self.map.tally[state] += 1
+        self.state = state
+
+
+@dataclass(eq=False)
+class Map:
+    id: str
+    entry: Entry
+    count: int
+    values: list[Any] | None  # None if they were erased
+    last: set[str]  # the nodes with which an item is done
+    items: dict[int, Item] = field(default_factory=dict)  # those that have begun
+    troubled: dict[int, Item] = field(default_factory=dict)
+    tally: Counter[ItemState] = field(default_factory=Counter)
+
+    @property
+    def text(self) -> str:
+        tally = self.tally
+        return tally_text(
+            self.count,
+            tally["done"],
+            failed=tally["failed"],
+            in_doubt=tally["in_doubt"],
+            waiting=tally["waiting"],
+            under_way=tally["running"],
+        )
+
+    @property
+    def told(self) -> list[Item]:
+        """All the items of a small map, and those of a large one that most need a look."""
+        if self.count <= FEW:
+            return [*self.items.values()]
+        return heapq.nsmallest(NAMED, self.troubled.values(), key=_urgency)
+
+    def item(self, index: int) -> Item:
+        if index not in self.items:
+            self.items[index] = Item(self, index)
+            self.tally["stopped"] += 1
+        return self.items[index]
+
+
 class News(NamedTuple):
     """An entry has got its place, or another line."""
 
@@ -86,7 +176,8 @@ class News(NamedTuple):
     line: Line | None
 
 
-_TOKENS: Final = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+def _urgency(item: Item) -> tuple[bool, int]:
+    return item.state not in ("failed", "in_doubt"), item.index
 
 
 def listed(arguments: Any) -> str:

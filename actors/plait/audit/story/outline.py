@@ -1,11 +1,10 @@
 """The entries of a story in their order, and what the last event has added to them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from plait.audit.story.entries import TROUBLE, Entry, EntryState, Line, News
-from plait.audit.story.maps import Item, ItemState, Map
+from plait.audit.story.entries import TROUBLE, Entry, EntryState, Item, ItemState, Line, Map, News
 from plait.protocol.events import Event
 from plait.protocol.files import files_in
 from plait.protocol.names import outer_id
@@ -21,7 +20,7 @@ class Step:
 
     entry: Entry
     role: Literal["own", "approval", "aside", "mailbox"] = "own"
-    claim: int = 0  # the event with which its last attempt began
+    claims: dict[int, int] = field(default_factory=dict)  # the event that began each turn
     shown: Any = None  # the arguments that an approver was asked about
     is_rejected: bool = False
     is_over: bool = False  # how it ended has been told
@@ -38,7 +37,7 @@ class Outline:
         self.maps: dict[str, Map] = {}
         self.files: dict[str, dict[str, Any]] = {}
         self.news: list[News] = []
-        self._seq, self._time = 0, 0.0
+        self._seq, self._time, self._placed = 0, 0.0, 0
 
     def begin(self, event: Event) -> None:
         self._seq, self._time, self.news = event.seq, event.time, []
@@ -46,7 +45,8 @@ class Outline:
     def place(self, entry: Entry) -> Entry:
         """One that is not placed at once gets its place with its first line."""
         if not entry.seq:
-            entry.seq, entry.time = self._seq, self._time
+            self._placed += 1
+            entry.seq, entry.time, entry.number = self._seq, self._time, self._placed
             entry.item = self.item_of(entry.step or "")
             (entry.item.entries if entry.item else self.entries).append(entry)
             self.attach(entry, entry.arguments)

@@ -2,8 +2,8 @@
 
 from plait.audit.narrator import Narrator
 from plait.audit.story.clock import Span
-from plait.audit.story.entries import Entry, Line
-from plait.audit.story.maps import Map, last_nodes
+from plait.audit.story.entries import Entry, Line, Map
+from plait.audit.story.maps import last_nodes
 from plait.audit.story.outline import Outline
 from plait.machine.rows import StepRow
 from plait.protocol import moves

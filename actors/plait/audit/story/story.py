@@ -8,9 +8,8 @@ from plait.audit.story import remarks
 from plait.audit.story.adopted import AdoptedTeller, is_adopted
 from plait.audit.story.agents import AgentTeller, is_agent
 from plait.audit.story.clock import Clock
-from plait.audit.story.entries import Attempt, Entry, Line, News, as_text, dicts_in, spelt
+from plait.audit.story.entries import Attempt, Entry, ItemState, Line, News, as_text, spelt
 from plait.audit.story.graphs import GraphTeller
-from plait.audit.story.maps import ItemState
 from plait.audit.story.outline import Outline, Step
 from plait.audit.story.routes import Routes
 from plait.audit.wording import WIDTH, span_text, time_text
@@ -18,6 +17,7 @@ from plait.machine import transitions
 from plait.machine.rows import Rows, RunRow, StepRow
 from plait.protocol import moves, records
 from plait.protocol.events import MISSHAPEN, Data, Event, check_link, misshapen
+from plait.protocol.model_requests import calls_in
 from plait.protocol.names import UNDO
 from plait.protocol.shape import Shape
 from plait.protocol.usage import Counts, added, counted, counts
@@ -121,7 +121,7 @@ class Story:
         entry, tell = step.entry, self._outline.tell
         match record := event.record:
             case records.Claim():
-                step.claim, entry.pending = event.seq, None
+                step.claims[record.turn], entry.pending = event.seq, None
             case records.Outcome():
                 self._outcome(step, event, record, payload)
             case records.Question(again=True):
@@ -174,8 +174,8 @@ class Story:
         entry, facts, note = step.entry, payload.get("facts", {}), self.notes[0]
         if isinstance(model := facts.get("model"), str):
             entry.model = model
-        if not outcome.late and any("request" in each for each in dicts_in(facts.get("calls"))):
-            entry.requests += (Attempt(step.claim, event.seq, event.attempt or 1),)
+        if outcome.turn in step.claims and calls_in(payload):
+            entry.requests += (Attempt(step.claims[outcome.turn], event.seq, event.attempt or 1),)
         self._outline.tell(entry, *remarks.recorded(facts))
         if outcome.result == "success" and not (outcome.check or note.tone == "warn"):
             return

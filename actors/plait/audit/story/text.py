@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
 
 from plait.audit.story.clock import ACTIVITIES, Clock
-from plait.audit.story.entries import TROUBLE, Entry, Line, News
-from plait.audit.story.maps import FEW, Item, Map
+from plait.audit.story.entries import FEW, TROUBLE, Entry, Item, Line, Map, News
 from plait.audit.story.story import Story
 from plait.audit.wording import span_text
 from plait.machine.snapshot import moment
@@ -25,7 +24,7 @@ def rows_of(
 ) -> Iterator[Row]:
     """Each entry's lines together, however they were interleaved with others."""
     for entry in entries:
-        lines = [*entry.lines, *filter(None, [entry.pending or _doing(entry)])]
+        lines = [*entry.lines, *filter(None, [entry.standing])]
         if entry.map:
             yield _heading(entry, depth, f"{entry.name}: {entry.map.text}")
             yield from _items(entry.map, children, depth)
@@ -117,13 +116,6 @@ def _line(entry: Entry, line: Line) -> list[Row]:
     if line.is_last and (figures := entry.figures):
         rows[-1].append((f"{'  ' * bool(rows[-1])}({', '.join(figures)})", "quiet"))
     return rows
-
-
-def _doing(entry: Entry) -> Line | None:
-    if entry.state != "open" or not entry.spans or entry.spans[-1].end is not None or entry.child:
-        return None
-    activity = entry.spans[-1].activity
-    return Line("under way" if activity in ("model", "work") else ACTIVITIES[activity], "wait")
 
 
 def is_in_crowd(item: Item | None) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 from typing import Final
 from urllib.parse import quote_plus
-from weakref import WeakKeyDictionary
 
 from plait.dispatch.connection import Connection
 from plait.machine.rows import RunRow
@@ -12,10 +11,7 @@ from plait.protocol.events import Event
 from plait.store.fold_cache import unknown_run
 from plait.store.follower import Follower
 from plait.web.chat.transcript import Transcript
-
-MAX_THREADS: Final = 1024
-MAX_BYTES: Final = 32 << 20
-MAX_IDLE: Final = 3600.0
+from plait.web.kept import Kept
 
 
 class History:
@@ -24,7 +20,7 @@ class History:
     def __init__(self, connection: Connection, key: str, address: str) -> None:
         self.transcript = Transcript(lambda file: f"{address}&file={quote_plus(file.id)}")
         self.latest: RunRow | None = None
-        self.size, self.used = 0, 0.0
+        self.size = 0
         self._store, self._watcher, self.key = connection.store, connection.watcher, key
         self._followers: dict[str, Follower] = {}
         self._rows: dict[str, RunRow] = {}  # as they were when each run was last read
@@ -109,28 +105,12 @@ class History:
             self._answers.add(event.payload.get("id", ""))
 
 
-_KEPT: Final = WeakKeyDictionary[Connection, dict[tuple[str, str], History]]()
+_KEPT: Final = Kept[History]()
 
 
 async def read_history(connection: Connection, key: str, address: str) -> History:
     """The thread as it is now. `address` is where its files are, but for the file's id."""
-    kept, now = _KEPT.setdefault(connection, {}), connection.store.now()
-    history = kept.pop((key, address), None) or History(connection, key, address)
-    while True:
-        history.used, kept[key, address] = now, history
-        _trim(kept, now)
-        if await history.renew():
-            return history
-        history = History(connection, key, address)
-
-
-def _trim(kept: dict[tuple[str, str], History], now: float) -> None:
-    """The least recently used go first. The last stays, whatever it weighs."""
-    size = sum(each.size for each in kept.values())
-    for name, history in [*kept.items()][:-1]:
-        if len(kept) <= MAX_THREADS and size <= MAX_BYTES and now - history.used <= MAX_IDLE:
-            return
-        size -= kept.pop(name).size
+    return await _KEPT.read(connection, (key, address), lambda: History(connection, key, address))
 
 
 def _number(run: str) -> int:

@@ -5,10 +5,20 @@ from pathlib import Path
 from fastapi import APIRouter, FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from plait.web.console import approvals, bulk, doubts, finding, problems, runs, signin, system
+from plait.web.console import (
+    approvals,
+    bulk,
+    doubts,
+    finding,
+    problems,
+    runs,
+    signin,
+    story,
+    system,
+)
 from plait.web.console.moments import Moments
 
-PARTS = signin, finding, runs, bulk, approvals, doubts, problems, system
+PARTS = signin, finding, runs, story, bulk, approvals, doubts, problems, system
 router = APIRouter(include_in_schema=False)
 for _pages in PARTS:
     router.include_router(_pages.router)

@@ -58,8 +58,7 @@ async def run_page(
         top=root_of(id),
         children=await children_of(connection.store, id, _CHILDREN),
         cards=await cards.of_run(client, now),
-        story=await story.tell(connection, id, shape, then.seq, until or now.seq),
-        messages=story.conversation(then.state),
+        story=await story.tell(connection, id, then.seq, until),
     )
 
 

@@ -1,60 +1,163 @@
-"""What a run's page tells: the path, the timeline and the conversation."""
+"""What a run's page tells, and the pages to which that opens."""
 
-from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Final
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Final, Literal
 
-from plait.audit.diagrams.svg import Taken, svg
-from plait.audit.narrator import Narrator, Note
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from plait.audit.narrator import Note
+from plait.audit.story import html
+from plait.audit.story.entries import Attempt, Entry, ItemState
+from plait.audit.story.html import Excerpt
+from plait.audit.story.story import has_story
+from plait.audit.wording import usage_text
+from plait.client.session import check_ref, session_of
 from plait.dispatch.connection import Connection
-from plait.protocol.shape import Shape
+from plait.machine.model_calls import RequestReader
+from plait.protocol.events import MISSHAPEN, misshapen
+from plait.protocol.names import short_digest
 from plait.store.follower import Chunk, Follower
+from plait.web.access import Connected
+from plait.web.console.kept_runs import Reading, read_run
+from plait.web.console.rendering import Page, render, url
+from plait.web.console.signin import Visitor
 
-LINES: Final = 300
+router = APIRouter(route_class=Page)
+Number = Annotated[int, Query(ge=1)]
 _DRAFTS: Final = 20
 
 
-@dataclass
-class Story:
-    lines: deque[Note] = field(default_factory=lambda: deque(maxlen=LINES))
-    diagram: str = ""
+class _Links:
+    is_live = True
+
+    def run(self, run: str) -> str:
+        return url("/run", id=run)
+
+    def event(self, run: str, seq: int) -> str:
+        return url("/run", id=run, at=seq, until=seq + 20) + "#timeline"
+
+    def entries(self, run: str, page: int) -> str:
+        return url("/run/story", id=run, page=page)
+
+    def items(self, run: str, map: str, page: int, state: str = "") -> str:
+        return url("/run/map", id=run, step=map, state=state, page=page)
+
+    def request(self, run: str, attempt: Attempt) -> str:
+        return url("/run/request", id=run, claim=attempt.claim)
+
+    def file(self, run: str, file: Mapping[str, Any]) -> str:
+        return url("/file", id=file["id"])
 
 
-async def tell(connection: Connection, run: str, shape: Shape, at: int, until: int) -> Story:
-    """The path as far as the event `at`, and the last lines up to the event `until`."""
-    story, taken, narrator, drawn = Story(), Taken(), Narrator(shape), shape
-    async for event in connection.store.events(run):
-        if event.seq > max(at, until):
-            break
-        if event.shape:
-            shape = await connection.store.shapes.read(event.shape)
-            narrator.use(shape)
-        if event.seq <= at:
-            taken.note(event)
-            drawn = shape
-        if event.seq <= until:
-            story.lines += narrator.tell(event)
-    story.diagram = svg(drawn, taken)
-    return story
+_LINKS: Final = _Links()
 
 
-def conversation(state: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Any graph may have a field named `messages`, so nothing is assumed of it."""
-    found = state.get("messages")
-    messages = [
-        {
-            "role": each["role"],
-            "content": each["content"],
-            "failed": bool(each.get("is_error")),
-            "calls": calls if isinstance(calls := each.get("tool_calls"), list) else [],
-        }
-        for each in (found if isinstance(found, list) else ())
-        if isinstance(each, dict) and isinstance(each.get("role"), str) and "content" in each
-    ]
-    if isinstance(found, list) and "setup" in state and (prompt := state.get("prompt")):
-        messages.append({"role": "user", "content": prompt, "failed": False, "calls": []})
-    return messages
+@dataclass(frozen=True)
+class Told:
+    excerpt: Excerpt
+    earlier: int  # entries that are left out
+    lines: list[Note]
+    diagram: str
+    is_plain: bool
+
+    show = property(lambda _: html.macros())
+    style = url("/run/story.css", edition=short_digest(html.STYLE)[:8])
+    usage_text = staticmethod(usage_text)
+
+    @property
+    def earlier_page(self) -> str:
+        return _LINKS.entries(self.excerpt.run, html.pages_of(self.earlier))
+
+
+async def tell(connection: Connection, run: str, at: int, until: int | None) -> Told:
+    """The latest entries, the path as far as the event `at`, and the events up to `until`."""
+    reading = await read_run(connection, run)
+    entries = reading.story.entries
+    earlier = max(0, len(entries) - html.PAGE)
+    # A message that is still queued is shown beside the box in which it was typed.
+    latest = [each for each in entries[earlier:] if each.kind != "user" or not each.pending]
+    excerpt, is_plain = (
+        await _excerpt(connection, reading, latest),
+        not has_story(reading.story.shape),
+    )
+    return Told(excerpt, earlier, await reading.lines(until), reading.diagram(at), is_plain)
+
+
+async def _excerpt(connection: Connection, reading: Reading, entries: Sequence[Entry]) -> Excerpt:
+    children = await reading.children(entries)
+    return Excerpt(reading.story, entries, _LINKS, connection.store.now(), children)
+
+
+def _part(request: Request, part: str, run: str, **context: Any) -> Response:
+    about = {"part": part, "id": run, "show": html.macros(), "style": Told.style}
+    return render(request, "story_part", **about, **context)
+
+
+@router.get("/run/story.css")
+async def style() -> Response:
+    return Response(html.STYLE, media_type="text/css")
+
+
+@router.get("/run/story")
+async def entries_page(
+    request: Request, client: Connected, _: Visitor, id: str, page: Number = 1
+) -> Response:
+    connection = session_of(client).connection
+    reading = await read_run(connection, check_ref(id))
+    pages = _pages(len(reading.story.entries), page)
+    excerpt = await _excerpt(connection, reading, html.on_page(reading.story.entries, page))
+    pager = (page, pages, partial(_LINKS.entries, id))
+    return _part(request, "entries", id, excerpt=excerpt, pager=pager)
+
+
+@router.get("/run/map")
+async def map_page(
+    request: Request,
+    client: Connected,
+    _: Visitor,
+    id: str,
+    step: str,
+    state: Literal[ItemState, "trouble", ""] = "",
+    page: Number = 1,
+) -> Response:
+    connection = session_of(client).connection
+    story = (await read_run(connection, check_ref(id))).story
+    if (found := story.maps.get(step)) is None:
+        raise HTTPException(404, "This run has no such map. Its page has a link to each.")
+    among = found.troubled if state == "trouble" else found.items
+    items = [each for _, each in sorted(among.items()) if state in ("", "trouble", each.state)]
+    pager = (page, _pages(len(items), page), partial(_LINKS.items, id, step, state=state))
+    shown = html.on_page(items, page)
+    excerpt = Excerpt(story, html.entries_of(shown), _LINKS, connection.store.now())
+    about = {"map": found, "items": shown, "state": state}
+    return _part(request, "map", id, excerpt=excerpt, pager=pager, **about)
+
+
+def _pages(count: int, page: int) -> int:
+    if page > (pages := html.pages_of(count)):
+        raise HTTPException(404, f"There is no page {page}. The last is {pages}.")
+    return pages
+
+
+@router.get("/run/request")
+async def request_page(
+    request: Request, client: Connected, _: Visitor, id: str, claim: Number
+) -> Response:
+    """It folds the run as far as that attempt, so it is asked for only when someone looks."""
+    session = session_of(client)
+    if (await session.row(check_ref(id))).erased:
+        raise HTTPException(404, "This run's payloads have been erased.")
+    reader = RequestReader(id, {claim})
+    async for event in session.store.events(id):
+        try:
+            calls = reader.add(event)
+        except MISSHAPEN:
+            raise misshapen(event) from None
+        if calls:
+            return _part(request, "request", id, calls=calls, event=event, links=_LINKS)
+    raise HTTPException(404, "No model's request is logged for this attempt.")
 
 
 async def drafts(connection: Connection, run: str, seq: int) -> list[dict[str, str]]:

@@ -27,23 +27,61 @@ def describe_request(request: Mapping[str, Any], state: State) -> dict[str, Any]
     return described
 
 
+class EarlierParts:
+    """The parts of a run's requests so far, by their digests."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, Any] = {}
+        self._messages: dict[str, tuple[Any, list[Any]]] = {}  # the link before, and what is new
+
+    def add(self, described: Mapping[str, Any]) -> None:
+        for name, digest in described.get("digests", {}).items():
+            before = described.get("from_earlier", {}).get(name)
+            if name == "messages":
+                self._messages[digest] = (before and self._messages[before], described[name])
+            elif before is None:
+                self._parts[digest] = described[name]
+
+    def get(self, name: str, digest: str) -> Any:
+        if name != "messages":
+            return self._parts[digest]
+        pieces, link = [], self._messages[digest]
+        while link:
+            link, new = link
+            pieces.append(new)
+        return [message for piece in reversed(pieces) for message in piece]
+
+
 def rebuild_request(
-    described: Mapping[str, Any], state: State, earlier: dict[str, Any]
+    described: Mapping[str, Any], state: State, earlier: EarlierParts
 ) -> dict[str, Any]:
-    """`earlier` holds the parts of the run's earlier requests by their digests, and is added to."""
     request = {name: value for name, value in described.items() if name not in _REFERENCES}
     for name, (field, *key) in described.get("from_state", {}).items():
         request[name] = state[field][key[0]] if key else state[field]
-    shared = {name: earlier[key] for name, key in described.get("from_earlier", {}).items()}
-    request |= shared | {"messages": list(shared.get("messages", ()))}
+    request["messages"] = []
+    for name, digest in described.get("from_earlier", {}).items():
+        request[name] = earlier.get(name, digest)
     for span in described["messages"]:
         if isinstance(span, list):
             field, first, last = span
             request["messages"] += map(_as_message, state[field][first:last])
         else:
             request["messages"].append(span)
-    earlier |= {key: request[name] for name, key in described.get("digests", {}).items()}
     return request
+
+
+def calls_in(payload: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The model calls of an outcome. A body may record "calls" of its own."""
+    calls = payload.get("facts", {}).get("calls")
+    found = calls if isinstance(calls, list) else ()
+    return [each for each in found if _is_call(each)]
+
+
+def _is_call(value: object) -> bool:
+    match value:
+        case {"request": {"model": _, "messages": [*_]}, "usage": {}}:
+            return True
+    return False
 
 
 def _plain(message: Any) -> Any:
