@@ -18,7 +18,7 @@ from plait.audit.wording import (
 from plait.machine.restores import restore_cause
 from plait.protocol import moves, records
 from plait.protocol.events import Data, Event
-from plait.protocol.names import END, flow_of, outer_id
+from plait.protocol.names import CALL, END, flow_of, outer_id
 from plait.protocol.seals import is_seal, key_id
 from plait.protocol.shape import Shape
 from plait.protocol.shares import DEFAULT_PRIORITY
@@ -55,6 +55,11 @@ class Note:
     opens: bool = False  # it is the heading of its step
     seq: int = 0
     time: float = 0.0
+
+    @property
+    def may_interleave(self) -> bool:
+        """Strands and calls run side by side, so in log order a line has to name its step."""
+        return any(mark in (self.step or "") for mark in (".", CALL))
 
 
 class Narrator:

@@ -11,7 +11,7 @@ from plait.audit.wording import WIDTH
 from plait.cli.stories import LiveStory
 from plait.cli.terminal import say
 from plait.cli.ticker import Ticker
-from plait.cli.trace import may_interleave, say_line
+from plait.cli.trace import say_line
 from plait.client import Client, Run
 from plait.client.session import session_of
 from plait.dispatch.connection import Connection
@@ -76,7 +76,7 @@ async def show_live(
                 narrator.use(await store.shapes.read(key))
             for line in narrator.tell(event):
                 ticker.close()
-                say_line(line, named=may_interleave(line), err=err)
+                say_line(line, named=line.may_interleave, err=err)
 
 
 async def _story_until(store: Store, run: str, seq: int) -> LiveStory:

@@ -23,7 +23,7 @@ from plait.cli.options import Json, Labels, Where, argument, command, option, pa
 from plait.cli.reading import Full
 from plait.cli.sources import RunOrFile, open_source, progress
 from plait.cli.terminal import say, say_json
-from plait.cli.trace import may_interleave, say_line, say_snapshot
+from plait.cli.trace import say_line, say_snapshot
 from plait.client.session import session_of
 from plait.graph.graph import programs_of
 from plait.graph.program import Program
@@ -67,7 +67,7 @@ async def replay(
         walk = Replay(source, at=at)
         if not json:
             async for line in walk.lines(width):
-                say_line(line, named=may_interleave(line))
+                say_line(line, named=line.may_interleave)
         snapshot = await walk.snapshot()
     if json:
         say_json(as_json(snapshot))

@@ -17,7 +17,7 @@ from plait.client.session import session_of
 from plait.client.unserved import why_unserved
 from plait.machine.snapshot import Doubt, Snapshot, Wait, moment
 from plait.protocol.errors import InvalidValue
-from plait.protocol.names import CALL, UNDO, flow_of, split_ref, step_ref
+from plait.protocol.names import UNDO, flow_of, split_ref, step_ref
 from plait.protocol.shares import DEFAULT_PRIORITY
 
 
@@ -37,11 +37,6 @@ def say_by_step(lines: Iterable[Note]) -> None:
     for group in groups:
         for line in group:
             say_line(line, named=not group[0].opens)
-
-
-def may_interleave(line: Note) -> bool:
-    """Strands and calls run side by side, so in log order their lines have to name their step."""
-    return any(mark in (line.step or "") for mark in (".", CALL))
 
 
 def say_line(line: Note, *, named: bool = False, err: bool = False) -> None:

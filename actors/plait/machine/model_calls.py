@@ -17,7 +17,7 @@ class RequestReader:
         self._states: dict[tuple[str | None, int], State] = {}  # by step and turn
 
     def add(self, event: Event) -> list[dict[str, Any]]:
-        """Give it every event from the first. It returns an outcome's calls, with whole requests."""
+        """Give it every event in turn. It returns an outcome's calls, with whole requests."""
         self._fold.apply(event)
         turn = (event.step, event.data.get("turn", 0))
         if event.type == "claim" and event.seq in self._claims:

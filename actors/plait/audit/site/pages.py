@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Final
@@ -17,25 +17,54 @@ from plait.audit.records.export import export_lines
 from plait.audit.site.family import Family
 from plait.audit.site.posts import Post, post
 from plait.audit.site.record import Record, folder_name
-from plait.audit.wording import printable, time_text
+from plait.audit.site.stories import (
+    PAGE,
+    FileReader,
+    SiteLinks,
+    copy_files,
+    excerpt_of,
+    further_pages,
+    page_name,
+    page_of,
+    read_stories,
+    request_pages,
+)
+from plait.audit.story import html
+from plait.audit.story.story import Story
+from plait.audit.wording import printable, time_text, usage_text
 from plait.machine.snapshot import moment
 from plait.protocol.events import misshapen
 from plait.protocol.names import split_ref
 
-PAGE: Final = 200  # events to a page. Published links depend on it: it can never change.
 _WIDTH: Final = 2000  # of one value; the export has all of it
 
 
-async def write_family(folder: Path, family: Family) -> None:
-    for run in family.threads:
-        await _write_thread(folder / "runs" / folder_name(run), family, run)
+async def write_family(
+    folder: Path, published: Path, family: Family, read: FileReader | None
+) -> None:
+    """Into `folder`, from where it will be moved to `published`."""
+    stories, files = await read_stories(family), set[tuple[str, str]]()
+    for run, story in stories.items():
+        own = Path("runs", folder_name(run))
+        files |= await copy_files(story, folder / own / "files", published / own / "files", read)
+    for run in stories:
+        own = folder / "runs" / folder_name(run)
+        await _write_thread(own, family, run, stories, SiteLinks("../", files))
+        links = SiteLinks("../../", files)
+        about = {"run": stories[run].run, "links": links}
+        for name, values in further_pages(stories, run, links):
+            _render(own / "story" / name, "story_part.html", **about, **values)
+        async for name, values in request_pages(family, stories[run]):
+            _render(own / "story" / name, "story_part.html", **about, **values)
     export = folder / "runs" / folder_name(family.run) / "export.jsonl"
     with export.open("w", encoding="utf-8", newline="\n") as file:
         async for line in export_lines(family, payloads=not family.withheld):
             file.write(line)
 
 
-async def _write_thread(folder: Path, family: Family, run: str) -> None:
+async def _write_thread(
+    folder: Path, family: Family, run: str, stories: Mapping[str, Story], links: SiteLinks
+) -> None:
     thread = family.threads[run]
     shape = await family.shape(thread.row.shape)
     diagram = svg(shape, thread.taken)
@@ -47,6 +76,8 @@ async def _write_thread(folder: Path, family: Family, run: str) -> None:
         "parent": split_ref(run)[0],
         "diagram": Markup(diagram),  # `svg` escapes all text
         "pages": page_of(thread.row.seq),
+        "excerpt": excerpt_of(stories, run, 1, links),
+        "pager": (1, html.pages_of(len(stories[run].entries)), partial(links.entries, run)),
     }
     narrator = Narrator(shape, _WIDTH)
     posts: list[Post] = []
@@ -74,22 +105,6 @@ def write_front(folder: Path, record: Record, now: float) -> None:
     _render(folder / "feed.xml", "feed.xml", urn=lambda name: uuid5(record.id, name).urn, **about)
 
 
-def page_of(seq: int) -> int:
-    return (seq - 1) // PAGE + 1
-
-
-def page_name(page: int) -> str:
-    return "index.html" if page == 1 else f"{page}.html"
-
-
-def usage_text(usage: Mapping[str, float]) -> str:
-    def number(n: float) -> str:
-        return f"{n:,.6f}".rstrip("0").rstrip(".")
-
-    parts = [f"{number(n)} {name.replace('_', ' ')}" for name, n in usage.items() if name != "cost"]
-    return " · ".join([f"cost {number(usage['cost'])}", *parts] if "cost" in usage else parts)
-
-
 def _render(path: Path, template: str, **values: Any) -> None:
     _write(path, _environment().get_template(template).render(values))
 
@@ -111,11 +126,12 @@ def _environment() -> Environment:
         # XML cannot hold control characters, and a change of direction could disguise a name.
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    style = loader.get_source(environment, "style.css")[0]
+    style = loader.get_source(environment, "style.css")[0] + html.STYLE
     environment.globals |= {
         "style": Markup(style),  # the package's own file
         "style_hash": b64encode(sha256(style.encode()).digest()).decode(),
         "PAGE": PAGE,
+        "show": html.macros(),
     }
     environment.filters |= {
         "folder": folder_name,

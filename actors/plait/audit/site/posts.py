@@ -58,7 +58,9 @@ def _unrepeated(lines: list[Note], event: Event) -> list[Note]:
         elif line.text in (f"{event.node} returned", f"{event.node} raised"):
             line.text = line.text.removeprefix(f"{event.node} ")
         edge_to_it = "→ " + line.text.rpartition(" (")[0]
-        if not (line.opens and kept and kept[-1].text.partition("  (")[0] == edge_to_it):
+        if line.opens and kept and kept[-1].text.partition("  (")[0] == edge_to_it:
+            kept[-1].step = line.step
+        else:
             kept.append(line)
     return kept
 

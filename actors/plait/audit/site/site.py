@@ -14,7 +14,8 @@ from plait.audit.records.source import Source
 from plait.audit.site.crashtests import read_crashtest
 from plait.audit.site.family import Family
 from plait.audit.site.pages import write_family, write_front
-from plait.audit.site.record import RECORD, Record, SiteEntry
+from plait.audit.site.record import RECORD, Record, SiteEntry, folder_name
+from plait.audit.site.stories import FOLDERS, FileReader
 from plait.protocol.errors import Conflict, InvalidValue
 from plait.protocol.names import check_name
 
@@ -22,16 +23,19 @@ _STAGE: Final = ".plait-stage"
 
 
 class Site:
-    def __init__(self, record: Record, stage: Path, payloads: bool) -> None:
-        self.record, self._stage, self._payloads = record, stage, payloads
+    def __init__(self, record: Record, folder: Path, payloads: bool) -> None:
+        self.record, self._folder, self._payloads = record, folder, payloads
 
-    async def add(self, source: Source) -> SiteEntry:
+    async def add(self, source: Source, files: FileReader | None = None) -> SiteEntry:
+        """With `files`, it also gets the bytes of those that the story shows."""
         before = self.record.runs.get(source.run)
         # What was withheld stays so: an old export, or a forgotten flag, must not bring it back.
         withheld = before.withheld if before else None
         family = Family(source, withheld or (None if self._payloads else "asked"))
         await family.survey(before.heads if before else {})
-        await write_family(self._stage, family)
+        for run in family.threads:  # one command may name a run twice, the second time erased
+            shutil.rmtree(self._folder / _STAGE / "runs" / folder_name(run), ignore_errors=True)
+        await write_family(self._folder / _STAGE, self._folder, family, files)
         entry = self.record.runs[source.run] = family.entry()
         return entry
 
@@ -56,7 +60,7 @@ def publishing(
                 record.base_url = _base(base_url)
             shutil.rmtree(stage, ignore_errors=True)  # what a killed publisher left
             try:
-                yield Site(record, stage, payloads)
+                yield Site(record, folder, payloads)
                 _finish(record, stage, folder)
             finally:
                 shutil.rmtree(stage, ignore_errors=True)
@@ -78,6 +82,11 @@ def _finish(record: Record, stage: Path, folder: Path) -> None:
     # The record goes first, so that a folder that is left half done is known as a site.
     (stage / RECORD).write_text(record.model_dump_json(indent=1), encoding="utf-8")
     (stage / RECORD).replace(folder / RECORD)
+    for run in (run for each in record.runs.values() if each.withheld for run in each.heads):
+        if (stage / "runs" / folder_name(run)).exists():  # its pages are about to be replaced
+            for name in FOLDERS:
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(folder / "runs" / folder_name(run) / name)
     # Then the deepest files, so that the index never leads to a page that is not there yet.
     for file in sorted(stage.rglob("*.*"), key=lambda each: -len(each.parts)):
         target = folder / file.relative_to(stage)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Final, Protocol
@@ -15,6 +15,7 @@ from plait.audit.story.waterfall import Waterfall, shares
 from plait.audit.wording import money_text, printable, span_text, time_text, usage_text
 from plait.protocol.files import files_in
 from plait.protocol.names import short_digest
+from plait.protocol.usage import counts
 
 PAGE: Final = 100  # entries or items to a page
 INNER: Final = 30  # the last so many entries of a child or an item are shown within its parent
@@ -62,8 +63,9 @@ class Excerpt:
         return self.story.run.id
 
     def within(self, entry: Entry, depth: int) -> "Excerpt | None":
-        child = self.children.get(entry.child or "") if depth < DEPTH else None
-        return child and Excerpt(child, child.entries[-INNER:], self.links, self.now, self.children)
+        if depth >= DEPTH or (child := self.children.get(entry.child or "")) is None:
+            return None
+        return replace(self, story=child, entries=child.entries[-INNER:])
 
     def waterfall(self) -> Waterfall:
         return Waterfall(self._lanes(self.entries, 0), self.now)
@@ -120,7 +122,7 @@ def macros() -> Any:
         "pretty": lambda value: json.dumps(value, ensure_ascii=False, indent=2),
         "files": lambda value: [*files_in(value)],
         "money": money_text,
-        "usage": usage_text,
+        "usage": lambda used: usage_text(counts(used)),
         "span": span_text,
         "when": time_text,
         "number": "{:,}".format,

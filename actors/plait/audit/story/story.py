@@ -42,6 +42,7 @@ class Story:
         self.item_of = self._outline.item_of
         self.clock, self.narrator = Clock(), Narrator(None, width)
         self.usage: Counts = {}
+        self.requests: list[Attempt] = []
         self.notes: list[Note] = []  # the narrator's, of the last event
         self._provisional: dict[str, Counts] = {}
         self._teller = GraphTeller(self._outline, "")
@@ -175,7 +176,8 @@ class Story:
         if isinstance(model := facts.get("model"), str):
             entry.model = model
         if outcome.turn in step.claims and calls_in(payload):
-            entry.requests += (Attempt(step.claims[outcome.turn], event.seq, event.attempt or 1),)
+            self.requests.append(Attempt(step.claims[outcome.turn], event.seq, event.attempt or 1))
+            entry.requests += (self.requests[-1],)
         self._outline.tell(entry, *remarks.recorded(facts))
         if outcome.result == "success" and not (outcome.check or note.tone == "warn"):
             return

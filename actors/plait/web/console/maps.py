@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Final
 
+from plait.audit.story.maps import last_nodes, tally_text
 from plait.machine.fold import LOST, Fold
 from plait.machine.rows import StepRow
 from plait.machine.strands import OpenFork, Strand
@@ -33,8 +34,7 @@ class MapProgress:
 
     @property
     def text(self) -> str:
-        failed = f", {len(self.failed):,} failed" if self.failed else ""
-        return f"{self.done:,} of {self.count:,} done{failed}"
+        return tally_text(self.count, self.done, failed=len(self.failed))
 
 
 def open_maps(fold: Fold, shape: Shape) -> list[MapProgress]:
@@ -52,10 +52,7 @@ def open_maps(fold: Fold, shape: Shape) -> list[MapProgress]:
 
 
 def _progress(fold: Fold, shape: Shape, fork: OpenFork, failed: dict[int, StepRow]) -> MapProgress:
-    onward = [edge for edge in shape["edges"] if edge["edge"] not in ("error", "timeout", "call")]
-    last = {edge["source"] for edge in onward} - {
-        edge["source"] for edge in onward if edge["to"] != fork.join
-    }
+    last = last_nodes(shape, fork.join)
 
     def is_done(strand: Strand) -> bool:
         """In a run that has stopped, nothing takes a strand from its last step to the join."""
