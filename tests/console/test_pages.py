@@ -10,7 +10,7 @@ import pytest_asyncio
 from plait import Runtime
 from plait.store.links import make_link
 from plait.web import paging
-from plait.web.console import story
+from plait.web.console import kept_runs
 from tests.runtime.test_keyed_waits import scanning
 from tests.support.console import MARKUP
 from tests.support.graphs import settle
@@ -145,11 +145,11 @@ async def test_a_link_shows_one_question_and_answers_only_on_a_post(site, web):
 
 
 async def test_a_chat_takes_a_message_and_is_shown_even_when_erased(site, web, monkeypatch):
+    monkeypatch.setattr(kept_runs, "LINES", 5)
     run = await site.park("chat", "c", prompt="Hi.")
     sent = await sign_in(web, site.admin)
     await web.post(await address(web, "/run?id=c", r"/approvals\?"), data=sent | {"f0": "Again?"})
     assert (await run.settled(30)).state["answer"] == "Still here."
-    monkeypatch.setattr(story, "LINES", 5)
     earlier = await address(web, "/run?id=c", r"/run\?id=c&amp;until")
     assert "Latest →" in (await web.get(earlier)).text
     await run.cancel()

@@ -62,7 +62,7 @@ def test_the_offered_commands_finish_a_flow_whose_values_stay_private(tmp_path):
     shell(happened.replace('"text"', f'"R-{SECRET}"'))
     assert f'receipt = "R-{SECRET}"' in shell(carry_on).stdout
     story = shell("plait show r").stdout
-    told = ["assess (tool)", f"result: {SECRET}", f'with {{"amount": {SECRET}}}', "hire returned"]
+    told = ["call   assess(", f"→ {SECRET}", f"pay(amount={SECRET})", "step   hire"]
     assert sorted(told, key=story.index) == told
     assert "hire<br>flow" in shell("plait graph app.py").stdout
     shell("plait publish r -o site")

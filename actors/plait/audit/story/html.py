@@ -68,7 +68,9 @@ class Excerpt:
         return replace(self, story=child, entries=child.entries[-INNER:])
 
     def waterfall(self) -> Waterfall:
-        return Waterfall(self._lanes(self.entries, 0), self.now)
+        run = self.story.run
+        is_over = run.end and not run.tally  # a map that it has left open takes no more time
+        return Waterfall(self._lanes(self.entries, 0), run.updated if is_over else self.now)
 
     def _lanes(self, entries: Iterable[Entry], depth: int) -> Iterator[tuple[Entry, int]]:
         for entry in entries:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Final, NamedTuple
 
 from plait.audit.story.clock import ACTIVITIES, Activity, Clock, Span
@@ -10,6 +10,7 @@ from plait.audit.story.entries import Entry
 from plait.audit.wording import span_text
 
 _IDLE: Final = ("person", "timer", "stopped")
+_SHORT: Final = 1.0  # seconds; such a wait is always drawn to scale
 _THINNEST: Final = 0.4  # percent
 
 
@@ -42,6 +43,7 @@ class Waterfall:
             self._lay_out(spans)
         dearest = max((entry.usage.get("cost", 0) for entry, _ in drawn), default=0)
         self.has_costs = dearest > 0
+        self.has_failures = any(span.failed for span in spans)
         self.lanes = [self._lane(entry, depth, dearest) for entry, depth in drawn]
 
     def _end(self, span: Span) -> float:
@@ -55,18 +57,13 @@ class Waterfall:
                 times[-1] = max(times[-1], self._end(span))
         times.append(max(map(self._end, spans)))
         lengths = [end - start for start, end in pairwise(times)]
-        busy, idle = sum(lengths[::2]), lengths[1::2]
-        long = sum(length > busy / 4 for length in idle)
-        most = busy / max(4, long) if busy else max(idle)
-        places = [0.0]
-        for n, length in enumerate(lengths):
-            places.append(places[-1] + (min(length, most) if n % 2 else length))
+        busy = sum(lengths[::2])
+        long = {n for n in range(1, len(lengths), 2) if lengths[n] > max(busy / 2, _SHORT)}
+        drawn = (busy or _SHORT) / max(4, len(long))
+        places = [0.0, *accumulate(drawn if n in long else it for n, it in enumerate(lengths))]
         self._times, self._places = times, [100 * each / (places[-1] or 1) for each in places]
-        self.shortened = [
-            (left, right - left)
-            for n, (left, right) in enumerate(pairwise(self._places))
-            if n % 2 and lengths[n] > most
-        ]
+        stretches = enumerate(pairwise(self._places))
+        self.shortened = [(left, right - left) for n, (left, right) in stretches if n in long]
 
     def _place(self, time: float) -> float:
         times, places = self._times, self._places
