@@ -185,6 +185,18 @@ async def test_a_message_that_a_validator_refuses_stays_in_its_box(desk, page):
     await expect(box).to_have_value("13")
 
 
+async def test_an_answer_to_a_mailboxs_question_is_never_queued(desk, page):
+    run = await desk.park("drafts")
+    card = await desk.open(page, "/run?id=r")
+    await page.route("**/run/pulse*", lambda route: route.abort())  # it has not caught up
+    await page.route("**/run?*", lambda route: route.abort())
+    await run.pause()
+    await run.signal("ask", False, step="1", by="dana")
+    await button(card, "Approve").press("Enter")
+    await expect(card.get_by_role("alert")).to_contain_text("Rejected by dana.")
+    assert await desk.count(run, "signal") == 0
+
+
 async def test_doubts_say_which_call_they_are_and_take_one_result(desk, page):
     run = await desk.call(("pay", {"order": "A-1"}), ("pay", {"order": "B-2"}))
     cards = await desk.open(page, "/problems")

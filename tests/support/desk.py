@@ -58,7 +58,7 @@ class Asked(BaseModel):
 
 def _asking(name: str, into: str, **options: Any) -> Graph[Asked]:
     graph = Graph(name, Asked)
-    graph.wait("ask", into=into, ask=lambda state: state.about, **options)
+    graph.wait("ask", into=into, **{"ask": lambda state: state.about, **options})
     graph.chain(START, "ask", END)
     return graph
 
@@ -109,7 +109,8 @@ class Desk:
             _asking("yes", "ok"),
             _asking("soon", "ok", timeout="72h", allow="board"),
             _asking("book", "booking"),
-            _asking("numbers", "number", mailbox=True),
+            _asking("numbers", "number", ask=None, mailbox=True),
+            _asking("drafts", "ok", mailbox=True),
             billing,
             agent("clerk", ScriptedModel(calls), tools=[refund, pay]),
             agent("talk", ScriptedModel(slowly), chat=True),

@@ -225,6 +225,8 @@ def _schema_like(value: Any) -> Schema:
         return {"type": "object", "properties": {key: {} for key in value}}
     if isinstance(value, list):
         return {"type": "array"}
+    if isinstance(value, int) and abs(value) > 2**53:  # which no float would hold
+        return {"type": "integer"}
     return {"type": _TYPES[type(value)]} if type(value) in _TYPES else {}
 
 

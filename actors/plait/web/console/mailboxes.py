@@ -31,7 +31,7 @@ class Mailbox:
     place: Place
     name: str
     form: Form
-    shown: Shown | None  # what a step that waits for it has asked
+    asks: bool  # a step waits for it with a question, which has a card of its own
     queued: list[Shown]  # the last of them
     count: int
     standing: str
@@ -56,7 +56,7 @@ def _is_open(fold: Fold, name: str, node: NodeShape) -> bool:
 
 
 def _mailbox(fold: Fold, shape: Shape, name: str) -> Mailbox:
-    node, is_agent = shape["nodes"][name], "setup" in fold.state and "inbox" in fold.state
+    node, is_agent = shape["nodes"][name], "setup" in fold.state and isinstance(fold.state.get("inbox"), list)
     takers = [step for step in fold.steps.values() if step.mailbox == name]
     wait = next((wait_of(fold, step) for step in takers if step.phase == "waiting"), None)
     patches = [patch for step in takers for patch in fold.offers.get(step.id, ())]
@@ -66,12 +66,11 @@ def _mailbox(fold: Fold, shape: Shape, name: str) -> Mailbox:
     standing = outcomes.stopped(fold.run).strip()
     if wait and wait.problem:
         standing = f"The last message was sent back: {in_words(wait.problem)} {standing}"
-    asks = wait and wait.question is not None and not is_agent  # whose conversation has it
     return Mailbox(
         Place(fold.run.id, "", fold.run.seq),
         name,
         form_for(answer_schema(shape, None, name), label="Your message"),
-        show(wait.question) if wait and asks else None,
+        wait is not None and wait.question is not None and not is_agent,
         [*map(show, queued[-_SHOWN:])],
         len(queued),
         standing,

@@ -117,11 +117,8 @@ def _parsed(field: Field, text: str) -> Any:
         if number != int(number):
             raise InvalidValue("Must be a whole number.")
         return int(number)
-    if text.lstrip("+-").isdecimal():
-        if not isinstance(field.value, int):  # which may have no limit
-            _exact(text)
-        return int(number)
-    return _exact(text)
+    exact = _exact(text)
+    return int(number) if text.lstrip("+-").isdecimal() else exact
 
 
 def _exact(digits: str) -> float:
