@@ -162,6 +162,7 @@ async def test_a_message_to_a_busy_or_paused_chat_shows_as_queued(desk, page):
     await lose_next_post(page, arrives=True)
     await say("two")
     await expect(queued).to_have_text(["one", "two"])
+    await expect(card.locator(".queued > b")).to_have_text(["awaiting a reply", "queued"])
     desk.may_reply.set()
     await expect(queued).to_have_count(0)
     await run.settled(30)

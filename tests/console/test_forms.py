@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Literal
 
 import pytest
@@ -63,3 +64,40 @@ def test_what_cannot_be_read_is_explained(kind, text, why):
     with pytest.raises(Unfit) as refused:
         read(kind, {"f0": text})
     assert why in refused.value.outcome.errors.get("f0", str(refused.value))
+
+
+SENT_AS = {
+    "text": "a\x00b\u202e",
+    "when": "2030-01-31T09:30:00.5+02:00",
+    "moment": "2030-01-31T09:30:00+02:00",
+    "id": 10**30 + 1,
+    "tags": [" padded", "two\nlines", ""],
+    "mixed": [1, "1", None],
+    "rows": [{"a": 1, "b": [1.5]}, {"a": 2, "c": {}}],
+    "nothing": None,
+}
+
+
+def controls(fields):
+    """What a browser sends for a form that nobody has touched."""
+    for each in fields:
+        yield from controls(each.parts) if each.parts else [(each.name, each.initial)]
+
+
+@pytest.mark.parametrize("key", SENT_AS)
+def test_an_edit_leaves_the_other_arguments_exactly_as_they_were(key):
+    arguments = {"amount": 140, key: SENT_AS[key]}
+    moment = {"type": "string", "format": "date-time"}
+    tool = {"properties": {"when": moment, "moment": moment}}
+    form = form_for(TypeAdapter(bool | Verdict).json_schema(), {"arguments": arguments}, tool)
+    sent = YES | dict(controls(form.fields))
+    assert all(text.isprintable() for text in sent.values())
+    assert form.read(sent) is True
+    assert form.read(sent | {"f0": "30"})["arguments"] == arguments | {"amount": 30}
+
+
+@pytest.mark.parametrize("time", ["2030-03-31T02:30", "2030-10-27T02:30"])
+def test_a_time_that_a_zone_skips_or_repeats_is_refused(time):
+    with pytest.raises(Unfit):
+        read(datetime, {"f0": time, "f0z": "Europe/Berlin"})
+    assert read(datetime, {"f0": time, "f0z": "Z"}) == f"{time}:00Z"

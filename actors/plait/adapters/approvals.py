@@ -1,13 +1,25 @@
 """Asking a person about a call, under the same waits and with the same answers as `agent()`."""
 
+import json
 from collections.abc import Collection, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 from plait import CallFailed, Context, InvalidValue
 from plait.adapters.signatures import needs
 from plait.agents import Approval, Verdict
 from plait.agents.tools import timeouts_of
 from plait.graph.callables import call_with
+
+
+@dataclass(frozen=True)
+class _Parameters:
+    """Puts the tool's schema in the answer's, so that a form can check an edit before it counts."""
+
+    text: str  # as JSON, or else its references would be taken for the answer's own
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: Any) -> Any:
+        return {**handler(core), "x-parameters": self.text}
 
 
 def needed(
@@ -30,8 +42,12 @@ async def ask(
     arguments: Mapping[str, Any],
     read: Mapping[str, Any],
     id: str,
+    schema: Mapping[str, Any] | None = None,
 ) -> Verdict | None:
     """None if nobody answered in time. People see the `arguments`, and functions get `read`."""
+    kind: Any = bool | Verdict
+    if schema:
+        kind = Annotated[kind, _Parameters(json.dumps(schema, default=str))]
     first, second = timeouts_of(approval)
     rounds = [("approval", approval.allow, first)]
     if approval.escalate_to:
@@ -41,7 +57,7 @@ async def ask(
             answer = await ctx.ask(
                 name,
                 {"tool": tool, "arguments": dict(arguments)},
-                answer=bool | Verdict,
+                answer=kind,
                 allow=_roles(roles, tool, read),
                 timeout=timeout,
                 id=f"{name} of {id}",

@@ -153,7 +153,8 @@ class Steps:
             if not wanted:
                 return None
             approval = option if isinstance(option, Approval) else Approval()
-        verdict = await approvals.ask(self._ctx, approval, name, arguments, read, _key(id))
+        schema = signature.schema if signature else None
+        verdict = await approvals.ask(self._ctx, approval, name, arguments, read, _key(id), schema)
         if verdict is None:
             return Refusal("Not run: nobody approved it in time.")
         if not verdict.approve:

@@ -2,6 +2,9 @@ import pytest
 from pydantic_ai import Agent, ApprovalRequired, FunctionToolset, RunContext
 from pydantic_ai.capabilities import HandleDeferredToolCalls
 
+from plait.client.inbox import page
+from plait.client.session import session_of
+from plait.web.console.forms import Unfit, form_for
 from tests.adapters.on_pydantic_ai.fakes import FakeModel, call, finished, started
 
 WAYS = ["declared", "toolset", "raised", "steps", "declared and steps"]
@@ -70,3 +73,13 @@ async def test_the_agents_own_handler_cannot_answer_for_steps():
     async with starting as run:
         await answer(run, True)
     assert paid == [500]
+
+
+@pytest.mark.parametrize("way", ["declared", "steps"])
+async def test_the_console_checks_an_edit_against_the_tools_schema(way):
+    async with guarded(way)[0] as run:
+        await run.settled(20)
+        [item], _ = await page(session_of(run), "answer", None, 5)
+    with pytest.raises(Unfit) as refused:
+        form_for(item.answer_schema, item.about.question).read({"approve": "true", "f0": "59.99"})
+    assert refused.value.outcome.errors == {"f0": "Must be a whole number."}

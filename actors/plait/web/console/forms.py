@@ -1,5 +1,6 @@
 """A form made from an answer's JSON Schema, and the answer read back from it."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -99,7 +100,8 @@ def form_for(
     if "boolean" in types and any(
         each.get("properties", {}).keys() == {"approve", "reason", "arguments"} for each in options
     ):
-        return Form("verdict", _arguments(question, parameters or {}))
+        parameters = parameters or json.loads(schema.get("x-parameters", "{}"))  # an adopted tool's
+        return Form("verdict", _arguments(question, parameters))
     if len(options) == 1 and is_model(options[0]):
         return Form("object", builder.members("f", options[0], None, filled=True))
     if not schema:  # the answer is only logged

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Final
+from typing import ClassVar, Final
 
 from plait.client import Client
 from plait.client.inbox import answer_schema
@@ -32,7 +32,7 @@ class Mailbox:
     name: str
     form: Form
     asks: bool  # a step waits for it with a question, which has a card of its own
-    queued: list[Shown]  # the last of them
+    queued: list[tuple[str, Shown]]  # the last of them, each with how it stands
     count: int
     standing: str
     once: str = field(default_factory=new_id)
@@ -56,13 +56,17 @@ def _is_open(fold: Fold, name: str, node: NodeShape) -> bool:
 
 
 def _mailbox(fold: Fold, shape: Shape, name: str) -> Mailbox:
-    node, is_agent = shape["nodes"][name], "setup" in fold.state and isinstance(fold.state.get("inbox"), list)
+    node, is_agent = (
+        shape["nodes"][name],
+        "setup" in fold.state and isinstance(fold.state.get("inbox"), list),
+    )
     takers = [step for step in fold.steps.values() if step.mailbox == name]
     wait = next((wait_of(fold, step) for step in takers if step.phase == "waiting"), None)
     patches = [patch for step in takers for patch in fold.offers.get(step.id, ())]
     patches += [patch for _, patch in fold.mail.get(name, ())]
-    queued: list[Any] = [*fold.state["inbox"]] if is_agent else []  # its model has yet to reply
-    queued += [new[0] if "item" in node else new for patch in patches for *_, new in patch]
+    unread = [new[0] if "item" in node else new for patch in patches for *_, new in patch]
+    queued = [("awaiting a reply", each) for each in (fold.state["inbox"] if is_agent else ())]
+    queued += [("queued", each) for each in unread]
     standing = outcomes.stopped(fold.run).strip()
     if wait and wait.problem:
         standing = f"The last message was sent back: {in_words(wait.problem)} {standing}"
@@ -71,7 +75,7 @@ def _mailbox(fold: Fold, shape: Shape, name: str) -> Mailbox:
         name,
         form_for(answer_schema(shape, None, name), label="Your message"),
         wait is not None and wait.question is not None and not is_agent,
-        [*map(show, queued[-_SHOWN:])],
+        [(how, show(each)) for how, each in queued[-_SHOWN:]],
         len(queued),
         standing,
     )
@@ -89,6 +93,7 @@ async def send(
 ) -> Outcome:
     form = await _form(client, place.run, name)
     place = replace(place, once=place.once or new_id())
+    latest = replace(place, since=(await session_of(client).row(place.run)).seq)
     try:
         with suppress(NotWaiting):  # the outcome says that the run has ended
             await client.run(place.run).signal(
@@ -102,7 +107,9 @@ async def send(
         return unfit.outcome
     except InvalidValue as error:
         return form.explain(Outcome("refused", "Nothing was recorded.", str(error)))
-    return await outcomes.settled(lambda: outcome(client, place, name))
+    found = await outcomes.settled(lambda: outcome(client, latest, name))
+    # Only a repeat is further back, and a box may have been open for a long conversation.
+    return await outcome(client, place, name) if found.state in ("open", "closed") else found
 
 
 async def outcome(client: Client, place: Place, name: str) -> Outcome:

@@ -1,6 +1,7 @@
 // Sends forms in place, and says what came of each. The pages work without it.
 const main = document.querySelector("main");
 const asJson = { headers: { accept: "application/json" } };
+const CONTROL = "input:not([type=hidden]), select, textarea";
 const PATIENCE = 15000;
 const sleep = (time) => new Promise((wake) => setTimeout(wake, time));
 const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
@@ -59,8 +60,9 @@ async function decide(form, button) {
   if (!own.unsure) form.elements.once.value = newId();
   own.unsure = `${card.dataset.outcome}&once=${form.elements.once.value}`;
   own.busy = true;
-  tell(card, { state: "checking", message: "Sending…" });
-  let reply = await post(form, button);
+  const sending = post(form, button);
+  tell(card, { state: "checking", message: "" });
+  let reply = await sending;
   for (let pause = 200; !reply || reply.state === "checking"; pause = Math.min(2 * pause, 3000)) {
     const lost = "The server has not answered, so it is not yet known whether this was recorded. Asking again…";
     tell(card, reply ?? { state: "checking", message: lost });
@@ -80,11 +82,10 @@ async function decide(form, button) {
 // A message has gone, and the box is ready for the next. The page shows where it is.
 function begin(form, reply) {
   const card = form.closest("[data-outcome]");
-  for (const each of form.elements) each.readOnly = false;
   form.reset();
   notesOf(card).typed = false;
   tell(card, { ...reply, state: "sent" });
-  if (card.contains(document.activeElement)) form.querySelector("textarea, select, input[id]")?.focus({ preventScroll: true });
+  if (card.contains(document.activeElement)) form.querySelector(CONTROL).focus({ preventScroll: true });
   setTimeout(() => form.querySelector(".outcome.sent")?.replaceChildren(), 3000);
 }
 
@@ -95,8 +96,9 @@ function tell(card, { state = "refused", message, errors = {} }) {
   line.className = `outcome ${state}`;
   if (line.textContent !== message) line.textContent = message;
   // What is on the screen stays what was sent.
-  for (const each of card.querySelectorAll("input, textarea")) each.readOnly = over || state === "checking";
-  for (const each of card.querySelectorAll("select, [type=checkbox]")) each.disabled = over;
+  for (const each of card.querySelectorAll(CONTROL)) {
+    each[each.matches("select, [type=checkbox]") ? "disabled" : "readOnly"] = over || state === "checking";
+  }
   const wrong = mark(card, errors);
   if (pressed && (wrong || over)) (wrong ?? line).focus({ preventScroll: !wrong });
 }
@@ -106,7 +108,7 @@ function mark(card, errors) {
   let first;
   for (const note of card.querySelectorAll("[data-for]")) {
     const error = errors[note.dataset.for] ?? "", field = note.closest(".field");
-    const control = field.querySelector("input:not([type=hidden]), select, textarea");
+    const control = field.querySelector(CONTROL);
     note.textContent = error;
     if (!field.matches("fieldset")) control.ariaInvalid = error ? "true" : null;
     if (!error) continue;
@@ -167,7 +169,7 @@ function nameEdits(form) {
   };
   const valueOf = (control) => (control.options ? control.selectedOptions[0].text : control.value);
   const named = [...edits.querySelectorAll(":scope > .field")].flatMap((field) => {
-    const controls = [...field.querySelectorAll("input:not([type=hidden]), select, textarea")];
+    const controls = [...field.querySelectorAll(CONTROL)];
     if (!controls.some(isChanged)) return [];
     const text = controls.map(valueOf).join(" ").trim().replaceAll("\n", ", ") || "empty";
     const whole = !field.matches("fieldset") && text.length <= 40;
@@ -183,7 +185,7 @@ function addRow(button) {
   pattern.insertAdjacentHTML("beforebegin", pattern.innerHTML.replaceAll(`${name}.#`, `${name}.${number}`));
   const row = pattern.previousElementSibling;
   row.querySelector("legend").textContent = `Item ${number + 1}`;
-  row.querySelector("input:not([type=hidden]), select, textarea").focus();
+  row.querySelector(CONTROL).focus();
 }
 
 function offerOwnZone(select) {
