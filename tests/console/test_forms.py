@@ -75,6 +75,7 @@ SENT_AS = {
     "mixed": [1, "1", None],
     "rows": [{"a": 1, "b": [1.5]}, {"a": 2, "c": {}}],
     "nothing": None,
+    "many": [{"a": n, "b": n} for n in range(600)],
 }
 
 
@@ -91,6 +92,7 @@ def test_an_edit_leaves_the_other_arguments_exactly_as_they_were(key):
     tool = {"properties": {"when": moment, "moment": moment}}
     form = form_for(TypeAdapter(bool | Verdict).json_schema(), {"arguments": arguments}, tool)
     sent = YES | dict(controls(form.fields))
+    assert len(sent) < 1000  # the most that the server reads
     assert all(text.isprintable() for text in sent.values())
     assert form.read(sent) is True
     assert form.read(sent | {"f0": "30"})["arguments"] == arguments | {"amount": 30}
@@ -101,3 +103,10 @@ def test_a_time_that_a_zone_skips_or_repeats_is_refused(time):
     with pytest.raises(Unfit):
         read(datetime, {"f0": time, "f0z": "Europe/Berlin"})
     assert read(datetime, {"f0": time, "f0z": "Z"}) == f"{time}:00Z"
+
+
+def test_a_row_is_left_out_only_if_it_was_cleared():
+    question = {"arguments": {"rows": [{"a": ""}, {"a": "x"}, {"a": "y"}]}}
+    form = form_for(TypeAdapter(bool | Verdict).json_schema(), question)
+    sent = YES | {"f0.1.0": "", "f0.3.0": "", "f0.4.0": "z"}
+    assert form.read(sent)["arguments"]["rows"] == [{"a": ""}, {"a": "y"}, {"a": "z"}]

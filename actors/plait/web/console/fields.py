@@ -28,6 +28,7 @@ _TYPES: Final = {bool: "boolean", int: "number", float: "number", str: "string"}
 _PICKED: Final[dict[str, Any]] = {"date": date, "time": time, "date-time": datetime}
 _ON_A_LINE: Final = ("integer", "number", "decimal", "text", "date", "time")
 _DEEPEST: Final = 3
+_MOST: Final = 100  # parts of one field; a form can send only so many, so more are typed as JSON
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class Field:
     choices: dict[str, str] = field(default_factory=dict)  # JSON, and how it reads
     parts: list["Field"] = field(default_factory=list)
     item: Callable[[str], "Field"] | None = None  # makes an empty item of a list, given its name
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts) or 1
 
     @property
     def needed(self) -> bool:
@@ -82,6 +87,10 @@ class Field:
             return all(part.is_untouched(sent) for part in self.inner(sent))
         moved = self.initial and self.zone_in(sent) != self.zone
         return self.kind == "fixed" or (self.text(sent) == self.initial and not moved)
+
+    def is_left_out(self, sent: Mapping[str, str]) -> bool:
+        """Of a row: it is empty, and did not come so."""
+        return self.is_empty(sent) and (self.value is ABSENT or not self.is_untouched(sent))
 
     def inner(self, sent: Mapping[str, str]) -> list["Field"]:
         """Its parts, with any rows that were added."""
@@ -124,6 +133,7 @@ class Builder:
         if is_file(value):
             return replace(plain, kind="fixed", initial=str(value["name"]))
         made = self._compound(plain) or _simple(plain)
+        made = made if made and made.size <= _MOST else None
         return made or replace(plain, initial="" if value in (ABSENT, None) else _json(value))
 
     def members(self, prefix: str, schema: Schema, given: Any, *, filled: bool) -> list[Field]:
@@ -148,7 +158,7 @@ class Builder:
     def _compound(self, plain: Field) -> Field | None:
         schema, name, value = plain.schema, plain.name, plain.value
         given = None if value is ABSENT else value
-        if name.count(".") >= _DEEPEST:
+        if name.count(".") >= _DEEPEST or (isinstance(given, list) and len(given) > _MOST):
             return None
         if is_model(schema) and isinstance(given, dict | None):
             filled = plain.required and not plain.nullable

@@ -70,7 +70,9 @@ class Reader:
             return given | self.members(field.parts)
         if field.kind == "rows":
             return [
-                self.value(row) for row in field.inner(self._sent) if not row.is_empty(self._sent)
+                self.value(row)
+                for row in field.inner(self._sent)
+                if not row.is_left_out(self._sent)
             ]
         text = field.text(self._sent)
         if field.kind == "date-time":

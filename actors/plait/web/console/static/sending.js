@@ -76,7 +76,7 @@ async function decide(form, button) {
   own.busy = false;
   if (reply.state === "taken" && card.matches(".mailbox")) begin(form, reply);
   else tell(card, reply);
-  await refresh();
+  refresh(); // the form works again meanwhile
 }
 
 // A message has gone, and the box is ready for the next. The page shows where it is.
