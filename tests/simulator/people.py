@@ -11,6 +11,8 @@ from tests.simulator.world import GRACE, Call, World
 
 ENDS = ("completed", "failed", "cancelled")
 
+_SHARES = [{}, {"tenant": "acme"}, {"tenant": "acme", "priority": 5}, {"priority": 1}]
+
 
 class People:
     def __init__(self, client: Client, graphs: list[Graph], random: Random, world: World) -> None:
@@ -33,6 +35,7 @@ class People:
             options["breakpoints"] = ["call1", "call2", "call4"]
         elif "body0" not in declared.nodes:
             options.pop("breakpoints", None)
+        options |= _SHARES[int(id[1:]) % len(_SHARES)]
         await asyncio.sleep(random.random() * within)
         while id not in self.runs:
             with suppress(PlaitError, FakeError):

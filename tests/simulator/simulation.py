@@ -21,6 +21,7 @@ from plait.store import sweeps
 from plait.store.reports import all_runs
 from plait.store.store import Store
 from tests.simulator.claims import failing_tasks, idle_claim
+from tests.simulator.crowds import crowded_queues, is_crowded
 from tests.simulator.fakes import FakeBroker, FakeError, FakeHeartbeat, FakeLink, Servers, Weather
 from tests.simulator.flows import flow_settings
 from tests.simulator.graphs import Builder
@@ -73,7 +74,12 @@ def simulate(seed: int) -> Result:
         theme, flows = THEMES[seed % len(THEMES)], has_flows(seed)
         simulation = _Simulation(loop, Random(seed), result, theme, flows=flows)
         settings = flow_settings(Random(f"caches {seed}")) if flows else nullcontext()
-        with failing_tasks(simulation.servers, simulation.world), settings:
+        crowds = crowded_queues(Random(f"crowds {seed}"), result.mishaps)
+        with (
+            failing_tasks(simulation.servers, simulation.world),
+            settings,
+            crowds if is_crowded(seed) else nullcontext(),
+        ):
             loop.run_until_complete(simulation.run())
     finally:
         loop.close()

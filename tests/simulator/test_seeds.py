@@ -19,6 +19,10 @@ def test_seeds_that_are_known_to_be_hard(seed):
     assert not simulate(seed).faults
 
 
+def test_some_seeds_hold_work_back():
+    assert all(simulate(seed).mishaps["released"] for seed in (4, 9, 14))
+
+
 def test_a_seed_gives_the_same_log_in_any_process():
     code = (
         "from tests.simulator.simulation import *; print([simulate(s).digest for s in range(20)])"
