@@ -20,7 +20,7 @@ class Changes:
     runs: list[RunRow] = field(default_factory=list)
     ended: list[tuple[RunRow, End]] = field(default_factory=list)
     messages: list[tuple[str, Message]] = field(default_factory=list)  # each with its queue
-    held: set[str] = field(default_factory=set)  # the queues that were too crowded for some
+    held: set[str] = field(default_factory=set)  # the lines in which work was held back
     timers: list[float] = field(default_factory=list)
     freed_lanes: list[str] = field(default_factory=list)
 

@@ -27,14 +27,20 @@ class State(TypedDict, total=False):
 class Desk:
     """A graph whose steps note whose they are, and start only while the desk is open."""
 
-    def __init__(self, steps=1, pause=None):
-        self.graph, self.served, self.open = Graph("desk", State), [], asyncio.Event()
+    def __init__(self, steps=1, pause=None, endless=False):
+        self.graph, self.served, self.open = (
+            Graph("desk", State, max_steps=None),
+            [],
+            asyncio.Event(),
+        )
         self.inside, self.most, self._moved = 0, 0, asyncio.Event()
         first = [START]
         if pause:
             self.graph.sleep("rest", pause)
             first.append("rest")
         nodes = [self.graph.tool(self._serve, name=f"step{n}") for n in range(steps)]
+        if endless:  # for runs that are given an `n`
+            self.graph.edge(nodes[-1], nodes[0], when=lambda state: "n" in state)
         self.graph.chain(*first, *nodes, END)
 
     async def _serve(self, state: State, ctx: Context):
@@ -60,6 +66,11 @@ async def burst(client, graph, count, **options):
 async def queue_of(client, role):
     [queue] = [each for each in (await Admin(client).status()).queues if each.role == role]
     return queue
+
+
+async def until_scheduled(client, count):
+    while (await queue_of(client, "tool")).scheduled != count:
+        await asyncio.sleep(0.05)
 
 
 @asynccontextmanager
@@ -144,6 +155,50 @@ async def test_a_lone_tenant_keeps_every_place_and_commits_most_steps_once(backe
         await desk.until(lambda served: len(served) >= 400)
     assert desk.most == 16
     assert claims[True] > claims[False]
+
+
+async def test_runs_under_way_pass_their_own_backlog_between_services(
+    postgres_url, rabbitmq_url, namespace
+):
+    desk, sent = Desk(steps=4), []
+    settings = {"log": postgres_url, "broker": rabbitmq_url, "namespace": namespace}
+    async with (
+        Runtime(desk.graph, roles=["router"], **settings) as router,
+        Runtime(desk.graph, roles=["tool"], concurrency=16, **settings),
+    ):
+        await burst(router, desk.graph, 400, tenant="busy")
+        await until_scheduled(router, 400 - 16)
+        session_of(router).store.hooks.after_commit.append(lambda news: sent.extend(news.messages))
+        await desk.until(lambda served: len(served) >= 600)
+    assert len(sent) > 200
+
+
+async def test_endless_runs_do_not_pass_their_own_backlog_for_good(tmp_path, monkeypatch):
+    monkeypatch.setattr(backlog, "LEAST", 16)
+    desk, log = Desk(endless=True), f"sqlite:///{tmp_path}/log.db"
+    async with Runtime(desk.graph, concurrency=1, drain=0, log=log) as runtime:
+        await burst(runtime, desk.graph, 17, input={"n": 0})
+        await until_scheduled(runtime, 16)
+        runs = await burst(runtime, desk.graph, 8)
+        await until_scheduled(runtime, 24)
+        desk.open.set()
+        await asyncio.gather(*(run.result(60) for run in runs))
+
+
+async def test_a_half_full_queue_takes_what_two_tenants_have_held_back(tmp_path):
+    """It is not crowded, so the endless runs go straight to it, and it never gets shorter."""
+    desk, log = Desk(endless=True), f"sqlite:///{tmp_path}/log.db"
+    async with (
+        Runtime(desk.graph, concurrency=1, drain=0, log=log) as runtime,
+        Client(log=log) as client,
+    ):
+        runs = [await client.start(desk.graph, tenant=it, breakpoints="step0") for it in "ab"]
+        await asyncio.gather(*(run.settled(60) for run in runs))
+        await burst(runtime, desk.graph, 40, input={"n": 0})
+        await until_scheduled(runtime, 39)
+        await asyncio.gather(*(run.resume() for run in runs))
+        await desk.until(lambda served: {"a", "b"} <= set(served) or len(served) > 300)
+    assert {"a", "b"} <= set(desk.served)
 
 
 async def test_many_tenants_get_a_turn_each_before_any_gets_two(backend, monkeypatch):

@@ -19,8 +19,8 @@ def crowded_queues(random: Random, counts: Counter[str]) -> Iterator[None]:
     """Tiny queues, which a process may also take for full when they are not."""
     room, release, wrong = backlog.Backlog.room, held.release, random.choice([0.2, 0.6, 1])
 
-    def guess_room(self: backlog.Backlog, name: str) -> int:
-        return 0 if random.random() < wrong else room(self, name)
+    def guess_room(self: backlog.Backlog, *args: str | None) -> int:
+        return 0 if random.random() < wrong else room(self, *args)
 
     async def count_release(*args):
         released = await release(*args)

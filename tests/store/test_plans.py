@@ -146,3 +146,16 @@ async def test_postgres_surveys_a_backlog_without_reading_it(log):
         found = await connection.fetch(log.database._queries["survey_lines"], ["q", "idle"], 1.0)
         assert [(bool(row[2]), bool(row[3])) for row in found] == [(False, True), (False, False)]
         assert await connection.fetchval(ROWS_READ) - before < 20
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+@pytest.mark.parametrize("table", ["steps", "runs"])
+async def test_postgres_measures_a_sudden_backlog_without_reading_it(log, table):
+    """Its statistics are from before the burst, so it expects fewer rows than the limit."""
+    burst = f"UPDATE plait.{table} SET line = 'q 3', sent = false, wake = 1"
+    await log.database.transact(lambda: script(f"{GROW}; {burst}"))
+    async with log.database._connection() as connection, connection.transaction():
+        before = await connection.fetchval(ROWS_READ)
+        found = await connection.fetchrow(log.database._queries[f"measure_{table}"], "q", 1000)
+        assert tuple(found) == (0, 1000, "q 3", "q 3")
+        assert await connection.fetchval(ROWS_READ) - before < 1100

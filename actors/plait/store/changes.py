@@ -12,7 +12,9 @@ from plait.protocol.names import step_ref
 from plait.protocol.shares import line_of
 
 Record = tuple[Any, ...]
-Room = Callable[[str], int]  # how many messages one commit may add to a queue
+# How many messages one commit may add to a queue, given the line of a run that is under way.
+Room = Callable[[str, str | None], int]
+_FIRST_STEP: Final = 2  # events: a start and a decision
 STALL_RECHECK: Final = 5.0  # seconds until code that did not fit a run is offered it again
 
 
@@ -39,12 +41,15 @@ def changes(batch: Batch, room: Room | None = None) -> tuple[Writes, Changes]:
     )
     added: dict[str, int] = {}
 
-    def place(queue: str, run: RunRow) -> tuple[str, bool]:
+    def place(queue: str, run: RunRow, *, announced: bool = True) -> tuple[str, bool]:
         added[queue] = added.get(queue, 0) + 1
-        if room is None or added[queue] <= room(queue):
+        line = line_of(queue, run.priority, run.tenant)
+        # Without a message, what was held back must not come to count as sent.
+        passes = announced and run.seq > _FIRST_STEP
+        if room is None or added[queue] <= room(queue, line if passes else None):
             return queue, True
-        news.held.add(queue)
-        return line_of(queue, run.priority, run.tenant), False
+        news.held.add(line)
+        return line, False
 
     first_new: dict[str, int] = {}
     for event, token in batch.events:
@@ -57,14 +62,15 @@ def changes(batch: Batch, room: Room | None = None) -> tuple[Writes, Changes]:
     for run in batch.changed_runs.values():
         wake = now + STALL_RECHECK if (run.id, None) in batch.put_off else run.wake
         first, due, queue = first_new.get(run.id, 0), wake is not None and wake <= now, run.queue
-        line, sent = place(queue, run) if due else (queue, False)
+        nudges = max(run.input, run.control) >= first or not run.unrouted
+        line, sent = place(queue, run, announced=nudges) if due else (queue, False)
         record = (run.id, run.graph, run.version, run.status, run.created, line, sent, wake)
         if first == 1:
             writes.insert_runs.append((*record, pack_row(run), run.tenant))
         else:
             writes.update_runs.append((*record, pack_row(run)))
         news.runs.append(run)
-        if sent and (max(run.input, run.control) >= first or not run.unrouted):
+        if sent and nudges:
             news.messages.append((queue, Nudge(run.id, run.seq)))
         elif wake is not None and not due:
             news.timers.append(wake)

@@ -28,7 +28,7 @@ class Load(NamedTuple):
 
 class Released(NamedTuple):
     run: str
-    seq: int  # how long its log is, so that its message is not taken for one that was resent
+    seq: int  # how far to read its log, so that its message is not taken for one that was resent
     step: StepRow | None
 
     @property
@@ -77,12 +77,15 @@ def _release(first: str, last: str, turns: Turns, count: int) -> Transaction[lis
             if len(found) < wanted:
                 lines[priority_of(line)].remove(line)
         rows += [taken[line].pop(0) for line in dealt if taken[line]]
-    work: list[tuple[str, StepRow | None]] = []
-    for ref, *data in rows:
+    if _table(queue) == "runs":
+        runs = yield from _read_runs([id for (id,) in rows])
+        return [Released(id, runs[id].seq if id in runs else LATEST, None) for (id,) in rows]
+    released = []
+    for ref, data in rows:
         with suppress(UnreadableLog):  # the sweeper tells of it, when it sends it again
-            work.append((split_ref(ref)[0], read_row(StepRow, *data)) if data else (ref, None))
-    runs = yield from _read_runs({run for run, _ in work})
-    return [Released(run, runs[run].seq if run in runs else LATEST, step) for run, step in work]
+            step = read_row(StepRow, data)
+            released.append(Released(split_ref(ref)[0], step.changed, step))
+    return released
 
 
 def _next_lines(queue: str, priority: int, last: str | None, count: int) -> Transaction[list[str]]:

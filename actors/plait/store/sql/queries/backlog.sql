@@ -3,13 +3,14 @@
 
 -- name: measure_steps
 -- Up to $2 each, how many are sent and how many held back; then the first line and the last.
+-- A planner that knew the limit could take a backlog for shorter, and read and sort all of it.
 SELECT (SELECT count(*) FROM (
         SELECT 1 FROM plait.steps WHERE line = $1 AND sent = true AND wake IS NOT NULL
-        ORDER BY wake LIMIT $2
+        ORDER BY wake LIMIT (SELECT CAST($2 AS integer))
     ) AS found),
     (SELECT count(*) FROM (
         SELECT 1 FROM plait.steps WHERE line > $1 || ' ' AND line < $1 || '!' AND wake IS NOT NULL
-        ORDER BY line LIMIT $2
+        ORDER BY line LIMIT (SELECT CAST($2 AS integer))
     ) AS found),
     (SELECT min(line) FROM plait.steps
         WHERE line > $1 || ' ' AND line < $1 || '!' AND wake IS NOT NULL),
@@ -19,11 +20,11 @@ SELECT (SELECT count(*) FROM (
 -- name: measure_runs
 SELECT (SELECT count(*) FROM (
         SELECT 1 FROM plait.runs WHERE line = $1 AND sent = true AND wake IS NOT NULL
-        ORDER BY wake LIMIT $2
+        ORDER BY wake LIMIT (SELECT CAST($2 AS integer))
     ) AS found),
     (SELECT count(*) FROM (
         SELECT 1 FROM plait.runs WHERE line > $1 || ' ' AND line < $1 || '!' AND wake IS NOT NULL
-        ORDER BY line LIMIT $2
+        ORDER BY line LIMIT (SELECT CAST($2 AS integer))
     ) AS found),
     (SELECT min(line) FROM plait.runs
         WHERE line > $1 || ' ' AND line < $1 || '!' AND wake IS NOT NULL),
