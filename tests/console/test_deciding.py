@@ -161,8 +161,8 @@ async def test_a_message_to_a_busy_or_paused_chat_shows_as_queued(desk, page):
     await desk.thinking.wait()
     await lose_next_post(page, arrives=True)
     await say("two")
-    await expect(queued).to_have_text(["one", "two"])
-    await expect(card.locator(".queued > b")).to_have_text(["awaiting a reply", "queued"])
+    await expect(queued).to_have_text(["two"])
+    await expect(page.get_by_text("one", exact=True)).to_have_count(1)  # in the story
     desk.may_reply.set()
     await expect(queued).to_have_count(0)
     await run.settled(30)

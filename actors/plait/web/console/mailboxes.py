@@ -32,7 +32,7 @@ class Mailbox:
     name: str
     form: Form
     asks: bool  # a step waits for it with a question, which has a card of its own
-    queued: list[tuple[str, Shown]]  # the last of them, each with how it stands
+    queued: list[Shown]  # the last of them
     count: int
     standing: str
     once: str = field(default_factory=new_id)
@@ -64,9 +64,7 @@ def _mailbox(fold: Fold, shape: Shape, name: str) -> Mailbox:
     wait = next((wait_of(fold, step) for step in takers if step.phase == "waiting"), None)
     patches = [patch for step in takers for patch in fold.offers.get(step.id, ())]
     patches += [patch for _, patch in fold.mail.get(name, ())]
-    unread = [new[0] if "item" in node else new for patch in patches for *_, new in patch]
-    queued = [("awaiting a reply", each) for each in (fold.state["inbox"] if is_agent else ())]
-    queued += [("queued", each) for each in unread]
+    queued = [new[0] if "item" in node else new for patch in patches for *_, new in patch]
     standing = outcomes.stopped(fold.run).strip()
     if wait and wait.problem:
         standing = f"The last message was sent back: {in_words(wait.problem)} {standing}"
@@ -75,7 +73,7 @@ def _mailbox(fold: Fold, shape: Shape, name: str) -> Mailbox:
         name,
         form_for(answer_schema(shape, None, name), label="Your message"),
         wait is not None and wait.question is not None and not is_agent,
-        [(how, show(each)) for how, each in queued[-_SHOWN:]],
+        [*map(show, queued[-_SHOWN:])],
         len(queued),
         standing,
     )
