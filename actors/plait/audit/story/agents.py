@@ -69,7 +69,9 @@ class AgentTeller(ConversationTeller):
             return Step(self.outline.place(Entry("model", speaker or self.name, row.id)))
         if row.node == MAILBOX:
             return self.listen(row)
-        if row.node in ("shorten", "budget"):
+        if row.node == "shorten":
+            return Step(self.outline.place(Entry("step", row.node, row.id)))
+        if row.node == "budget":
             return super().open(row, None)
         return Step(Entry("step", row.node, row.id), "aside")
 
@@ -95,10 +97,10 @@ class AgentTeller(ConversationTeller):
             if row.node == "judge" and isinstance(call := written.get("call"), dict):
                 entry.arguments = call.get("arguments")
             self.change(patch)
-        elif row.node == "shorten" and entry.kind != "wait" and entry not in self._calls.values():
+        elif row.node == "shorten" and entry.kind == "step":
             kept = f" to {len(written['messages'])} messages" if "messages" in written else ""
             self.outline.finish(entry, [Line(f"shortened the conversation{kept}", "quiet")])
-        elif row.kind == "wait" or entry not in self._calls.values():
+        elif row.kind == "wait" or row.duty != "node":
             super().succeed(row, step, event, payload)
         else:
             ours = _RESULTS if row.declared else (*_RESULTS, *OLD_FIELDS)

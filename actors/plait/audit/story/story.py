@@ -294,7 +294,8 @@ class Story:
             self.clock.stop(row.id)
             del self._steps[row.id]
             if not step.is_over and entry.seq and entry.state != "done":
-                text = "given up" if row.tried or row.kind in ("wait", "flow") else "not run"
+                has_begun = row.tried or row.kind in ("wait", "flow", "child")
+                text = "given up" if has_begun and step.speaks_for_entry else "not run"
                 self._outline.finish(entry, [Line(text, "quiet")], "dropped")
             step.is_over = True
         state = _item_state(row) if is_open and row.duty == "node" else None
