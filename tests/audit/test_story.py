@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from plait import END, START, Client, Context, Graph, InvalidSetting, Runtime
+from plait import END, START, Client, Context, Fail, Graph, InvalidSetting, Runtime
 from plait.adapters import adopt
 from plait.agents import ScriptedModel, agent, tool
 from plait.audit.story.clock import Span
@@ -86,6 +86,18 @@ async def test_two_payments_and_an_answer_fit_in_fifteen_lines(tmp_path):
     assert re.search(r"cost 0\.\d+ USD", lines[-2]) and "waiting for a person" in lines[-1]
     full = shell("plait show r --full").stdout
     assert "bad_turns" in full and f"\n{count:>4}  " in full
+
+
+async def test_a_run_that_carries_on_names_the_call_that_it_returns_to(tmp_path):
+    async with running(tmp_path, stories.paying(), {"prompt": "Pay both."}) as run:
+        await run.signal("approval", True, roles=["finance"])
+        await run.result(PATIENCE)
+        events = await run.events()
+        [seen] = [each.seq for each in events if each.type == "answer"]
+        live = await LiveStory.after(session_of(run).store, "r", seen)
+        lines = bare(worded([row for each in events[seen:] for row in await live.rows(each)]))
+    assert lines[0].startswith('call … pay(order="A-7", amount=140')
+    assert lines[1:] == ["→ Paid 140 for A-7.", "model paying │ Both are paid."]
 
 
 async def test_an_edit_shows_what_was_asked_and_what_was_done(tmp_path):
@@ -239,6 +251,25 @@ async def test_an_undo_names_the_call_that_it_takes_back(tmp_path):
         ]
 
 
+async def test_a_flow_that_is_retried_ends_after_its_calls(tmp_path):
+    graph, errors = Graph("post", State), [Fail("no such address")]
+
+    def send():
+        if errors:
+            raise errors.pop()
+
+    @graph.flow
+    async def post(state: State, ctx: Context):
+        await ctx.call(send)
+        return {"count": 1}
+
+    graph.chain(START, post, END)
+    async with running(tmp_path, graph) as run:
+        await run.retry(by="ada")
+        lines = await told(run)
+    assert lines[-5:] == ["run retried by ada", "call send", "done", "step post", "count += 1"]
+
+
 async def test_a_flow(tmp_path):
     async with running(tmp_path, stories.settling(), {"items": ["lamp"]}) as run:
         await run.signal("approval", True, by="grace")
@@ -279,10 +310,38 @@ async def test_an_adopted_agent(tmp_path, monkeypatch, framework, order, receipt
     assert "$" not in "".join(lines)
 
 
+async def test_an_adopted_sub_agent_is_nested(tmp_path):
+    from agents import Agent, ModelResponse, Usage
+    from agents.testing import assistant_message, function_call
+
+    from examples.adopt_openai_agents import FakeModel
+
+    class Scripted(FakeModel):
+        def __init__(self, *replies):
+            self.replies = replies
+
+        async def get_response(self, system_instructions, input, *args, **kwargs):
+            reply = self.replies[sum("output" in item for item in input)]
+            return ModelResponse([reply], Usage(), None)
+
+    inner = Agent(name="expert", model=Scripted(assistant_message("It is 30 days.")))
+    asks = function_call("expert", {"input": "How long?"}, call_id="1")
+    model = Scripted(asks, assistant_message("A month."))
+    graph = adopt(Agent(name="desk", model=model, tools=[inner.as_tool("expert", "Knows.")]))
+    async with running(tmp_path, graph, {"input": "Well?"}) as run:
+        assert (await told(run))[2:] == [
+            'call expert(input="How long?")',
+            "→ It is 30 days.",
+            "model expert │ It is 30 days.",
+            "model desk │ A month.",
+        ]
+        assert [each.name for each in (await story_of(run)).entries if each.is_inner] == ["expert"]
+
+
 async def test_what_the_first_release_stored(tmp_path):
     shutil.copy(ROOT / "tests/promises/format1/sqlite.db", tmp_path / "plait.db")
-    Shell(tmp_path)("plait db upgrade")
-    async with Client(log=f"sqlite:///{tmp_path}/plait.db") as client:
+    Shell(tmp_path)("plait db upgrade --namespace stored")
+    async with Client(log=f"sqlite:///{tmp_path}/plait.db", namespace="stored") as client:
         runs = {each.id: await story_of(client.run(each.id)) for each in await client.runs()}
     lines = {id: bare(worded(rows_of(story.entries, runs))) for id, story in runs.items()}
     assert lines["agent"][1:] == ["model clerk", "call credit(amount=5)", "waits for approval"]

@@ -25,7 +25,6 @@ from plait.protocol.errors import Conflict
 from plait.protocol.events import Event
 from plait.protocol.names import root_of
 from plait.store.follower import Chunk, Follower
-from plait.store.store import Store
 
 
 class Stalled(Conflict):
@@ -60,7 +59,7 @@ async def show_live(
     """Until the run settles, or ends. It stops with the reason if this code does not fit."""
     await _require_fit(client, run.id)
     store, shape = session_of(client).store, await session_of(client).shape(run.id)
-    story = await _story_until(store, run.id, after) if width and has_story(shape) else None
+    story = await LiveStory.after(store, run.id, after) if width and has_story(shape) else None
     narrator = Narrator(shape, width)
     with (
         closing(Ticker(run.id)) as ticker,
@@ -77,16 +76,6 @@ async def show_live(
             for line in narrator.tell(event):
                 ticker.close()
                 say_line(line, named=line.may_interleave, err=err)
-
-
-async def _story_until(store: Store, run: str, seq: int) -> LiveStory:
-    """What is printed next goes on from there."""
-    story = LiveStory(store, run)
-    async for event in store.events(run):
-        if event.seq > seq:
-            break
-        await story.rows(event)
-    return story
 
 
 @contextmanager

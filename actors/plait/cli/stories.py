@@ -79,9 +79,21 @@ class LiveStory:
         self._story = Story(run, store.shapes.read)
         self._children: dict[str, LiveStory] = {}
 
+    @classmethod
+    async def after(cls, store: Store, run: str, seq: int) -> "LiveStory":
+        """One that goes on from this event."""
+        story = cls(store, run, live := Live())
+        async for event in store.events(run):
+            if event.seq > seq:
+                break
+            await story.rows(event)
+        live.begin_afresh()
+        return story
+
     async def rows(self, event: Event) -> list[Row]:
         rows = [*self._live.rows(await self._story.add(event), self._depth)]
         self._story.entries.clear()  # a run may be endless
+        self._story.requests.clear()
         report = event.record
         if isinstance(report, Child) and not is_in_crowd(self._story.item_of(event.step or "")):
             child = self._children.pop(report.run, None)

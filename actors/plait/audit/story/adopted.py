@@ -95,6 +95,7 @@ class AdoptedTeller(ConversationTeller):
         lines = [*remarks.changes([w for w in writes or () if not said or w[1] != "messages"])]
         if said:
             self._said = said.text
+            entry.kind = "model" if entry.arguments is None else entry.kind
             self._replies |= {said.key: said.text} if said.key else {}
             lines.append(Line(as_text(said.text), kind="speech"))
             if said.is_inner:

@@ -69,6 +69,12 @@ class Entry:
         return self.name if self.arguments is None else f"{self.name}({listed(self.arguments)})"
 
     @property
+    def label(self) -> str:
+        """For where there is little room. Values tell calls apart better than their names do."""
+        values = self.arguments.values() if isinstance(self.arguments, dict) else ()
+        return f"{self.name} {', '.join(spelt(each, 40) for each in values)}".strip()
+
+    @property
     def standing(self) -> Line | None:
         """What it is doing, if it has not ended."""
         if self.pending or self.state != "open" or not self.spans or self.spans[-1].end:

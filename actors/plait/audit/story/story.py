@@ -109,6 +109,9 @@ class Story:
         """Of what was done to the whole run."""
         if event.type == "cancel":
             self._teller.stop()
+        for row in self._rows.touched.values() if event.type == "retry" else ():
+            if row.kind == "flow" and self._steps[row.id].entry.seq:  # it will end again, later
+                self._steps[row.id].entry = Entry("step", row.node, row.id)
         about = f"{event.node}: " if event.step else ""
         entry = self._outline.place(Entry("run", about + self._heading(), state="done"))
         patch = payload.get("patch", [])

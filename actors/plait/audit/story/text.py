@@ -58,6 +58,10 @@ class Live:
                 yield from _entry(entry, own, depth, self._name(entry))
                 self._last = entry
 
+    def begin_afresh(self) -> None:
+        """The lines so far were not printed, so the next has to name its entry."""
+        self._last = None
+
     def _name(self, entry: Entry) -> str | None:
         where = f"{entry.item.title}: " if entry.item else ""
         if entry in self._unnamed:
