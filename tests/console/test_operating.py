@@ -8,7 +8,10 @@ from playwright.async_api import expect
 from plait import Runtime
 from plait.admin.restore import clear_marks, mark_restored
 from plait.client.session import session_of
+from plait.machine.fold import Fold
 from plait.store.store import Store
+from plait.web.console import standing
+from plait.web.console.moments import Moments
 from tests.support.graphs import reaches
 from tests.support.troubles import invoices, rendering, troubled
 from tests.support.waiting import until
@@ -82,9 +85,11 @@ async def test_the_failed_item_of_a_map_is_named(troubles, visit):
     for path, where in ("/problems", ".fails"), ("/run?id=mail", "#progress"):
         page = await visit(path)
         await expect(page.locator(where)).to_contain_text("139 of 200 done, 1 failed")
-        await expect(page.locator(where)).to_contain_text("Item 137 failed at send: ")
+        await expect(page.locator(where)).to_contain_text("Item 137 failed at send")
         await expect(page.locator(f"{where} .item pre")).to_have_text("invoice-137")
     await expect(page.locator("#progress .item")).to_be_in_viewport()
+    await page.get_by_role("link", name="Item 137").press("Enter")
+    await expect(page.locator("#strand")).to_contain_text("invoice-137")
     troubles.bad.clear()
     await button(page, "Retry").click()
     assert len((await reaches(run, lambda now: now.status == "completed")).state["sent"]) == 200
@@ -119,6 +124,16 @@ async def test_an_open_page_of_an_ended_run_reads_no_event(troubles, visit, monk
     assert (await pulse.json())["stamp"] == await page.locator("main").get_attribute("data-stamp")
 
 
+async def test_the_state_at_an_event_is_folded_once(troubles, monkeypatch):
+    await troubles.park("mailing", "mail", invoices(3))
+    session, moments, applied = session_of(troubles.runtime), Moments(), []
+    row, apply = await session.row("mail"), Fold.apply
+    monkeypatch.setattr(Fold, "apply", lambda fold, e: (applied.append(e.seq), apply(fold, e)))
+    for seq in 4, 4, 5, 2:
+        assert (await moments.after(session, row, seq)).run.seq == seq
+    assert applied == [1, 2, 3, 4, 5, 1, 2]
+
+
 async def test_a_pool_with_no_worker_is_named_with_its_command(troubles, visit, tmp_path):
     for id, tenant in ("film", "acme"), ("clip", "acme"), ("still", None):
         run = await troubles.runtime.start("rendering", id=id, tenant=tenant, priority=1)
@@ -140,11 +155,15 @@ async def test_a_pool_with_no_worker_is_named_with_its_command(troubles, visit, 
     await expect(problems.locator("#unserved")).to_have_count(0)
 
 
-async def test_a_stalled_run_is_a_problem(troubles, visit):
+async def test_a_stalled_run_is_a_problem(troubles, visit, monkeypatch):
     await (run := troubles.runtime.run("review")).resume()
     await until(lambda: is_stalled(troubles, run.id))
     page = await visit("/problems")
     await expect(page.locator("#stuck .stalls")).to_contain_text("'check'")
+    await expect(button(page, "Retry")).to_have_count(0)
+    monkeypatch.setattr(standing, "LETHAL", "does not have")  # as if only a retry could end it
+    await page.reload()
+    await expect(button(page, "Retry")).to_have_count(1)
     await page.get_by_role("link", name="review").press("Enter")
     await expect(page.locator("h1 .status")).to_have_text("stalled")
     await run.cancel()
@@ -191,7 +210,7 @@ async def test_the_mark_of_a_restore_is_shown_until_it_is_cleared(site, visit):
     await site.park("leave", "new")
     page = await visit("/problems")
     await page.locator("#marked").get_by_role("link", name="1 run").press("Enter")
-    await expect(page.locator("tbody tr")).to_have_text([re.compile("it's old.*marked", re.S)])
+    await expect(page.locator("tbody tr")).to_have_text([re.compile("it's old.*restored", re.S)])
     await page.get_by_role("link", name="it's old").press("Enter")
     await expect(page.locator("#marked code")).to_contain_text("""--clear 'it'"'"'s old'""")
     await clear_marks(connection.store, None, {})

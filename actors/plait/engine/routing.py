@@ -29,6 +29,7 @@ from plait.tasks import Tasks
 
 T = TypeVar("T")
 
+LETHAL: Final = "kills or blocks its process, so it is not run again"  # until a person retries
 _TRIES: Final = 2
 _SETTLE: Final = 0.25  # for a note of a process that is alive to go
 _NAMED: Final = 50  # changes of function that a trial notes; each costs it a commit and a rerun
@@ -143,8 +144,7 @@ class RoutingCode:
         if note and note.tries >= _TRIES:
             await self._trials.take(ref, TrialNote(_TRIES + 1, note.code))  # nobody need wait again
             raise Misfit(
-                f"{note.code} kills or blocks its process, so it is not run again. Mend it, and "
-                f"then retry the run {run!r}; or cancel it"
+                f"{note.code} {LETHAL}. Mend it, and then retry the run {run!r}; or cancel it"
             )
         permit, ours = Permit(ALONE_AFTER if note else 0, acts=False), True
         try:

@@ -9,7 +9,7 @@ from plait.machine.rows import RunRow
 from plait.machine.snapshot import Snapshot, snapshot
 from plait.protocol.errors import InvalidValue
 from plait.protocol.events import Event
-from plait.protocol.moves import ArriveMove, StepMove
+from plait.protocol.moves import ArriveMove, Recovery, StepMove
 from plait.protocol.names import ROOT, UNDO, outer_id
 from plait.protocol.records import Decision
 
@@ -63,12 +63,18 @@ def _apply(fold: Fold, event: Event) -> Moment:
 
 
 def _strand_of(event: Event) -> str:
-    """An undo changes the run's own state. A decision that moves several strands is of none."""
+    """A decision that moves several strands is of none."""
     if not isinstance(event.record, Decision):
-        return ROOT if (event.step or UNDO).endswith(UNDO) else outer_id(event.step or "")
-    moved = {
-        move.strand if isinstance(move, ArriveMove) else outer_id(move.step)
-        for move in event.record.moves
-        if isinstance(move, ArriveMove) or (isinstance(move, StepMove) and move.duty == "node")
-    }
+        return _strand_at(event.step)
+    moved = set()
+    for move in event.record.moves:
+        if isinstance(move, ArriveMove):
+            moved.add(move.strand)
+        elif isinstance(move, StepMove | Recovery):
+            moved.add(_strand_at(move.step if isinstance(move, StepMove) else move.of))
     return moved.pop() if len(moved) == 1 else ROOT
+
+
+def _strand_at(step: str | None) -> str:
+    """An undo changes the run's own state."""
+    return outer_id(step) if step and not step.endswith(UNDO) else ROOT

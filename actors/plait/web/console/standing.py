@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from plait.client.doubts import could_repeat
 from plait.client.session import Session
+from plait.engine.routing import LETHAL
 from plait.machine.control import can_resume, can_retry
 from plait.machine.rows import Rows, RunRow
 from plait.protocol.names import root_of
@@ -35,14 +36,21 @@ async def orders(session: Session, run: RunRow) -> set[str]:
     # Nobody would collect the result of a child that has ended, so its top run takes its orders.
     if run.end and run.id != root_of(run.id):
         return set()
-    rows, live = Rows(run), run.end is None
+    live = run.end is None
     possible = {
         "pause": live and not run.paused,
-        "resume": live and can_resume(rows),
+        "resume": live and can_resume(Rows(run)),
         "cancel": live or (run.end == "failed" and not run.undo),
-        "retry": (can_retry(rows) or run.stall) and not await could_repeat(session, run),
+        "retry": await _retry_would_help(session, run),
     }
     return {order for order, holds in possible.items() if holds}
+
+
+async def _retry_would_help(session: Session, run: RunRow) -> bool:
+    """Any other stall ends by itself, once code that fits is running."""
+    if run.stall:
+        return LETHAL in ((await session.connection.cache.fold(run.id, run.seq)).stalled or "")
+    return can_retry(Rows(run)) and not await could_repeat(session, run)
 
 
 def said_after(order: str, before: RunRow, after: RunRow, under_way: int) -> str:

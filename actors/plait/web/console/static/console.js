@@ -36,7 +36,7 @@ function steadily(change) {
   const before = new Map(targets().map((each) => [each, place(each)]));
   const top = aim()?.getBoundingClientRect().top;
   change();
-  if (aimed?.isConnected) putBack(aimed, top);
+  if (aimed?.getClientRects().length) putBack(aimed, top);
   else makeRoom(0, 0);
   for (const each of targets()) {
     const [x, y] = place(each), [oldX, oldY] = before.get(each) ?? [];
