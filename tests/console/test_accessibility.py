@@ -23,8 +23,9 @@ AXE = """async (only) => {
     .filter(({ impact }) => ["serious", "critical"].includes(impact))
     .map(({ id, nodes }) => `${id}: ${nodes.slice(0, 3).map(({ html }) => html.slice(0, 120))}`);
 }"""
-OPEN_ALL = "document.querySelectorAll('details:not(#cancel)').forEach(each => each.open = true)"
-# Each is read in light with every rule, and then with the rules that colour or width bears on.
+OPEN_ALL = "document.querySelectorAll('details').forEach(each => each.open = true)"
+NO_PAGE = ("/outcome", "/pulse", "/file", ".css")
+# Each page is read in light with every rule, and then with the rules that colour or width bears on.
 LOOKS = [
     ("light", 1280, None),
     ("dark", 1280, ["color-contrast", "link-in-text-block"]),
@@ -53,7 +54,8 @@ async def faults_of(page, axe):
 
 async def fill(site, troubles):
     """Returns the path of each page, in a log that gives each something to show."""
-    await site.park("support", "claim", prompt="My lamp is broken.")
+    claim = await site.park("support", "claim", prompt="My lamp is broken.")
+    seq = next(event.seq for event in await claim.events() if event.type == "claim")
     await site.park("shop", "order")
     await site.park("pay", "doubted")
     await site.park("pay", "declined", text="fail")
@@ -76,9 +78,10 @@ async def fill(site, troubles):
     await mark_restored(session.connection, {})
     token = await site.tokens.find(site.admin)
     link = make_link(token, "order", "ask", "1", time.time() + 600)
-    runs = ["claim", "many", "mail&at=6", "books", "film", "nobody"]
+    runs = ["claim", "many", "mail&at=6", "books", "nobody"]
     lists = ["/?q=a", "/children?id=many", "/bulk?do=cancel&q=i", "/approvals", "/problems"]
-    return ["/signin", link, *lists, "/workers", *(f"/run?id={each}" for each in runs)]
+    parts = ["/run/story?id=claim", "/run/map?id=mail&step=1", f"/run/request?id=claim&claim={seq}"]
+    return ["/signin", link, *lists, *parts, "/workers", *(f"/run?id={each}" for each in runs)]
 
 
 async def test_the_console(site, visit, axe, tmp_path):
@@ -86,11 +89,11 @@ async def test_the_console(site, visit, axe, tmp_path):
         paths, faults = await fill(site, troubles), []
         page = await visit("/", live=False)
         for path in paths:
-            await page.goto(site.url + path)
+            assert (await page.goto(site.url + path)).ok or "nobody" in path, path
             faults += await faults_of(page, axe)
     assert not faults, "\n".join(faults)
     routes = [route for part in console.PARTS for route in part.router.routes]
-    pages = [each for each in routes if "GET" in each.methods and not each.path.startswith("/run/")]
+    pages = [each for each in routes if "GET" in each.methods and not each.path.endswith(NO_PAGE)]
     seen = [path.partition("?")[0] for path in paths]
     assert [each.path for each in pages if not any(map(each.path_regex.match, seen))] == []
 

@@ -36,7 +36,7 @@ from plait.cli.options import (
 )
 from plait.cli.startup import enter_when_up
 from plait.cli.stopping import serve_until_stopped, stop_signal, until_stopped
-from plait.cli.stories import say_open_maps
+from plait.cli.stories import say_failed_maps
 from plait.cli.terminal import complain, say, say_json
 from plait.cli.trace import say_next, say_snapshot
 from plait.cli.tracebacks import cause_of, post_mortem, say_tracebacks, standing
@@ -133,7 +133,7 @@ async def run(
         else:
             say(err=True)
             say_snapshot(snapshot)
-            await say_open_maps(session_of(client).connection, handle.id)
+            await say_failed_maps(session_of(client).connection, handle.id)
             say_tracebacks(standing(snapshot))
         await say_next(client, where, snapshot, app, err=json)
     if pdb and (snapshot.error or snapshot.stalled or snapshot.doubts):

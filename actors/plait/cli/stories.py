@@ -60,7 +60,7 @@ def say_maps(story: Story) -> None:
                 say((f"    {item.title}: {state}", STATUS_TONES[item.state]))
 
 
-async def say_open_maps(connection: Connection, run: str) -> None:
+async def say_failed_maps(connection: Connection, run: str) -> None:
     """The log is read only if there is one."""
     strands = (await connection.cache.fold(run)).strands.values()
     if any(each.fork and each.fork.items for each in strands):

@@ -1,4 +1,4 @@
-"""How far each open map of a run has got, and which of its items have failed."""
+"""The maps of a run in which an item has failed: how far each got, and which item it was."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from plait.machine.strands import OpenFork, Strand
 from plait.protocol.names import nested_id, outer_id, step_ref
 from plait.protocol.shape import Shape
 
-MOST: Final = 5  # maps of a run, and failed items of a map, that are shown
+_MOST: Final = 5
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class FailedItem:
 
 
 @dataclass(frozen=True)
-class MapProgress:
+class FailedMap:
     id: str
     node: str
     count: int
@@ -37,8 +37,8 @@ class MapProgress:
         return tally_text(self.count, self.done, failed=len(self.failed))
 
 
-def open_maps(fold: Fold, shape: Shape) -> list[MapProgress]:
-    """Those with a failure first, and then the outer before the inner."""
+def failed_maps(fold: Fold, shape: Shape) -> list[FailedMap]:
+    """The outer before the inner."""
     failures: dict[str, dict[int, StepRow]] = defaultdict(dict)
     for step in fold.steps.values():
         strand = outer_id(step.id) if (step.phase, step.duty) == ("failed", "node") else ""
@@ -47,11 +47,11 @@ def open_maps(fold: Fold, shape: Shape) -> list[MapProgress]:
             failures[fork_id].setdefault(int(index), step)
             strand = outer_id(fork_id)
     forks = [each.fork for each in fold.strands.values() if each.fork and each.fork.items]
-    forks.sort(key=lambda fork: fork.id not in failures)
-    return [_progress(fold, shape, fork, failures[fork.id]) for fork in forks[:MOST]]
+    forks = [fork for fork in forks if fork.id in failures]
+    return [_progress(fold, shape, fork, failures[fork.id]) for fork in forks[:_MOST]]
 
 
-def _progress(fold: Fold, shape: Shape, fork: OpenFork, failed: dict[int, StepRow]) -> MapProgress:
+def _progress(fold: Fold, shape: Shape, fork: OpenFork, failed: dict[int, StepRow]) -> FailedMap:
     last = last_nodes(shape, fork.join)
 
     def is_done(strand: Strand) -> bool:
@@ -61,7 +61,7 @@ def _progress(fold: Fold, shape: Shape, fork: OpenFork, failed: dict[int, StepRo
 
     strands = [fold.strands[nested_id(fork.id, index)] for index in range(fork.started)]
     items = [_failed(fold, index, strands[index], failed[index]) for index in sorted(failed)]
-    return MapProgress(fork.id, fork.targets[0], fork.count, sum(map(is_done, strands)), items)
+    return FailedMap(fork.id, fork.targets[0], fork.count, sum(map(is_done, strands)), items)
 
 
 def _failed(fold: Fold, index: int, strand: Strand, step: StepRow) -> FailedItem:

@@ -14,7 +14,7 @@ from plait.store import search
 from plait.web import paging
 from plait.web.access import Connected
 from plait.web.console import cards, standing
-from plait.web.console.maps import MapProgress, open_maps
+from plait.web.console.maps import FailedMap, failed_maps
 from plait.web.console.rendering import Page, render
 from plait.web.console.signin import Visitor
 
@@ -28,7 +28,7 @@ class Trouble:
     why: str
     can_retry: bool = False
     traceback: str | None = None
-    maps: list[MapProgress] = field(default_factory=list)
+    maps: list[FailedMap] = field(default_factory=list)
 
 
 @router.get("/problems")
@@ -71,5 +71,5 @@ async def _trouble(session: Session, run: RunRow, fold: Fold | Exception) -> Tro
     can_retry = "retry" in await standing.orders(session, run)
     if fold.stalled:
         return Trouble(run, fold.stalled, can_retry, fold.stall_traceback)
-    maps = open_maps(fold, await session.store.shapes.read(run.shape))
+    maps = failed_maps(fold, await session.store.shapes.read(run.shape))
     return Trouble(run, error_of(fold, [fold]) or "", can_retry, fold.traceback, maps)

@@ -17,7 +17,7 @@ from plait.protocol.shape import may_undo
 from plait.web.access import Connected, by
 from plait.web.console import cards, standing, story
 from plait.web.console.finding import children_of
-from plait.web.console.maps import open_maps
+from plait.web.console.maps import failed_maps
 from plait.web.console.moments import Moment
 from plait.web.console.rendering import Page, done, render, url
 from plait.web.console.signin import Visitor, posted
@@ -35,7 +35,7 @@ async def run_page(
     connection, now = session.connection, await run.snapshot()
     fold = await connection.cache.fold(id, now.seq)
     shape = await connection.store.shapes.read(fold.run.shape)
-    maps, undoable = open_maps(fold, shape), Counter(node for _, node in reversed(fold.undoable))
+    maps, undoable = failed_maps(fold, shape), Counter(node for _, node in reversed(fold.undoable))
     row = await session.row(id)
     stamp, unserved = (str(now.seq), None) if _is_at_rest(row) else await _pulse(connection, now)
     moment = await request.app.state.moments.after(session, row, at) if at else None
