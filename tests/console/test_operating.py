@@ -10,7 +10,7 @@ from plait.admin.restore import clear_marks, mark_restored
 from plait.client.session import session_of
 from plait.machine.fold import Fold
 from plait.store.store import Store
-from plait.web.console import standing
+from plait.web.console import maps, standing
 from plait.web.console.moments import Moments
 from tests.support.graphs import reaches
 from tests.support.troubles import invoices, rendering, troubled
@@ -93,6 +93,16 @@ async def test_the_failed_item_of_a_map_is_named(troubles, visit):
     troubles.bad.clear()
     await button(page, "Retry").click()
     assert len((await reaches(run, lambda now: now.status == "completed")).state["sent"]) == 200
+
+
+async def test_the_failed_item_is_still_named_after_an_undo(troubles, visit, monkeypatch):
+    monkeypatch.setattr(maps, "PAGE", 4)
+    troubles.bad.add("invoice-1")
+    await troubles.park("recalling", "mail", invoices(9))
+    page = await visit("/problems")
+    await expect(page.locator(".fails")).to_contain_text("have been undone")
+    await expect(page.locator(".fails")).to_contain_text("3 of 9 done, 1 failed")
+    await expect(page.locator(".fails .item pre")).to_have_text("invoice-1")
 
 
 async def has_nothing_under_way(troubles, run):

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel
 
 from plait import END, START, Context, Fail, Graph, Run, Runtime, append
+from plait.client.session import session_of
 from tests.support.console import asking
 from tests.support.waiting import until
 
@@ -32,9 +33,12 @@ class Troubles:
         await run.settled(30)
         return run
 
-    def mailing(self) -> Graph[Batch]:
+    async def has_ended(self, run: str) -> bool:
+        return bool((await session_of(self.runtime).row(run)).end)
+
+    def mailing(self, name: str = "mailing", *, undo: bool = False) -> Graph[Batch]:
         """When a bad item fails, the two after it are under way, and they then succeed."""
-        graph, begun = Graph("mailing", Batch), set()
+        graph, begun = Graph(name, Batch), set()
 
         @graph.tool(idempotent=True)
         async def send(state: Batch, ctx: Context) -> Any:
@@ -44,8 +48,11 @@ class Troubles:
                 await until(lambda: begun >= {*state.items[place : place + 3]})
                 raise Fail("no such address")
             if self.bad & {*state.items[:place]}:
-                await self.runtime.run(ctx.run_id).settled(30)
+                await until(lambda: self.has_ended(ctx.run_id))
             return {"sent": [ctx.item]}
+
+        if undo:
+            send.undo(lambda: None)
 
         graph.map(START, over=lambda state: state.items, to=send, join=END, concurrency=3)
         graph.edge(send, END)
@@ -117,6 +124,7 @@ async def troubled(folder: Path) -> AsyncIterator[Troubles]:
         await (run := it.runtime.run("review")).pause()
         await run.signal("check", True)
     graphs = [it.mailing(), it.booking(), it.indexing(), rendering(), asking_each()]
+    graphs.append(it.mailing("recalling", undo=True))
     async with Runtime(*graphs, reviewing("sign"), log=log, pools=["default"]) as it.runtime:
         try:
             yield it

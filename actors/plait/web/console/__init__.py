@@ -16,6 +16,7 @@ from plait.web.console import (
     story,
     system,
 )
+from plait.web.console.maps import FailedMaps
 from plait.web.console.moments import Moments
 
 PARTS = signin, finding, runs, story, bulk, approvals, doubts, problems, system
@@ -25,5 +26,5 @@ for _pages in PARTS:
 
 
 def install(app: FastAPI) -> None:
-    app.state.moments = Moments()
+    app.state.moments, app.state.failed_maps = Moments(), FailedMaps()
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

@@ -14,7 +14,7 @@ from plait.store import search
 from plait.web import paging
 from plait.web.access import Connected
 from plait.web.console import cards, standing
-from plait.web.console.maps import FailedMap, failed_maps
+from plait.web.console.maps import FailedMap, FailedMaps
 from plait.web.console.rendering import Page, render
 from plait.web.console.signin import Visitor
 
@@ -33,7 +33,7 @@ class Trouble:
 
 @router.get("/problems")
 async def problems(request: Request, client: Connected, _: Visitor, page: str = "") -> Response:
-    session = session_of(client)
+    session, maps = session_of(client), request.app.state.failed_maps
     doubts, more = await cards.in_doubt(client, paging.read_cursor(page))
     store, status = session.store, await read_status(session.connection, by_tenant=False)
     stalled = await search.stalled(store, [queue.name for queue in status.queues], status.time)
@@ -52,24 +52,26 @@ async def problems(request: Request, client: Connected, _: Visitor, page: str = 
             for queue in status.queues
             if queue.unserved
         ],
-        stalled=await _troubles(session, stalled),
+        stalled=await _troubles(session, maps, stalled),
         more_stalled=len(stalled) > paging.SIZE,
-        failed=await _troubles(session, half_undone) + await _troubles(session, failed),
+        failed=await _troubles(session, maps, half_undone) + await _troubles(session, maps, failed),
         more_failed=len(failed) > paging.SIZE,
     )
 
 
-async def _troubles(session: Session, runs: list[RunRow]) -> list[Trouble]:
+async def _troubles(session: Session, maps: FailedMaps, runs: list[RunRow]) -> list[Trouble]:
     runs = runs[: paging.SIZE]
     folds = await session.connection.cache.folds({run.id: run.seq for run in runs})
-    return [await _trouble(session, run, folds[run.id]) for run in runs]
+    return [await _trouble(session, maps, run, folds[run.id]) for run in runs]
 
 
-async def _trouble(session: Session, run: RunRow, fold: Fold | Exception) -> Trouble:
+async def _trouble(
+    session: Session, maps: FailedMaps, run: RunRow, fold: Fold | Exception
+) -> Trouble:
     if not isinstance(fold, Fold):
         return Trouble(run, str(fold))
     can_retry = "retry" in await standing.orders(session, run)
     if fold.stalled:
         return Trouble(run, fold.stalled, can_retry, fold.stall_traceback)
-    maps = failed_maps(fold, await session.store.shapes.read(run.shape))
-    return Trouble(run, error_of(fold, [fold]) or "", can_retry, fold.traceback, maps)
+    found = await maps.of(session.store, fold)
+    return Trouble(run, error_of(fold, [fold]) or "", can_retry, fold.traceback, found)

@@ -17,7 +17,6 @@ from plait.protocol.shape import may_undo
 from plait.web.access import Connected, by
 from plait.web.console import cards, standing, story
 from plait.web.console.finding import children_of
-from plait.web.console.maps import failed_maps
 from plait.web.console.moments import Moment
 from plait.web.console.rendering import Page, done, render, url
 from plait.web.console.signin import Visitor, posted
@@ -35,7 +34,7 @@ async def run_page(
     connection, now = session.connection, await run.snapshot()
     fold = await connection.cache.fold(id, now.seq)
     shape = await connection.store.shapes.read(fold.run.shape)
-    maps, undoable = failed_maps(fold, shape), Counter(node for _, node in reversed(fold.undoable))
+    undoable = Counter(node for _, node in reversed(fold.undoable))
     row = await session.row(id)
     stamp, unserved = (str(now.seq), None) if _is_at_rest(row) else await _pulse(connection, now)
     moment = await request.app.state.moments.after(session, row, at) if at else None
@@ -53,7 +52,7 @@ async def run_page(
         unserved=unserved,
         orders=await standing.orders(session, row),
         undoable=undoable if may_undo(shape) else None,
-        maps=maps,
+        maps=await request.app.state.failed_maps.of(connection.store, fold),
         parent=split_ref(id)[0],
         top=root_of(id),
         children=await children_of(connection.store, id, _CHILDREN),
