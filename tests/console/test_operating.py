@@ -126,9 +126,11 @@ async def test_an_event_in_a_strand_shows_that_strands_state(troubles, visit):
     await expect(state.locator("dt:text-is('sent') + dd")).to_contain_text("invoice-2")
 
 
-async def test_an_open_page_of_an_ended_run_reads_no_event(troubles, visit, monkeypatch):
+async def test_an_open_page_of_an_ended_run_does_not_fold_it_again(troubles, visit, monkeypatch):
     await troubles.park("mailing", "mail", invoices(3))
     page = await visit("/run?id=mail&at=4", live=False)
+    monkeypatch.delattr(Store, "checkpoints")  # with which folding a run anew begins
+    assert (await page.reload()).ok
     monkeypatch.delattr(Store, "pages")
     pulse = await page.request.get(page.url.replace("run?", "run/pulse?"))
     assert (await pulse.json())["stamp"] == await page.locator("main").get_attribute("data-stamp")

@@ -6,12 +6,13 @@ from typing import Annotated, Final
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 
+from plait.client import Run
 from plait.client.bulk import Action
 from plait.client.session import session_of
 from plait.client.unserved import find_unserved, live_family
 from plait.dispatch.connection import Connection
 from plait.machine.rows import ENDS, RunRow
-from plait.machine.snapshot import Snapshot
+from plait.machine.snapshot import Snapshot, live_children, snapshot
 from plait.protocol.names import root_of, short_digest, split_ref
 from plait.protocol.shape import may_undo
 from plait.web.access import Connected, by
@@ -30,8 +31,8 @@ _CHILDREN: Final = 10
 async def run_page(
     request: Request, client: Connected, _: Visitor, id: str, at: Seq = None, until: Seq = None
 ) -> Response:
-    run, session = client.run(id), session_of(client)
-    connection, now = session.connection, await run.snapshot()
+    session = session_of(client)
+    connection, now = session.connection, await _snapshot(client.run(id))
     fold = await connection.cache.fold(id, now.seq)
     shape = await connection.store.shapes.read(fold.run.shape)
     undoable = Counter(node for _, node in reversed(fold.undoable))
@@ -56,9 +57,19 @@ async def run_page(
         parent=split_ref(id)[0],
         top=root_of(id),
         children=await children_of(connection.store, id, _CHILDREN),
-        cards=await cards.of_run(client, now),
+        cards=await cards.of_run(client, now) if now.unread or not _is_at_rest(row) else [],
         story=await story.tell(connection, id, then.seq, until),
     )
+
+
+async def _snapshot(run: Run[object]) -> Snapshot:
+    """`run.snapshot()` reads an ended run afresh, in case its id has been used again."""
+    session = session_of(run)
+    row = await session.row(run.id)
+    fold = session.connection.cache.use(run.id, row.seq) if _is_at_rest(row) else None
+    if fold and fold.run.head == row.head and not any(live_children(fold)):
+        return snapshot(fold, {})
+    return await run.snapshot()
 
 
 def _is_at_rest(row: RunRow) -> bool:
