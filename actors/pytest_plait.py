@@ -12,7 +12,7 @@ import pytest
 
 @pytest.fixture
 def plait_sandbox(tmp_path: Path) -> Callable[..., Any]:
-    """`plait.testing.sandbox`, with its logs left in `tmp_path` to look into after a failure."""
+    """A fixture that gives `plait.testing.sandbox`, and keeps its logs in the test's `tmp_path`."""
     from plait.testing import sandbox
 
     return partial(sandbox, keep_in=tmp_path)
@@ -20,7 +20,7 @@ def plait_sandbox(tmp_path: Path) -> Callable[..., Any]:
 
 @pytest.fixture
 def plait_crashtest() -> Callable[..., Any]:
-    """`plait.testing.crashtest`."""
+    """A fixture that gives `plait.testing.crashtest`."""
     from plait.testing import crashtest
 
     return crashtest

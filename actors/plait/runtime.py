@@ -28,11 +28,12 @@ DRAIN: Final = 25.0  # less than the 30 s that orchestrators usually allow
 
 
 class Runtime(Client):
-    """Runs these graphs, and their children, for as long as its `async with` block lasts.
+    """A client that is also a worker. It runs these graphs for as long as its `async with` lasts.
 
-    `roles` and `pools` narrow what it consumes; `concurrency` is the steps at once for each queue.
-    On leaving the block, steps under way get `drain` to finish. With `fence`, the whole process
-    ends if it is frozen past its lease, as `plait worker` does.
+    `roles` and `pools` limit the work that it takes, and `concurrency` is how many steps it runs at
+    once for each queue. Steps read `deps` as `ctx.deps`. When the block ends, steps that are under
+    way have the time `drain` to finish. With `fence`, the whole process exits if it was frozen for
+    longer than its `lease`, as `plait worker` does.
     """
 
     def __init__(
@@ -126,10 +127,10 @@ def run(
     timeout: Duration | None = None,
     **settings: Any,
 ) -> S:
-    """Run a graph to its end and return its state. With a known `id`, it carries on.
+    """Run a graph in this process until it ends, and return its final state.
 
-    It blocks through waits and doubts, which another process can settle. `settings` are those of
-    `Runtime`.
+    If a run with this `id` exists, it carries on. The call blocks while the run waits or is in
+    doubt, and another process can answer meanwhile. `settings` are the arguments of `Runtime`.
     """
 
     async def main() -> S:

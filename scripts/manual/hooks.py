@@ -16,7 +16,9 @@ ROOT = Path(__file__).resolve().parents[2]
 DOCS = ROOT / "docs"
 ALWAYS = ("README.md", "CHANGELOG.md", "schemas/README.md", "examples")
 # Code comes first, so that what looks like a link inside it is passed over.
-CODE_OR_LINK = re.compile(r"^(`{3,}).*?^\1$|`[^`\n]*`|(?<=\]\()(?P<path>[^)\s#:]+)(?=[)#])", re.M | re.S)
+CODE_OR_LINK = re.compile(
+    r"^(`{3,}).*?^\1$|`[^`\n]*`|(?<=\]\()(?P<path>[^)\s#:]+)(?=[)#])", re.M | re.S
+)
 
 
 def on_config(config: MkDocsConfig) -> None:
@@ -38,7 +40,9 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> None:
     if page.file.src_uri.startswith("repository/") and markdown.startswith("# `"):
-        page.meta["search"] = {"exclude": True}  # Listings would crowd the manual out of the results.
+        page.meta["search"] = {
+            "exclude": True
+        }  # Listings would crowd the manual out of the results.
 
 
 def anchor(heading: str, separator: str = "-") -> str:

@@ -42,13 +42,24 @@ GIVEN = {
     "trial.boundary": "plait.testing.crash.report:Boundary",
 }
 NOT_MADE = {"Chunk", "Doubt", "Event", "Progress", "Reply", "Report", "Request", "Run", "RunInfo"}
-NOT_MADE |= {"Sandbox", "Snapshot", "Tool", "Wait"}
+NOT_MADE |= {"Sandbox", "Snapshot", "Tool", "Wait", "BulkResult", "File", "SyncRun"}
 # The other members of these are Plait's own.
 ONLY = {
-    "Conversation": "prompt messages budget answer output",
-    "RunInfo": "id graph version status created updated",
+    "Conversation": "prompt files messages budget answer output error",
+    "RunInfo": "id graph version status created updated tenant priority",
     "Event": "run seq type time actor node step attempt data payload erased hash",
     "Tool": "name description spec using reconcile __call__",
+}
+# The console's addresses that people bookmark or are sent. Its other pages may move.
+PAGES = {
+    "/",
+    "/answer/{text}",
+    "/approvals",
+    "/problems",
+    "/run",
+    "/run/pulse",
+    "/signin",
+    "/workers",
 }
 
 
@@ -95,7 +106,7 @@ def call_facts(name, function, skip=0):
             yield from (f"{name}() takes {each.name} as {k}" for k in accepted(each.annotation))
 
 
-def class_facts(name, cls):
+def members_of(cls) -> set[str]:
     members = {field.name for field in dataclasses.fields(cls)} if is_data(cls) else set()
     for base in filter(is_ours, cls.__mro__):
         members |= {*vars(base), *inspect.get_annotations(base)}
@@ -103,7 +114,11 @@ def class_facts(name, cls):
             members |= set(re.findall(r"\bself\.(\w+)(?=[^=\n(]*= )", inspect.getsource(init)))
     members = {each for each in members if each[0] != "_" or each in ("__aenter__", "__call__")}
     only = set(ONLY.get(cls.__name__, "").split())
-    for member in members & only if only else members - {"model_config"}:
+    return members & only if only else members - {"model_config"}
+
+
+def class_facts(name, cls):
+    for member in members_of(cls):
         yield f"{name}.{member}"
         method = inspect.getattr_static(cls, member, None)
         if inspect.isfunction(method):
@@ -116,10 +131,14 @@ def is_data(cls) -> bool:
     return dataclasses.is_dataclass(cls)
 
 
+def names_in(module) -> list[str]:
+    return getattr(module, "__all__", [name for name in vars(module) if "plait_" in name])
+
+
 def python_facts():
     for home in PUBLIC:
         module = import_module(home)
-        for short in getattr(module, "__all__", [n for n in vars(module) if "plait_" in n]):
+        for short in names_in(module):
             yield (name := f"{home}.{short}")
             thing = getattr(module, short)
             if isinstance(thing, type):
@@ -184,7 +203,8 @@ def route_facts():
                     yield f"{name} gives {status}"
                     yield from (f"{name} gives {field}" for field, _ in fields(response))
     for part in console.PARTS:
-        yield from (f"GET {page.path}" for page in part.router.routes if "GET" in page.methods)
+        served = {page.path for page in part.router.routes if "GET" in page.methods}
+        yield from (f"GET {path}" for path in served & PAGES)
 
 
 def facts() -> set[str]:

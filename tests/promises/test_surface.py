@@ -1,7 +1,6 @@
 """A program written against a release keeps working."""
 
 import re
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import plait
 from plait.cli import listing
 from plait.cli.commands import MODULES
+from scripts.manual import api
 from tests.promises import surface
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -63,8 +63,32 @@ def test_every_command_takes_json():
     assert {each for each in leaves if f"{each} takes --json" not in surface.released()} == set()
 
 
-def test_the_reference_has_every_name_and_command():
+def test_the_manual_has_every_command_and_error():
     text = "".join((DOCS / page).read_text() for page in ("reference.md", "cli.md"))
-    homes = [home for home in surface.PUBLIC if home != "pytest_plait"]
-    names = [name for home in homes for name in import_module(home).__all__]
-    assert [name for name in [*names, *MODULES] if not re.search(f"`{name}\\b", text)] == []
+    kinds = [each for name in plait.__all__ if isinstance(each := getattr(plait, name), type)]
+    errors = [each.__name__ for each in kinds if issubclass(each, Exception)]
+    assert [name for name in [*errors, *MODULES] if not re.search(f"`{name}\\b", text)] == []
+
+
+def test_the_api_reference_is_up_to_date_and_explains_every_name():
+    page = api.page()
+    assert unexplained(page) == []
+    assert page == api.PAGE.read_text("utf-8"), "Run: python -m scripts.manual.api"
+
+
+class Bare:
+    def explained(self) -> None:
+        """It does nothing."""
+
+    def bare(self) -> None: ...
+
+
+def test_a_name_without_a_docstring_is_caught(monkeypatch):
+    monkeypatch.setattr(surface, "is_ours", lambda thing: thing is Bare)
+    page = "\n\n".join(api.entry("Bare", Bare))
+    assert unexplained(page) == ["Bare", "Bare.bare"]
+
+
+def unexplained(page: str) -> list[str]:
+    entries = re.split(r"(?m)^#{3,4} `", page)
+    return [each.partition("`")[0] for each in entries if api.UNDOCUMENTED in each]

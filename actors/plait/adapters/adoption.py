@@ -29,11 +29,14 @@ def adopt(
     chat: bool = False,
     price: Prices = None,
 ) -> Graph[Any]:
-    """A graph that runs an agent of LangGraph, Pydantic AI or the OpenAI Agents SDK.
+    """Turn an agent of LangGraph, Pydantic AI or the OpenAI Agents SDK into a durable graph.
 
-    Each model request, tool call and node is a durable step, and `steps` gives options by name.
-    A run takes an `input` and ends with an `output`. With `chat`, it then waits for a `message`.
-    `context` makes the framework's own context or deps. `price` is one, or one for each model.
+    Each model request, tool call and node becomes a step, and `steps` gives their options by name.
+    A run takes an `input` and ends with an `output`. With `chat`, it then waits for the next signal
+    to `message`.
+
+    `context` is a function of `ctx` that makes the framework's own context or deps. `price` is a
+    `Price`, or a dict with one for each model.
     """
     adapter = adapter_for(agent)
     options = check_options(steps, adapter.steps, adapter.finds_tools)

@@ -22,6 +22,8 @@ from plait.protocol.shape import has_flow, has_sensitive
 
 @dataclass(frozen=True)
 class Stranded:
+    """A run that could not go on with the new code, and why."""
+
     id: str
     version: str
     status: Status
@@ -30,6 +32,8 @@ class Stranded:
 
 @dataclass(frozen=True)
 class DeployCheck:
+    """What `admin.check` found."""
+
     checked: int
     stranded: list[Stranded]
 

@@ -21,6 +21,8 @@ from plait.store.transfer import Bundle
 
 @dataclass(frozen=True)
 class Imported:
+    """What `admin.import_run` did."""
+
     run: str
     imported: bool  # False if the log had it all already
     status: Status

@@ -23,12 +23,14 @@ File = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Erased:
+    """What `admin.erase` did."""
+
     erased: list[str]  # with their children and forks
-    live: list[str]  # these keep their data
+    live: list[str]  # these have not ended, so they keep their data
 
 
 class Admin:
-    """Looks after the log of an open client or runtime. It never asks for confirmation."""
+    """An operator's tasks, on the log of an open client or runtime. None asks for confirmation."""
 
     def __init__(self, client: Client) -> None:
         if not isinstance(client, Client):
@@ -42,9 +44,10 @@ class Admin:
     async def check(
         self, *graphs: Graph[Any], keep: Collection[str] = (), deps: Any = None
     ) -> deploys.DeployCheck:
-        """Find the runs that this code would strand, passing over the versions in `keep`.
+        """Before a deploy, find the unfinished runs that could not go on with these graphs.
 
-        Flows are run against their logs, with `deps` as `ctx.deps`. None of their calls is made.
+        Versions in `keep` are skipped, since their workers stay. Flows are replayed against their
+        logs, with `deps` as `ctx.deps`, and none of their calls is made.
         """
         if not graphs:
             raise InvalidValue("Give check() the graphs that you are about to deploy.")
@@ -59,12 +62,15 @@ class Admin:
         by: str | None = None,
         reason: str | None = None,
     ) -> Erased:
-        """Remove for good the payloads of these runs, or of those with all these labels."""
+        """Permanently remove the values in these runs' logs, or in those with all these labels."""
         roots = await erasing.select(self._session, runs, check_labels(labels))
         return Erased(*await erasing.erase(self._session, roots, by, reason, partly=True))
 
     async def prune(self, older_than: Duration, *, archive: File | None = None) -> int:
-        """Delete the runs that ended so long ago, and count them. `archive` is a folder."""
+        """Delete the runs that ended more than `older_than` ago, and return their number.
+
+        If `archive` names a folder, each run is exported there first.
+        """
         before = await self._session.store.read_time() - seconds(older_than, "older_than")
         folder = None if archive is None else _path(archive, "archive")
         return await retention.prune(
@@ -100,14 +106,17 @@ class Admin:
     async def take_back(
         self, run: str, *, by: str | None = None, reason: str | None = None
     ) -> None:
-        """Undo a handover. Its file must never have been imported, nor ever be."""
+        """Undo a handover. Do so only if its file has not been imported, and never will be."""
         root = await erasing.top(self._session, run)
         await transfer.take_back(self._session.store, root, attributed(by, reason))
 
     async def import_run(
         self, file: File, *, force: bool = False, by: str | None = None, reason: str | None = None
     ) -> importing.Imported:
-        """Add an export, all or nothing. `force` takes a live run from a log that is lost."""
+        """Add an exported run to this log, either whole or not at all.
+
+        `force` accepts an unfinished run that was not handed over, for when its log is lost.
+        """
         if not isinstance(force, bool):  # "false" would make a run live in two logs
             raise InvalidValue(f"force must be True or False; got {brief(force)}.")
         export = await importing.read_export(_path(file, "file"))

@@ -19,6 +19,8 @@ _TENANTS: Final = 10
 
 @dataclass(frozen=True)
 class WorkerStatus:
+    """A live worker, the queues that it serves, and how many steps it has under way."""
+
     id: str
     queues: list[str]
     claimed: int
@@ -26,6 +28,8 @@ class WorkerStatus:
 
 @dataclass(frozen=True)
 class QueueStatus:
+    """The work in one queue, and who serves it."""
+
     name: str
     graph: str
     version: str
@@ -42,6 +46,8 @@ class QueueStatus:
 
 @dataclass(frozen=True)
 class VersionStatus:
+    """A version of a graph, and how many routers serve it."""
+
     graph: str
     version: str
     first_loaded: float
@@ -50,6 +56,8 @@ class VersionStatus:
 
 @dataclass(frozen=True)
 class Status:
+    """What `admin.status` returns, and `plait status` prints."""
+
     time: float
     workers: list[WorkerStatus]
     queues: list[QueueStatus]

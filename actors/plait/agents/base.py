@@ -43,7 +43,7 @@ class Offered(Protocol):
 
 @dataclass(frozen=True)
 class Request:
-    """All that a model is shown."""
+    """Everything that a model is shown in one call."""
 
     model: str
     messages: list[Message]
@@ -57,7 +57,7 @@ class Request:
 
 @dataclass
 class Usage:
-    """Cached tokens are counted apart from `input_tokens`."""
+    """The tokens that a call used. `input_tokens` does not include the cached ones."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -67,7 +67,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Price:
-    """For a million tokens, in any currency. Cached tokens cost as input unless they are priced."""
+    """The price of a million tokens, in any currency. Cached tokens default to the input price."""
 
     input: float
     output: float
@@ -81,6 +81,7 @@ class Price:
                 raise InvalidSetting(f"A price must be a number, 0 or more; got {brief(rate)}.")
 
     def of(self, usage: Usage) -> float:
+        """Return what this usage costs."""
         cached = (self.cache_read, self.cache_write)
         rates = (
             self.input,
@@ -98,14 +99,16 @@ def priced(price: Price | None, counts: Mapping[str, Any]) -> dict[str, float]:
 
 @dataclass
 class Progress:
-    """What a call has come to so far. It is recorded even if the call then fails."""
+    """How a model reports on a call that is under way. Its usage is logged even if it fails."""
 
-    text: Callable[[str], None]
+    text: Callable[[str], None]  # call it with each piece of streamed text
     usage: Usage = field(default_factory=Usage)
 
 
 @dataclass(frozen=True)
 class Reply(Generic[T]):
+    """What `await model(ctx, prompt)` returns."""
+
     message: Message
     usage: Usage
     model: str
@@ -113,14 +116,21 @@ class Reply(Generic[T]):
 
     @property
     def text(self) -> str:
+        """The text of the reply."""
         return self.message["content"]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The tool calls that the model asked for."""
         return self.message.get("tool_calls", [])
 
 
 class Model(Callee, ABC):
+    """The base class of models. To add a provider, subclass it and write `complete`.
+
+    `price` lets Plait count costs, and `fallbacks` are the models to ask if this one fails.
+    """
+
     def __init__(
         self,
         name: str,
@@ -148,9 +158,9 @@ class Model(Callee, ABC):
 
     @abstractmethod
     async def complete(self, request: Request, progress: Progress) -> Message:
-        """One try. Raise `Retry` for what may pass, and `Fail` for what will not.
+        """Send one request, and return the whole reply. Never return one that was cut short.
 
-        A reply that was cut short is never returned.
+        Raise `Retry` if another try may succeed, and `Fail` if it cannot.
         """
 
     @overload
@@ -182,7 +192,10 @@ class Model(Callee, ABC):
         tools: Iterable[Offered] = (),
         output: Any = None,
     ) -> Reply[Any]:
-        """Ask this model, and if it fails each fallback in turn, within one attempt of a step."""
+        """Ask the model from inside a step. If it fails, each fallback is asked in turn.
+
+        With `output`, the answer is parsed into that type, and is in the reply's `output`.
+        """
         if not isinstance(ctx, Context):
             raise InvalidValue("A model takes the step's context first: await model(ctx, prompt).")
         adapter = None if output is None else _adapter(output)

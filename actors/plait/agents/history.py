@@ -35,10 +35,11 @@ _POLL: Final = 0.05
 
 
 async def conversation(run: Run[Any]) -> list[Message]:
-    """An agent's messages, fit to start another run with, also after a cancel or a failure.
+    """Return an agent's messages for starting another run, even after a cancel or a failure.
 
-    Every call has a result, which says what is known of it. What the user sent and the model has
-    yet to see is there, and so is text that was streamed before a cancel, marked `incomplete`.
+    Every tool call in them has a result, which says what is known about it. They include messages
+    that the model has not seen yet, and any text that was streamed before a cancel, which is marked
+    `incomplete`.
     """
     log = _Log(run.id)
     await log.read(run)

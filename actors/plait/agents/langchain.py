@@ -48,7 +48,7 @@ def langchain_core(module: str) -> Any:
 
 
 class LangChainModel(Model):
-    """Plait owns the retries, so give the chat model `max_retries=0` if it has that option."""
+    """Wraps a LangChain chat model. Plait does the retrying, so turn its own retries off."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class LangChainModel(Model):
         self._chat, self._source = chat_model, f"langchain:{type(chat_model).__name__}:{name}"
 
     def takes_file(self, file: File) -> bool:
-        """As far as the chat model's profile says. Without one, its server decides."""
+        """Whether the chat model's profile allows this file. Without one, its server decides."""
         if is_text(file):
             return True
         ability = _ABILITIES.get(type_of(file))

@@ -24,7 +24,7 @@ _NO_COMMANDS = "Plait's agent cannot apply a LangGraph Command. Return the resul
 
 
 def langchain_tool(tool: Any, /, *, name: str | None = None, **policy: Unpack[ToolPolicy]) -> Tool:
-    """A LangChain tool under Plait's policy. Its config's metadata has `idempotency_key`."""
+    """Wrap a LangChain tool. It finds the step's key in its metadata, as `idempotency_key`."""
     base = langchain_core("tools").BaseTool
     if not isinstance(tool, base):
         raise InvalidGraph(

@@ -29,6 +29,7 @@ class LlamaIndexRetriever:
         self._retriever, self._use_async = retriever, use_async
 
     def retrieve(self, query: str) -> list[Passage] | Awaitable[list[Passage]]:
+        """Return the passages that LlamaIndex finds for `query`."""
         if self._use_async:
             return self._aretrieve(query)
         return [_passage(hit) for hit in self._retriever.retrieve(query)]

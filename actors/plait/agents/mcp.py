@@ -29,11 +29,14 @@ class McpToolError(PlaitError):
 
 
 class McpTools(Callee):
-    """`server` is a URL, or a command as a list. An agent lists its tools when it first needs them.
+    """The tools of an MCP server, for an agent's `tools`. `server` is a URL or a command's list.
 
-    `defaults` hold for every tool, and `policy` overrides them by tool. `only`, `policy` and `call`
-    use the server's own names; the model sees them with `prefix`, and made safe. Iterating
-    lists them at once, and blocks.
+    `defaults` are options for every tool, and `policy` overrides them for single tools. `only`,
+    `policy` and `call` use the server's own names. The model sees each name after `prefix`, without
+    the characters that providers refuse.
+
+    An agent asks the server for its tools when it first needs them. Iterating over this object asks
+    at once, and blocks.
     """
 
     def __init__(

@@ -14,6 +14,7 @@ INTERRUPTED: Final = (
 CONFIRMED: Final = "A person confirmed that this call had its effect."
 
 
+# A model's request to call a tool.
 class ToolCall(TypedDict):
     id: str
     name: str
@@ -27,6 +28,7 @@ class Raw(TypedDict):
     blocks: list[Any]
 
 
+# One message in a conversation, as a plain dict.
 class Message(TypedDict):
     role: Literal["user", "assistant", "tool"]
     content: str

@@ -13,6 +13,8 @@ from plait.protocol.model_requests import calls_in
 
 @dataclass(frozen=True)
 class ModelCall:
+    """One call to a model, as `model_calls` reads it from the log."""
+
     node: str
     step: str
     attempt: int
@@ -23,7 +25,7 @@ class ModelCall:
 
 
 async def model_calls(run: Run[Any]) -> list[ModelCall]:
-    """Every call whose attempt has a logged outcome, in the order that the attempts began."""
+    """List a run's model calls in the order in which they began, if their attempts have ended."""
     events = await run.events()
     claims = _claims(events)
     reader, calls = RequestReader(run.id, {*claims.values()}), list[tuple[int, ModelCall]]()

@@ -14,13 +14,15 @@ from plait.protocol.names import short_digest
 
 
 class ScriptedModel(Model):
-    """Gives the reply whose place in the script is the number of replies in the conversation.
+    """A stand-in for a model in tests, which gives the replies in its script in order.
 
-    So it needs no memory, and a run that is killed or retried gets the same script. A reply is
-    text; a `(tool, arguments)` pair or a list of them; other data, as structured output; an
-    exception, to raise; or a function of the `Request` that returns any of these. A script that is
-    one function gives every reply. A word counts as a token. Like every provider, it refuses a
-    history in which calls and results do not pair up.
+    A reply is text, a `(tool, arguments)` pair or a list of pairs, other data as structured output,
+    an exception to raise, or a function of the `Request` that returns any of these. A script that
+    is one function gives every reply.
+
+    It finds its place by counting the replies in the conversation, so it works across crashes and
+    retries. Each word counts as a token. Like a real provider, it refuses a history in which tool
+    calls and results do not pair up.
     """
 
     def __init__(

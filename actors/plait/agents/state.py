@@ -16,7 +16,7 @@ class Verdict(BaseModel):
 
     approve: bool
     reason: str = ""
-    arguments: dict[str, Any] | None = None  # approve these instead
+    arguments: dict[str, Any] | None = None  # run the call with these instead
 
 
 class WithFiles(BaseModel):
@@ -34,18 +34,19 @@ class WithFiles(BaseModel):
         return self
 
 
+# The state of an `agent()`. Subclass it to add fields of your own.
 class Conversation(BaseModel):
     # Runs of format 1 hold these fields, which are passed over when such a state is loaded.
     __retired_fields__: ClassVar = ("calls", "mistakes", "next", "verdict", "result", "passages")
 
     # Input:
     prompt: str | None = None  # it moves into `messages` when the model first sees it
-    files: list[File] = []  # and so do these
+    files: list[File] = []  # they go with the prompt
     messages: Annotated[list[Message], append] = []
-    budget: Annotated[float, add] = 0  # beyond the agent's own
+    budget: Annotated[float, add] = 0  # what the run may spend beyond the agent's `budget`
     # Output:
-    answer: str | None = None
-    output: Any = None
+    answer: str | None = None  # the model's last answer
+    output: Any = None  # the answer as the agent's `output` type
     error: str | None = None  # why a chat's last turn failed
     # Between steps:
     inbox: Annotated[list[Annotated[str, Field(min_length=1)] | WithFiles], append] = []

@@ -25,7 +25,7 @@ Roles = str | Sequence[str] | Callable[..., str | Sequence[str]]
 
 @dataclass(frozen=True)
 class Approval:
-    """Who has to agree to a call, with exactly its arguments, before it is made."""
+    """Says who must approve a tool's call before it is made, and what happens if nobody does."""
 
     when: Callable[..., object] | None = None  # it takes any of the tool's arguments, by name
     allow: Roles | None = None  # a function takes any of the arguments too, or else the state
@@ -95,7 +95,7 @@ def approval_of(policy: ToolPolicy) -> Approval | None:
 
 @dataclass(eq=False)
 class Tool:
-    """`function` takes the arguments that `parse` returns, by name, and `ctx` if it asks for it."""
+    """A function that an agent's model may call. `@tool` makes one."""
 
     name: str
     description: str
@@ -124,10 +124,12 @@ class Tool:
                 self._check_gives_roles(roles)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the function directly, as in a unit test. Nothing is logged."""
         return call_as_callee(self.function, *args, **kwargs)
 
     @property
     def spec(self) -> dict[str, Any]:
+        """What the model is shown: the name, the description and the parameters' JSON Schema."""
         return {"name": self.name, "description": self.description, "parameters": self.parameters}
 
     @property
@@ -135,7 +137,11 @@ class Tool:
         return approval_of(self.policy)
 
     def reconcile(self, function: Any = None, /, *, grace: Duration = 30) -> Any:
-        """As for a tool node. The function takes the tool's arguments, and returns its result."""
+        """Declare the function that finds out whether a call acted, when that is in doubt.
+
+        It may take `ctx` and any of the tool's arguments. It returns the tool's result, `NOT_DONE`,
+        or None if it cannot tell. `NOT_DONE` is believed only once `grace` has passed.
+        """
         if function is None:
             return functools.partial(self.reconcile, grace=grace)
         self._check_takes_arguments(function, "reconcile")
@@ -143,6 +149,7 @@ class Tool:
         return function
 
     def using(self, **policy: Unpack[ToolPolicy]) -> Self:
+        """Return a copy of this tool with some options changed."""
         return replace(self, policy={**self.policy, **policy})
 
     def parse(self, arguments: Arguments | str) -> Arguments:
@@ -236,7 +243,7 @@ def search_tool(
     description: str = "Search the documents. Returns passages with their sources.",
     **policy: Unpack[ToolPolicy],
 ) -> Tool:
-    """A tool whose calls are retrieve steps."""
+    """Make a tool with which the model can search a retriever. Each call is a retrieve step."""
 
     def search(query: str) -> Any:
         return retriever.retrieve(query)

@@ -40,11 +40,11 @@ _INACTIVE: Final = {"away": "it has been handed over to another log", "erased": 
 
 @dataclass(frozen=True, slots=True)
 class BulkResult:
-    """What a bulk order did, or would do. The rest of the runs that matched needed nothing."""
+    """What `client.bulk` did, or would do. Runs that are in neither list needed no change."""
 
     matched: int
     changed: list[str]
-    refused: dict[str, str]  # why, by run
+    refused: dict[str, str]  # the reason, by run id
 
 
 class _Page(NamedTuple):

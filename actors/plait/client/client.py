@@ -34,7 +34,10 @@ S = TypeVar("S")
 
 
 class Client(FileClient):
-    """Starts, reads and answers runs. Use it as `async with Client() as client`."""
+    """Starts, reads and answers runs, and runs no steps. Use `async with Client() as client`.
+
+    Each setting that you leave out is read from its `PLAIT_` variable, such as `PLAIT_LOG`.
+    """
 
     def __init__(
         self,
@@ -85,11 +88,15 @@ class Client(FileClient):
         by: str | None = None,
         reason: str | None = None,
     ) -> Run[S]:
-        """Start a run, or return the one that has this `id`, this `tenant` and this input.
+        """Start a run of `graph`, which is a graph or its name, and return without waiting.
 
-        When workers are behind, a `priority` of 1 gets the largest share of them and 5 the least.
-        With `signal=(mailbox, value)`, the signal is sent in the same commit, to the new run or
-        to the one that exists, whatever its input was.
+        If a run with this `id`, tenant and input exists, you get that run. `delay` puts off the
+        first step, `deadline` fails a run that lasts too long, and `breakpoints` names nodes before
+        which to pause. When workers are busy, a `priority` of 1 gets the largest share of them and
+        5 the smallest.
+
+        `signal=(mailbox, value)` also sends a signal in the same commit. It goes to the new run, or
+        to the one that has this `id`, whatever that run's input was.
         """
         log, limit = self._session.store, self._session.settings.max_value
         run = self._session.new_id(id)
@@ -113,7 +120,7 @@ class Client(FileClient):
         return Run(self._session, run)
 
     def run(self, id: str) -> Run[Any]:
-        """A handle. Whether the run exists shows when it is used."""
+        """Return a handle for the run with this id. Nothing is looked up until you use it."""
         return Run(self._session, check_ref(id))
 
     async def runs(
@@ -125,7 +132,7 @@ class Client(FileClient):
         labels: Mapping[str, str] | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
-        """The runs that match, newest first."""
+        """List the runs that match all the filters, newest first."""
         wanted = check_filter(status, _name_of(graph), tenant, labels)
         return await list_runs(self._session.store, wanted, limit)
 
@@ -145,7 +152,8 @@ class Client(FileClient):
     ) -> BulkResult:
         """Cancel, retry, pause or resume the runs that match, or with `all` every run.
 
-        Children follow their top run. If this is interrupted, it is safe to repeat.
+        What is done to a run also holds for its children. If the call is interrupted, it is safe to
+        repeat. With `dry_run`, nothing is changed.
         """
         order = BulkOrder(
             action=action,

@@ -29,11 +29,11 @@ class FileClient:
         return await self._session.connection.files.save(content, name, media_type)
 
     async def read(self, file: FileRef) -> bytes:
-        """All of a file's bytes, checked against its digest. Its plain form or its id will do."""
+        """Return a file's bytes, checked against its digest. Give a `File`, its dict or its id."""
         return await self._session.connection.files.read(file)
 
     async def read_stream(self, file: FileRef) -> AsyncGenerator[bytes, None]:
-        """A file's bytes in chunks. If they are damaged, it raises in place of the last."""
+        """Yield a file's bytes in chunks. If they are damaged, it raises before the last chunk."""
         async for chunk in self._session.connection.files.stream(file):
             yield chunk
 

@@ -33,7 +33,11 @@ T = TypeVar("T")
 
 
 class Run(Generic[S]):
-    """Whatever writes takes `by` and `reason`, which are logged, and is durable once it returns."""
+    """A handle for one run, from `client.start` or `client.run`.
+
+    Each method that changes the run takes `by` and `reason`, which are logged. The change is
+    durable once the method returns.
+    """
 
     def __init__(self, session: Session, id: str) -> None:
         self._session, self.id = session, id
@@ -42,13 +46,13 @@ class Run(Generic[S]):
         return f"<Run {self.id!r}>"
 
     async def snapshot(self, *, at: int | None = None) -> Snapshot:
-        """The run now, or as it was after the event numbered `at`."""
+        """Return the run as it is now, or as it was after the event numbered `at`."""
         if at is None:
             return await self._snapshot(LATEST)
         return snapshot(fold_events(self.id, await self._session.events_until(self.id, at)), {})
 
     async def settled(self, timeout: Duration | None = None) -> Snapshot:
-        """Wait until the status is no longer "running"."""
+        """Wait until the run ends, pauses or has to wait for something, and return a snapshot."""
         seen = 0
 
         def newly_settled(row: RunRow) -> bool:
@@ -63,7 +67,11 @@ class Run(Generic[S]):
                 seen = found.seq
 
     async def result(self, timeout: Duration | None = None) -> S:
-        """Wait for the end, and return the state: typed if the graph's code is at hand."""
+        """Wait for the run to end, and return its state, or raise `RunFailed` or `RunCancelled`.
+
+        The state has the graph's own type if this client knows the graph's code. Otherwise it is a
+        dict.
+        """
         async with self._within(timeout, "ended"):
             fold, seq = await self._session.ended(self.id)
         if (end := fold.run.end) != "completed":
@@ -78,14 +86,15 @@ class Run(Generic[S]):
         return cast(S, program.schema.load(fold.state) if program else clone(fold.state))
 
     async def events(self, after: int = 0) -> list[Event]:
+        """Return the events that have been logged so far, after the one numbered `after`."""
         _check_after(after)
         await self._session.row(self.id)
         return [event async for event in self._session.store.events(self.id, after)]
 
     async def follow(self, after: int = 0) -> AsyncIterator[Event | Chunk]:
-        """Each event after the one numbered `after`, as it is logged, until the run has ended.
+        """Yield each event after the one numbered `after` as it is logged, until the run ends.
 
-        Between them come the chunks that its steps emit, and those of its children's steps.
+        Between the events come the chunks that its steps and its children's steps stream.
         """
         _check_after(after)
         connection = self._session.connection
@@ -110,10 +119,13 @@ class Run(Generic[S]):
         reason: str | None = None,
         roles: Collection[str] = (),
     ) -> None:
-        """Answer a wait, or add to a mailbox. A signal repeated with the same `id` counts once.
+        """Answer the wait called `name`, or add a message to that mailbox.
 
-        With `key`, it goes to the wait that has that key, and is kept if it comes first. It then
-        needs no `id`: the same value for the same key counts once.
+        A signal that is repeated with the same `id` counts once. `step` picks the question if it
+        has been asked more than once, and `roles` are checked against the wait's `allow`.
+
+        With `key`, the signal goes to the wait that has that key, and is kept if it comes early. It
+        then needs no `id`, because the same value for the same key counts once.
         """
         key = None if key is None else check_key(key)
         signal = signals.OutgoingSignal(name, value, step, id, by, reason, roles, key)
@@ -129,28 +141,31 @@ class Run(Generic[S]):
         by: str | None = None,
         reason: str | None = None,
     ) -> None:
-        """Settle a doubt. A call that has not `happened` runs again.
+        """Settle a doubt by saying whether the call had its effect. If it did not, it runs again.
 
-        For one that has, `patch` is what a node would have returned, and `result` is what an
-        agent's tool or a flow's call would have.
+        If it `happened`, `patch` gives the fields that a node would have set, and `result` gives
+        what an agent's tool or a flow's call would have returned. `doubt_id` is needed only if the
+        run has several doubts.
         """
         await doubts.resolve(self._session, self.id, doubt_id, happened, patch, result, by, reason)
 
     async def cancel(
         self, *, undo: bool = False, by: str | None = None, reason: str | None = None
     ) -> None:
-        """Start no further step. With `undo`, finished tools are then undone, last first."""
+        """End the run, so that no further step starts. `undo` also undoes its tools, last first."""
         request = CancelRequest(self.id, attributed(by, reason), bool(undo))
         await control.order(self._session, request)
 
     async def pause(self, *, by: str | None = None, reason: str | None = None) -> None:
+        """Start no further step until `resume`. Steps that are under way finish."""
         await control.order(self._session, OrderRequest(self.id, attributed(by, reason), Pause()))
 
     async def resume(self, *, by: str | None = None, reason: str | None = None) -> None:
+        """Let a paused run go on."""
         await control.order(self._session, OrderRequest(self.id, attributed(by, reason), Resume()))
 
     async def retry(self, *, by: str | None = None, reason: str | None = None) -> None:
-        """Take up what failed, or ask `reconcile` again. A logged success never runs again."""
+        """Run the failed steps again, or ask `reconcile` again. Finished steps are not repeated."""
         await doubts.retry(self._session, self.id, by, reason)
 
     async def edit(
@@ -176,9 +191,9 @@ class Run(Generic[S]):
         return Run(self._session, await forks.carry_out(self._session, plan))
 
     async def erase(self, *, by: str | None = None, reason: str | None = None) -> None:
-        """Remove for good the payloads of an ended run, its children and its forks.
+        """Permanently remove the values in the log of an ended run, its children and its forks.
 
-        If any of them is live, this raises `Conflict` and erases nothing.
+        If any of them has not ended, this raises `Conflict` and erases nothing.
         """
         await erasing.erase_one(self._session, self.id, by, reason)
 
@@ -192,9 +207,10 @@ class Run(Generic[S]):
         by: str | None = None,
         reason: str | None = None,
     ) -> "Run[T]":
-        """Move a parked run to another version of its graph, or raise `Conflict` with why not.
+        """Move a parked run to another version of its graph, or raise `Conflict` with the reason.
 
-        `rename` maps old node names to new ones; `state` turns old plain data into new.
+        `rename` maps old node names to new ones. `state` is a function that takes the old state as
+        a dict and returns the new one.
         """
         program = await self._session.learn(graph, save=not dry_run)
         move = migrations.VersionChange(program, rename or {}, state, by, reason)

@@ -87,9 +87,10 @@ class SyncRun(Generic[S]):
 
 
 class SyncClient:
-    """A `Client` without `await`. Make one for the process: its threads and forks may all use it.
+    """A `Client` without `await`. Make one for each process, and share it among threads.
 
-    It connects when it is first used, and closes at exit, or with `close` or a `with` block.
+    It takes the arguments of `Client`, and still works after a fork. It connects when it is first
+    used, and closes at exit, on `close()` or at the end of a `with` block.
     """
 
     @_with_parameters_of(Client.__init__)
@@ -109,7 +110,7 @@ class SyncClient:
         self._behind.door.close()
 
     def run(self, id: str) -> SyncRun[Any]:
-        """A handle. Whether the run exists shows when it is used."""
+        """Return a handle for the run with this id. Nothing is looked up until you use it."""
         return SyncRun(self._client.run(id), self._behind.door)
 
     start = _giving_a_run(Client.start)

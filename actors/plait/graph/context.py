@@ -32,10 +32,10 @@ class Db(Protocol):
     """An open transaction. Await its methods in an `async def`; in a plain `def` they block."""
 
     def execute(self, sql: str, /, *args: Any) -> Any:
-        """Run one statement, with `args` for $1, $2 and so on. Gives the number of rows changed."""
+        """Run one statement, with `args` for $1, $2 and so on. Return how many rows it changed."""
 
     def fetch(self, sql: str, /, *args: Any) -> Any:
-        """The same, but gives its rows, as a list of dicts."""
+        """Run one statement, and return its rows as a list of dicts."""
 
 
 @runtime_checkable
@@ -85,19 +85,23 @@ class StateAccess(Protocol):
 
 @dataclass(kw_only=True)
 class Context(FileContext, Generic[Deps]):
+    """What a step's function gets as `ctx`: facts about the step, and ways to talk to Plait."""
+
     run_id: str = "run"
     step: str = "1"
-    attempt: int = 1
+    attempt: int = 1  # counted from 1
     item: Any = None  # in a map, this strand's item
     error: str | None = None  # in an error handler, an undo or the failure hook: what went wrong
-    deps: Deps = field(default=cast(Any, None), repr=False)
+    deps: Deps = field(default=cast(Any, None), repr=False)  # your worker's clients and settings
     tenant: str | None = None
     _nonce: str = field(default="", repr=False)
     _facts: dict[str, Any] = field(default_factory=dict, repr=False)
     _emit: Callable[[Any], None] | None = field(default=None, repr=False)
     _db: Db | None = field(default=None, repr=False)
     _state: dict[str, Any] = field(default_factory=dict, repr=False)  # plain, and never changed
-    usage: dict[str, float] = field(default_factory=dict)  # of the run, before this attempt
+    usage: dict[str, float] = field(
+        default_factory=dict
+    )  # what the run had used before this attempt
     _flow: Caller | None = field(default=None, repr=False)
     labels: dict[str, str] = field(default_factory=dict, repr=False)
     cancelled: bool = False  # nobody wants this attempt's result any more, or it has timed out
@@ -110,14 +114,14 @@ class Context(FileContext, Generic[Deps]):
 
     @property
     def db(self) -> Db:
-        """In a transactional tool, the transaction in which its success will be logged."""
+        """In a transactional tool, the database transaction that also logs the tool's success."""
         if self._db is None:
             raise InvalidGraph("Only a tool declared with transactional=True has ctx.db.")
         return self._db
 
     @property
     def key(self) -> str:
-        """A UUID that is the same for every attempt of this step, and unique otherwise."""
+        """This step's idempotency key: a UUID that its attempts share, and no other step has."""
         return step_key(self._nonce, self._was or self.step)
 
     @property
@@ -128,6 +132,7 @@ class Context(FileContext, Generic[Deps]):
 
     @cached_property
     def log(self) -> FilteringBoundLogger:
+        """A structlog logger whose lines name the run, the step and the attempt."""
         return logger(logging.INFO).bind(run=self.run_id, step=self.step, attempt=self.attempt)
 
     @cached_property
@@ -141,13 +146,13 @@ class Context(FileContext, Generic[Deps]):
         vars(self).pop("state", None)
 
     def record(self, **facts: Any) -> None:
-        """Log these with the attempt's outcome, whatever that is."""
+        """Add facts to the event that logs this attempt's end, whether it succeeds or fails."""
         self._facts.update(plain_data(facts, "a recorded fact"))
         if "usage" in facts:
             usage_changed(self)
 
     def emit(self, chunk: Any) -> None:
-        """Show this to whoever follows the run now. It is live, and may be lost."""
+        """Stream a value to whoever is following the run. It is not logged, and may be lost."""
         for request in self._requests[-1:] if isinstance(chunk, str) else ():
             request.streamed(chunk)
         if self._emit is not None:
@@ -168,9 +173,10 @@ class Context(FileContext, Generic[Deps]):
             self._reporter.beat()
 
     def link(self, token: str, *, base_url: str = "", expires_in: Duration = "3d") -> Any:
-        """In `on_wait`, a link that answers `ctx.wait` in the name of the token called `token`.
+        """In an `on_wait` function, make a link with which someone can answer `ctx.wait`.
 
-        `base_url` is where `plait serve` is. Await it in an `async def`; in a plain one it blocks.
+        `token` is the name of the token in whose name they answer, and `base_url` is the address of
+        `plait serve`. Await it in an `async def`; in a plain `def` it blocks.
         """
         if self._linker is None:
             raise InvalidGraph("Only a hook declared with @graph.on_wait has ctx.link.")
@@ -197,10 +203,11 @@ class Context(FileContext, Generic[Deps]):
         id: str | None = None,
         **options: Any,
     ) -> Coroutine[Any, Any, Any]:
-        """In a flow, run a function as a step. Raises `CallFailed` if that fails for good.
+        """In a flow, run a function as a step of its own, and return its result.
 
-        It takes a node's options, and `reconcile`, `grace` and `undo`. A call is known by its place
-        among its task's calls, unless it has an `id`.
+        It raises `CallFailed` if the step fails for good. `options` are those of a node of that
+        `kind`, and also `reconcile`, `grace` and `undo`. When the flow is replayed, a call is
+        matched to the log by its position among its task's calls, unless you give it an `id`.
         """
         return self._caller("call").call(function, arguments, kind, id, options | {"name": name})
 

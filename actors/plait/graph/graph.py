@@ -52,10 +52,14 @@ class _Decorator(Protocol):
 
 
 class Graph(Generic[S]):
-    """Nodes and edges over one state.
+    """A process, described as nodes that share one state and edges that say which comes next.
 
-    Routing functions (`when`, `ask`, `over`…) take the state, and in a map the strand's item too
-    if they have a second parameter. They may run more than once, so they must have no effect.
+    `state` is the state's type, such as a pydantic model or a `TypedDict`. A run fails if one
+    strand takes more than `max_steps` steps, or if it lasts longer than `deadline`.
+
+    Arguments such as `when`, `ask` and `over` are routing functions. They take the state, and in a
+    map also the item if they have a second parameter. They may run more than once, so they must
+    have no effect.
     """
 
     def __init__(
@@ -82,7 +86,7 @@ class Graph(Generic[S]):
         return f"<Graph {self.name!r}, version {self.version!r}>"
 
     def check(self) -> None:
-        """Raise `InvalidGraph`, naming every flaw at once. It runs by itself on first use."""
+        """Raise `InvalidGraph` with a list of any flaws. A graph's first use checks it too."""
         programs_of([self])
 
     @overload
@@ -90,7 +94,7 @@ class Graph(Generic[S]):
     @overload
     def model(self, /, **options: Unpack[Options]) -> _Decorator: ...
     def model(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
-        """A call that costs something but changes nothing. It is retried with backoff."""
+        """Declare a node that calls a model. After an error or a crash, it is tried again."""
         return self._work("model", options, function)
 
     @overload
@@ -98,7 +102,11 @@ class Graph(Generic[S]):
     @overload
     def tool(self, /, **options: Unpack[ToolOptions]) -> _Decorator: ...
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-        """A call that has an effect. It is never repeated on a guess."""
+        """Declare a node that has an effect on the world, such as a payment.
+
+        If it is cut off, it is in doubt and is not simply repeated. Give it `read_only`,
+        `idempotent` or a `reconcile` function, or else the run waits for a person.
+        """
         return self._work("tool", options, function)
 
     @overload
@@ -106,7 +114,7 @@ class Graph(Generic[S]):
     @overload
     def compute(self, /, **options: Unpack[Options]) -> _Decorator: ...
     def compute(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
-        """Work with no outside effect. If it raises, it fails."""
+        """Declare a node that changes nothing outside. If it raises, its step fails."""
         return self._work("compute", options, function)
 
     @overload
@@ -114,10 +122,10 @@ class Graph(Generic[S]):
     @overload
     def flow(self, /, **options: Unpack[FlowOptions]) -> _Decorator: ...
     def flow(self, function: Any = None, /, **options: Unpack[FlowOptions]) -> Any:
-        """Async code whose `ctx.call`, `ctx.ask` and `ctx.sleep` are each a step of their own.
+        """Declare an async node in which each `ctx.call`, `ctx.ask` and `ctx.sleep` is a step.
 
-        The code between them may run again, so it must have no effect, and must make the same
-        calls when it is given the same results.
+        The code between them may run again, so it must have no effect, and must make the same calls
+        when it is given the same results.
         """
         if function is None:
             return functools.partial(self.flow, **options)
@@ -133,7 +141,7 @@ class Graph(Generic[S]):
         into: str,
         **options: Any,
     ) -> str:
-        """Look passages up, and put them into a field. The query and the sources are logged."""
+        """Declare a node that looks up passages for `query`, and puts them in the field `into`."""
         ask = routing(query, "query")
         heartbeat_of(options.get("heartbeat"), name, takes_context=False)
 
@@ -160,11 +168,15 @@ class Graph(Generic[S]):
         on_yield: Ref | None = None,
         key: str | Callable[..., str | int | UUID] | None = None,
     ) -> str:
-        """Park until someone answers. With `mailbox`, signals are kept until a step takes them.
+        """Declare a node that waits for a signal, and puts the signal's value in the field `into`.
 
-        With `item`, a signal is one item for the list that `into` appends to. With `yields_to`,
-        a signal in that mailbox withdraws the question. With `key`, it takes the signal that has
-        the same key, also one that came early.
+        `ask` is the question to show, and `allow` names the roles that may answer. If `timeout`
+        passes first, the run goes to `on_timeout`.
+
+        With `mailbox`, signals may come at any time, and are kept until a step takes them. With
+        `item`, each signal is one item for the list in `into`. With `key`, the wait takes the
+        signal that has the same key, even one that came early. With `yields_to`, a signal in that
+        mailbox withdraws the question, and the run goes to `on_yield`.
         """
         if (yields_to is None) != (on_yield is None):
             raise InvalidGraph(f"{name!r} needs yields_to and on_yield together.")
@@ -195,7 +207,10 @@ class Graph(Generic[S]):
     def drain(
         self, name: str, *, mailbox: str | None = None, into: str | None = None, item: bool = False
     ) -> str:
-        """Take all that is in another node's `mailbox`, or in one of its own, without waiting."""
+        """Declare a node that takes every signal in a mailbox at once, and never waits.
+
+        Give `mailbox` to empty another node's mailbox, or `into` to make this node a mailbox.
+        """
         if (mailbox is None) == (into is None):
             raise InvalidGraph(
                 f"The drain {name!r} needs either mailbox= (the wait whose signals it takes) "
@@ -206,7 +221,7 @@ class Graph(Generic[S]):
         return self._add(spec)
 
     def sleep(self, name: str, duration: Until) -> str:
-        """Park for a duration or until a datetime, either of which may come from the state."""
+        """Declare a node that waits for a duration or until a time. A function may give either."""
         end = until(duration, name, "duration")
         return self._add(WaitSpec(node_name(name), "wait", style="sleep", until=end))
 
@@ -219,7 +234,10 @@ class Graph(Generic[S]):
         output: Callable[..., Any] | None = None,
         on_error: Ref | None = None,
     ) -> str:
-        """Run another graph as one step, with a log of its own."""
+        """Declare a node that runs another graph as a child run, and waits for it to end.
+
+        `input` makes the child's input, and `output` turns its final state into a patch.
+        """
         if not isinstance(graph, Graph):
             raise InvalidGraph(f"The child {name!r} must be a Graph; got {graph!r:.60}.")
         spec = ChildSpec(
@@ -237,7 +255,7 @@ class Graph(Generic[S]):
     @overload
     def on_failure(self, /, **options: Unpack[Options]) -> _Decorator: ...
     def on_failure(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
-        """Tell someone. It runs at least once when the run fails or a step falls in doubt."""
+        """Declare a function that runs at least once when a run fails or a step is in doubt."""
         if function is None:
             return functools.partial(self.on_failure, **options)
         if self._declared.on_failure:
@@ -251,7 +269,10 @@ class Graph(Generic[S]):
     @overload
     def on_wait(self, /, **options: Unpack[Options]) -> _Decorator: ...
     def on_wait(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
-        """Tell someone of `ctx.wait`. It is a step for each question in the run or in a child."""
+        """Declare a function that runs for each question that a run or its children ask.
+
+        It reads the question from `ctx.wait`, and usually tells the person who has to answer.
+        """
         if function is None:
             return functools.partial(self.on_wait, **options)
         if self._declared.on_wait:
@@ -266,7 +287,11 @@ class Graph(Generic[S]):
         return hook
 
     def edge(self, source: Ref, to: Ref, *, when: Callable[..., object] | None = None) -> None:
-        """A node's edges are tried in the order of their declaration. The first that holds wins."""
+        """Go from `source` to `to`, if `when` is true of the state or is not given.
+
+        A node's edges are tried in the order in which you declare them, and the first that fits is
+        taken.
+        """
         if isinstance(to, list | tuple | set):
             raise InvalidGraph("An edge leads to one node. To run several, use graph.fork.")
         edge = Edge(source, [to])
@@ -275,6 +300,7 @@ class Graph(Generic[S]):
         self._declared.edges.append(edge)
 
     def chain(self, *nodes: Ref) -> None:
+        """Add an edge from each of these nodes to the next."""
         for source, to in pairwise(nodes):
             self.edge(source, to)
 
@@ -284,7 +310,10 @@ class Graph(Generic[S]):
         self._declared.edges.append(Edge(source, _nodes(to), label(choose), choose=chooser))
 
     def fork(self, source: Ref, *, to: Iterable[Ref], join: Ref, first: bool = False) -> None:
-        """Start a strand at each of `to`. `join` runs once all have reached it, or the `first`."""
+        """Start each node of `to` in parallel, and run `join` once all have reached it.
+
+        With `first`, `join` runs as soon as one of them has reached it.
+        """
         self._declared.edges.append(Edge(source, _nodes(to), join=join, first=first))
 
     def map(
@@ -297,7 +326,11 @@ class Graph(Generic[S]):
         concurrency: int | None = None,
         first: bool = False,
     ) -> None:
-        """Start a strand at `to` for each item, at most `concurrency` at a time."""
+        """Start `to` in parallel for each item that `over` returns, and then run `join`.
+
+        Each body reads its item from `ctx.item`. At most `concurrency` items are under way at once.
+        With `first`, `join` runs as soon as one item has reached it.
+        """
         edge = Edge(source, [to], label(over), join=join, first=first)
         edge.over = routing_function(over, "over")
         edge.concurrency = None if concurrency is None else positive(concurrency, "concurrency")
@@ -312,10 +345,10 @@ class Graph(Generic[S]):
         rate: int | None = None,
         per: Duration = 1,
     ) -> None:
-        """Cap the steps of these nodes, of a pool, or of the whole graph, across all processes.
+        """Limit the steps of these nodes, of a pool or of the whole graph, across all workers.
 
-        At most `concurrency` run at once, and at most `rate` start in any `per`. With `key`, each
-        of its values has the whole allowance to itself.
+        At most `concurrency` steps run at once, and at most `rate` start in any period of length
+        `per`. If `key` is given, each value that it returns has a limit of its own.
         """
         if (concurrency is None and rate is None) or (nodes and pool):
             raise InvalidGraph("A limit needs concurrency= or rate=, for either nodes or a pool.")
@@ -337,7 +370,11 @@ class Graph(Generic[S]):
         tenant: str | None = None,
         priority: int = DEFAULT_PRIORITY,
     ) -> None:
-        """Start one run at each tick of `cron`. `input` may be a function of the tick's time."""
+        """Start a run at each time that `cron` names, in the time zone `tz`.
+
+        `input` may be a function of that time. `missed` says what to do after an outage, and
+        `overlap` what to do if the previous run has not ended.
+        """
         name = node_name(name, "A schedule's name")
         schedule = Schedule(self.name, name, cron, tz, input, missed, overlap, tenant, priority)
         add_schedule(self._declared, schedule)

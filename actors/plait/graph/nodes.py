@@ -135,7 +135,7 @@ class ChildSpec(NodeSpec):
 
 
 class Node(Generic[P, R]):
-    """A declared node. It stays callable as the plain function that it was."""
+    """What `@graph.tool` and the other decorators return. You can still call it as a function."""
 
     __wrapped__: Callable[P, R]
 
@@ -144,6 +144,7 @@ class Node(Generic[P, R]):
         self.name, self._spec = spec.name, spec
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the function directly, as in a unit test. Nothing is logged."""
         value: R = call_as_callee(self.__wrapped__, *args, **kwargs)
         return value
 
@@ -155,10 +156,11 @@ class Node(Generic[P, R]):
     @overload
     def reconcile(self, /, *, grace: Duration = 30) -> Callable[[F], F]: ...
     def reconcile(self, function: Any = None, /, *, grace: Duration = 30) -> Any:
-        """Declare who is asked about an attempt in doubt.
+        """Declare the function that finds out whether this tool acted, when that is in doubt.
 
-        It returns the tool's patch if the effect happened, `NOT_DONE` if it did not, and None if
-        it cannot tell. `NOT_DONE` counts only once `grace` has passed.
+        It returns the tool's patch if the effect happened, `NOT_DONE` if it did not, and None if it
+        cannot tell. `NOT_DONE` is believed only once `grace` has passed, because a request may
+        still be on its way.
         """
         if function is None:
             return functools.partial(self.reconcile, grace=grace)

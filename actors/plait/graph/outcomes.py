@@ -9,11 +9,11 @@ from plait.protocol.values import clean_text
 
 
 class Fail(PlaitError):
-    """Raise it to fail the step now. From a tool, it says that nothing happened."""
+    """Raise this to fail the step with no retry. A tool that raises it says that it did not act."""
 
 
 class Retry(PlaitError):
-    """Raise it to say that nothing happened, and to ask for another attempt."""
+    """Raise this to say that nothing happened, and to ask for another attempt `after` a delay."""
 
     def __init__(self, message: str = "", *, after: Duration | None = None) -> None:
         super().__init__(message)

@@ -24,17 +24,17 @@ class Reducer(enum.Enum):
 
 
 replace = Reducer.replace
-"""The update takes the place of the value. This is the default."""
+"""A reducer: the update takes the place of the value. This is the default."""
 append = Reducer.append
-"""The update is a list, whose items go on the end."""
+"""A reducer: the update is a list, whose items go on the end."""
 merge = Reducer.merge
-"""The update is a dict, whose keys are set. Values are not merged in turn."""
+"""A reducer: the update is a dict, whose keys are set. Nested dicts are replaced, not merged."""
 add = Reducer.add
-"""The update is a number, which is added."""
+"""A reducer: the update is a number, which is added to the value."""
 local = Reducer.local
-"""The field is a strand's scratch space, dropped at the join. It may have a reducer as well."""
+"""Marks a field as private to each parallel strand. Their changes are dropped at the join."""
 sensitive = Reducer.sensitive
-"""A run that has this field is published with no payloads. It may have a reducer as well."""
+"""Marks a field as sensitive. A run that has one is published without any of its values."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,8 @@ class Passage:
 
 @runtime_checkable
 class Retriever(Protocol):
+    """Any object with a `retrieve` method. It need not inherit from this class."""
+
     def retrieve(self, query: str) -> Sequence[Passage] | Awaitable[Sequence[Passage]]:
         """The passages for `query`, best first. This may be a `def` or an `async def`."""
 

@@ -15,21 +15,25 @@ from plait.protocol.values import clone
 
 @dataclass(frozen=True, slots=True)
 class Wait:
+    """Something that a run is waiting for: an answer, a message or a time."""
+
     name: str
     step: str
     question: Any
-    deadline: datetime | None
+    deadline: datetime | None  # when it times out, or a sleep ends
     kind: str = "question"  # or "mailbox", or "sleep"
-    allow: list[str] | None = None
+    allow: list[str] | None = None  # the roles that may answer
     problem: str | None = None  # why the last answer was sent back
     key: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Doubt:
+    """A tool call that may or may not have had its effect. `run.resolve` settles it."""
+
     id: str
     name: str
-    key: str
+    key: str  # the call's `ctx.key`, by which to look it up
     cause: str
     step: str = ""
     item: Any = field(default=None, hash=False)  # in a map
@@ -39,6 +43,8 @@ class Doubt:
 
 @dataclass(frozen=True, slots=True)
 class Unread:
+    """A signal that a run has received, and that no step has taken yet."""
+
     name: str
     seq: int
     value: Any
@@ -58,30 +64,32 @@ class StepProgress:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """A run at one moment, as plain data."""
+
     id: str
     graph: str
     version: str
     status: Status
-    seq: int
+    seq: int  # the number of its latest event
     state: dict[str, Any]
-    path: list[str]
+    path: list[str]  # the steps that have succeeded, by name and in order
     waits: list[Wait]
     doubts: list[Doubt]
     unread: list[Unread]
     error: str | None
-    stalled: str | None
+    stalled: str | None  # why it cannot move, such as code that no longer fits it
     labels: dict[str, str]
     usage: dict[str, float]  # the sums of what attempts recorded as `usage`, such as tokens
     erased: bool
     traceback: str | None = None  # of the error, or else of the stall
     tenant: str | None = None
-    progress: list[StepProgress] = field(default_factory=list)  # which is not in the log
+    progress: list[StepProgress] = field(default_factory=list)  # what running steps last reported
     priority: int = DEFAULT_PRIORITY
 
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
-    """A line of a listing."""
+    """A summary of one run, as `client.runs()` lists it."""
 
     id: str
     graph: str

@@ -16,11 +16,11 @@ class InvalidValue(PlaitError, ValueError):
 
 
 class InvalidSetting(PlaitError, ValueError):
-    """A URL or another setting cannot be used."""
+    """A URL, a key file or another setting cannot be used, or an extra is not installed."""
 
 
 class Unavailable(PlaitError):
-    """The log or the broker cannot be reached."""
+    """The log or the broker cannot be reached. A write may still have been recorded."""
 
 
 class UnreadableLog(PlaitError):
@@ -52,7 +52,7 @@ class NotWaiting(PlaitError):
 
 
 class AmbiguousWait(PlaitError):
-    """The name has opened more than once in this run, so the answer must name its step."""
+    """The run has asked this question more than once, so the answer must name its `step`."""
 
 
 class NotAllowed(PlaitError):
@@ -60,13 +60,13 @@ class NotAllowed(PlaitError):
 
 
 class RunFailed(PlaitError):
-    """The run ended in failure. `traceback` is the logged one, if the user's code raised."""
+    """The run has failed. If your code raised the error, `traceback` has the logged text."""
 
     traceback: str | None = None
 
 
 class CallFailed(PlaitError):
-    """Raised in a flow, for a call that has failed for good. A call in doubt has not."""
+    """Raised in a flow when a call has failed for good. A call in doubt waits instead."""
 
     def __init__(
         self,
@@ -87,4 +87,4 @@ class RunCancelled(PlaitError):
 
 
 class StillRunning(PlaitError, TimeoutError):
-    """A `timeout=` passed before the run got there. The run itself is not affected."""
+    """A `timeout` passed while you waited for a run. The run itself goes on."""

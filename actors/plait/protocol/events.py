@@ -59,7 +59,7 @@ Data = Mapping[str, Any]
 
 @dataclass(slots=True)
 class Event:
-    """One entry of a run's log. `data` is the part of the envelope that depends on `type`."""
+    """One entry in a run's log. What `data` holds depends on the event's `type`."""
 
     run: str
     seq: int
@@ -101,12 +101,12 @@ class Event:
 
     @property
     def erased(self) -> bool:
-        """It had a payload, which is not here."""
+        """Whether the event had a payload that has been erased or left out."""
         return bool(self.digest) and not self.payload_bytes
 
     @property
     def payload(self) -> dict[str, Any]:
-        """A fresh copy on each read. It is empty if the event has none."""
+        """The event's values, such as an input or an error, as a new dict. It may be empty."""
         if not self.payload_bytes:
             return {}
         try:

@@ -11,7 +11,9 @@ from urllib.parse import quote
 from plait.protocol.errors import InvalidValue
 
 START: Final = "__start__"
+"""Where a run begins. An edge from it leads to the first node."""
 END: Final = "__end__"
+"""Where a run finishes. An edge to it completes the run."""
 ROOT: Final = ""  # the strand that a run starts with
 DEFAULT_POOL: Final = "default"
 UNDO: Final = "-undo"  # a step's id plus this is the id of the step that undoes it

@@ -40,9 +40,10 @@ class _Indexed(NamedTuple):
 
 
 class FolderRetriever:
-    """Finds the paragraphs that best match a query (BM25, with English stemming).
+    """Searches the text files in a folder, and finds the paragraphs that best match a query.
 
-    The index lives in memory. It is built by the first query, and each query brings it up to date.
+    It ranks them by BM25, with English stemming. The first query builds an index in memory, and
+    each later query brings it up to date.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class FolderRetriever:
         return f"FolderRetriever({str(self.folder)!r})"
 
     def retrieve(self, query: str) -> list[Passage]:
+        """Return at most `limit` passages for `query`, best first."""
         if not isinstance(query, str):
             raise InvalidValue(f"a query must be text; got {brief(query)}")
         expression = match_expression(query)

@@ -24,7 +24,7 @@ _ALL: Final = 1 << 62
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """Something that an attempt has emitted. It is not an event, and is not in the log."""
+    """A value that a step has streamed with `ctx.emit`. It is not kept in the log."""
 
     seq: int  # of the last event that was yielded, so `follow(after=seq)` carries on from here
     run: str  # the run that is followed, or one of its descendants

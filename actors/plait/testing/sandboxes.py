@@ -32,7 +32,7 @@ S = TypeVar("S")
 
 
 class Sandbox(Runtime):
-    """The runtime that `sandbox` gives. `log` is the URL of its log."""
+    """The runtime that `sandbox` gives you, with a clock that you can move. `log` is its URL."""
 
     def __init__(self, graphs: list[Graph[Any]], path: Path, clock: Clock, deps: Any) -> None:
         self.log, self._clock = f"sqlite:///{path}", clock
@@ -55,10 +55,10 @@ class Sandbox(Runtime):
     async def skip(
         self, duration: Duration, *, during: Ref | Collection[Ref] = (), timeout: Duration = 30
     ) -> None:
-        """Put the clock forward, fire each timer on the way in order, and let the runs settle.
+        """Move the clock forward, fire the timers on the way in order, and let the runs settle.
 
-        The clock waits for steps under way, for up to `timeout` of real time at each timer, except
-        for those of the nodes in `during`.
+        At each timer the clock waits up to `timeout` of real time for the steps that are under way.
+        It does not wait for the nodes named in `during`.
         """
         nodes = [during] if isinstance(during, str) or callable(during) else during
         names = [
@@ -110,11 +110,11 @@ async def sandbox(
     now: datetime | None = None,
     keep_in: str | Path | None = None,
 ) -> AsyncIterator[Sandbox]:
-    """Run these graphs on a temporary SQLite log of their own, whatever the PLAIT_ settings say.
+    """Run these graphs for a test, on a temporary SQLite log, whatever the `PLAIT_` settings say.
 
-    `replace` maps nodes and calls to stand-ins. With `auto_skip`, backoffs, graces, sleeps and rate
-    limits pass by themselves. The clock begins at `now`. The log is deleted, unless `keep_in` is a
-    folder.
+    Use it with `async with`. `replace` maps the names of nodes and calls to stand-ins. With
+    `auto_skip`, backoffs, grace periods, sleeps and rate limits take no real time. The clock starts
+    at `now`. The log is deleted afterwards, unless `keep_in` names a folder for it.
     """
     if now is not None and now.utcoffset() is None:
         raise InvalidValue("now has no time zone. Give it a tzinfo.")

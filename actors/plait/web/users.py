@@ -22,10 +22,10 @@ _BY: Final = "user:"
 
 @dataclass(frozen=True)
 class User:
-    """Someone in a chat. Their threads belong to the pair of `id` and `tenant`.
+    """An end user of a chat. Their threads belong to their `id` and `tenant` together.
 
-    They may answer a wait whose `allow=` has one of their `roles`. A wait that allows anyone is
-    meant for staff, unless its name is in `answers`.
+    They may answer a wait whose `allow` names one of their `roles`. A wait with no `allow` is meant
+    for staff, so they may answer it only if its name is in `answers`.
     """
 
     id: str

@@ -52,11 +52,16 @@ def agent(
     state: type[Conversation] = Conversation,
     version: str = "1",
 ) -> Graph[Conversation]:
-    """A graph in which each model call and each tool call is a durable step of its own.
+    """Build an agent: a graph in which a model calls tools until it has an answer.
 
-    Its input is a `prompt`, `files` or `messages`, and its mailbox is `message`. It ends with an
-    `answer`, or with `chat` waits for the next message. `attempts`, `backoff` and `timeout` are the
-    model's. `model`, `system` and `offer` may be functions of `(state)` or `(state, ctx)`.
+    Each model call and each tool call is a durable step. A run takes a `prompt`, `files` or
+    `messages`, and ends with an `answer`. With `chat`, it then waits for the next signal to
+    `message`. With `output`, the answer is parsed into that type.
+
+    `model`, `system` and `offer` may be functions of `(state)` or `(state, ctx)`. `offer` picks the
+    tools for a turn, and `before_model` and `after_model` are guardrails. `budget` limits what a
+    run may spend, and `max_messages` and `max_characters` limit its history. `attempts`, `backoff`
+    and `timeout` apply to the model's calls.
     """
     run = RunOptions(state, output, chat, budget, on_message, when_failed)
     _check_run(run)

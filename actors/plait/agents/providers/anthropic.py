@@ -49,7 +49,10 @@ _COUNTS: Final = {
 
 
 class AnthropicModel(ServedModel):
-    """Other keywords are fields of the request. Only Anthropic is sent ANTHROPIC_API_KEY."""
+    """A model that speaks Anthropic's API. Further keywords become fields of the request.
+
+    `ANTHROPIC_API_KEY` is sent only to Anthropic, and never to another `base_url`.
+    """
 
     _sdk = "anthropic"
     _home = "https://api.anthropic.com"

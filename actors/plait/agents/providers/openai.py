@@ -18,9 +18,10 @@ from plait.protocol.values import brief
 
 
 class OpenAIModel(ServedModel):
-    """Uses Responses with OpenAI, and Chat Completions with any `base_url`, unless `api` says.
+    """A model of OpenAI, or of a compatible server at `base_url`.
 
-    Other keywords are fields of the request. Only OpenAI itself is sent OPENAI_API_KEY.
+    It uses the Responses API with OpenAI and Chat Completions with any other server, unless you set
+    `api`. Further keywords become fields of the request. `OPENAI_API_KEY` is sent only to OpenAI.
     """
 
     _sdk = "openai"

@@ -38,12 +38,14 @@ def crashtest(
     fork: bool = CAN_FORK,
     progress: Callable[[Report], object] | None = None,
 ) -> Report:
-    """Kill a process at each boundary of a run, resume, and compare with a run that had no crash.
+    """Kill a run at each point where a crash matters, resume it, and compare with a clean run.
 
-    Tools really run, once or more for each trial. `effects` returns every effect so far: a list,
-    a number, or a dict of those. `deps` makes `ctx.deps` in each process, and `setup` runs before
-    each trial. `progress` is given the report so far, first with no trial and then after each.
-    Each of `files` is saved in the trial's log, and stands where input or answers have its path.
+    Tools really run, at least once in each trial. `answers` answers the run's waits. `effects` is a
+    function that returns every effect so far, as a list, a number or a dict of those. `deps` makes
+    `ctx.deps` in each process, and `setup` runs before each trial.
+
+    Each path in `files` is saved as a `File`, which replaces that path in the input and the
+    answers. `progress` is called with the report so far, at the start and after each trial.
     """
     pairs = list(answers.items() if isinstance(answers, Mapping) else answers)
     app = app if isinstance(app, Graph) else str(app)

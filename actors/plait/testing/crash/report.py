@@ -8,7 +8,7 @@ Verdict = Literal["same", "needs_person", "not_reached", "failed"]
 
 @dataclass(frozen=True)
 class Boundary:
-    """A moment of a run, named so that timing does not change the name."""
+    """A point at which the crash test kills a run. Its name does not depend on timing."""
 
     when: str  # "before" or "after"
     kind: str  # "body", an event's type (a decision's with its move), or "shared" and several
@@ -26,6 +26,8 @@ class Boundary:
 
 @dataclass(frozen=True)
 class CrashTrial:
+    """What happened when the run was killed at one point and resumed."""
+
     boundary: Boundary
     verdict: Verdict
     recovery: str
@@ -37,7 +39,10 @@ class CrashTrial:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """True if it passed. `status`, `tool_calls` and `effects` are those of the clean run."""
+    """The result of a crash test, which is true if the test passed.
+
+    `status`, `tool_calls` and `effects` describe the clean run, which had no crash.
+    """
 
     graph: str
     status: str
@@ -51,17 +56,21 @@ class Report:
 
     @property
     def failures(self) -> list[CrashTrial]:
+        """The trials that found a problem."""
         return [trial for trial in self.trials if trial.problems]
 
     @property
     def ok(self) -> bool:
+        """Whether no trial found a problem."""
         return not self.failures
 
     @property
     def needs_person(self) -> list[str]:
+        """The tools that a crash left in doubt, so that a person would have to decide."""
         return sorted({tool for trial in self.trials for tool in trial.needs_person})
 
     def as_json(self) -> dict[str, Any]:
+        """Return the report as plain data."""
         report = {"ok": self.ok, "needs_person": self.needs_person, **asdict(self)}
         if self.sensitive:  # a probe may give a balance
             for each in report, *report["trials"]:
