@@ -15,6 +15,8 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from scripts.manual import hooks
+
 ROOT = Path(__file__).parents[1]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -118,3 +120,14 @@ def test_a_wrong_page_is_caught(text: str, tmp_path: Path):
     assert broken_links(page) == ["#no", "gone.md"]
     with pytest.raises(AssertionError, match=r"wrong\.md"):
         run_page(page, tmp_path / "empty")
+
+
+def test_the_site_points_links_at_its_own_copies(monkeypatch):
+    text = "[a](../README.md#limits) [b](../examples/flow.py) [c](../examples) [d](cli.md)"
+    untouched = " `[e](../README.md)` [f](gone.md) [g](https://example.org/) [h](#here)"
+    monkeypatch.setattr(hooks, "markdown", lambda source: text + untouched)
+    assert hooks.relinked(TUTORIAL, found := []) == (
+        "[a](index.md#limits) [b](repository/examples/flow.py.md) "
+        f"[c](repository/examples/index.md) [d](cli.md){untouched}"
+    )
+    assert found == [ROOT / "README.md", ROOT / "examples" / "flow.py", ROOT / "examples"]

@@ -4,6 +4,7 @@ The README becomes the front page. Any other file or folder outside docs/ that a
 a page under repository/, and the link is pointed at it.
 """
 
+import logging
 import posixpath
 import re
 from pathlib import Path
@@ -19,6 +20,7 @@ ALWAYS = ("README.md", "CHANGELOG.md", "schemas/README.md", "examples")
 CODE_OR_LINK = re.compile(
     r"^(`{3,}).*?^\1$|`[^`\n]*`|(?<=\]\()(?P<path>[^)\s#:]+)(?=[)#])", re.M | re.S
 )
+LOADED_FROM_OUTSIDE = re.compile(r'(?:<link [^>]*href|<\w[^>]* src)="((?:https?:)?//[^"]+)')
 
 
 def on_config(config: MkDocsConfig) -> None:
@@ -43,6 +45,12 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> None:
         page.meta["search"] = {
             "exclude": True
         }  # Listings would crowd the manual out of the results.
+
+
+def on_post_page(output: str, page: Page, **_: object) -> None:
+    for url in LOADED_FROM_OUTSIDE.findall(output):
+        warning = "%s loads %s. Keep a copy in docs/, so that readers ask no other host."
+        logging.getLogger("mkdocs.hooks").warning(warning, page.file.src_uri, url)
 
 
 def anchor(heading: str, separator: str = "-") -> str:

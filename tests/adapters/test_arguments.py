@@ -160,7 +160,7 @@ async def test_reconcile_is_not_given_another_id_than_the_tool_had(build):
 @pytest.mark.parametrize(
     ("steps", "why"),
     [
-        ({"model": {"approval": True}}, "'model' is no tool"),
+        ({"model": {"approval": True}}, "'model' is not a tool"),
         ({"model": {"idempotent": True}}, "needs no idempotent"),
         ({"model": {"reconcile": lambda: None}}, "needs no reconcile"),
         ({"model": {"undo": lambda: None}}, "needs no undo"),

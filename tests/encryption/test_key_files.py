@@ -65,7 +65,7 @@ def test_a_rotation_as_typed(tmp_path):
     shell.env["PLAIT_ENCRYPTION_KEY"] = "keys"
     [use] = offered(shell("plait encryption add keys").stdout)
     shell(use)
-    assert "No key can go" in shell("plait encryption drop keys --yes").stdout
+    assert "No key can be dropped" in shell("plait encryption drop keys --yes").stdout
     assert f"no longer needs {key_id(old)}" in shell("plait reencrypt").stdout
     shell("plait encryption drop keys --yes")
     assert list(map(key_id, read_keys(str(file)))) == use.split()[-1:]

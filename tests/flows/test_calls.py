@@ -458,7 +458,7 @@ def _opaque() -> socket.socket: ...
         (lambda ctx: ctx.call(lambda: ctx.sleep(1), name="n", kind="compute"), "own async code"),
         (lambda ctx: ctx.sleep("soon"), "duration"),
         (_connect, "cannot use the network"),
-        (_same_id, "another call's too"),
+        (_same_id, "has the id of another"),
         (_emit, "cannot emit"),
         (_endless, "max_steps is 20"),
     ],

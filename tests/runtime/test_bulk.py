@@ -172,11 +172,11 @@ async def test_one_damaged_run_does_not_stop_the_rest(log, tmp_path):
         ("cancel", {"tenant": None, "labels": {}}, "Say which runs"),
         ("cancel", {"all": True, "tenant": "acme"}, "Say which runs"),
         ("cancel", {"tenant": ""}, "A tenant must be"),
-        ("cancel", {"status": "broken"}, "No status is"),
+        ("cancel", {"status": "broken"}, "There is no status"),
         ("cancel", {"all": "false"}, "True or False"),
         ("cancel", {"all": True, "dry_run": None}, "True or False"),
         ("pause", {"all": True, "undo": True}, "Only a cancel"),
-        ("erase", {"all": True}, "No action is"),
+        ("erase", {"all": True}, "There is no action"),
     ],
 )
 async def test_an_unclear_order_changes_nothing(log, action, options, message):

@@ -71,7 +71,7 @@ async def test_status_and_dead_letters(backend, tmp_path):
         await until(settled)
         shown = (await asyncio.to_thread(shell, "plait status")).stdout
         assert session_of(runtime).store.actor in shown
-        assert "Nobody consumes single.1.tool" in shown
+        assert "No worker serves single.1.tool" in shown
         assert "Dead letters: 2" in shown
 
         junk, good = await asyncio.to_thread(shell.json, "plait dead ls")

@@ -114,7 +114,7 @@ def _check_meaning(name: str, given: Mapping[str, Any], step: Step, kind: str) -
     if step.kind == "model" and kind == "tool" and not step.takes_approval:
         raise InvalidGraph("A model request has no effect, so its kind cannot be 'tool'.")
     if "approval" in given and (not step.takes_approval or step.kind == kind == "model"):
-        raise InvalidGraph(f"{name!r} is no tool, so it cannot take an approval. Leave that out.")
+        raise InvalidGraph(f"{name!r} is not a tool, so it takes no approval. Leave that out.")
     if kind != "tool" and (rest := given.keys() & _FOR_TOOLS):
         raise InvalidGraph(f"{name!r} has no effect, so it needs no {min(rest)}. Leave that out.")
 

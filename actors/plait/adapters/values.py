@@ -61,7 +61,7 @@ class ValueCodec:
             return value
         if depth > _DEEPEST:
             raise InvalidValue(
-                "A value that is so deep, or contains itself, cannot be logged. Flatten it."
+                "This value is nested too deep to be logged, or contains itself. Flatten it."
             )
         if kind is list:
             return [self.encode(item, depth + 1) for item in value]
@@ -117,7 +117,7 @@ class ValueCodec:
         if issubclass(cls, tuple) and hasattr(cls, "_fields"):
             return tuple.__new__(cls, parts)
         if not dataclasses.is_dataclass(cls):
-            raise InvalidValue(f"The log holds a {cls.__name__}, which is no class of data.")
+            raise InvalidValue(f"The log holds a {cls.__name__}, which is not plain data.")
         made = object.__new__(cls)  # type: ignore[arg-type]
         for name, value in parts.items():
             object.__setattr__(made, name, value)

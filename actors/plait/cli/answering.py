@@ -38,10 +38,16 @@ async def signal(
     name: str = argument("The wait's name.", metavar="NAME"),
     value: str = argument("The answer.", metavar="JSON|@FILE"),
     file: Files = None,
-    key: str | None = option("For a keyed wait: which one. An early signal is kept."),
-    step: str | None = option("Which question, if asked more than once."),
-    id: str | None = option("With the same id, it counts once.", "--id"),
-    role: list[str] | None = option("A role in which you answer."),
+    key: str | None = option(
+        "The key of the wait to answer. If it has not opened yet, the signal is kept."
+    ),
+    step: str | None = option(
+        "The step of the question to answer, if it has been asked more than once."
+    ),
+    id: str | None = option("An id for the signal. A repeat with the same id is ignored.", "--id"),
+    role: list[str] | None = option(
+        "A role that you have, for a wait that only some roles may answer."
+    ),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
@@ -62,18 +68,21 @@ async def signal(
 async def resolve(
     where: Where,
     run: RunId,
-    doubt: str | None = argument("Its id, if the run has several.", None),
+    doubt: str | None = argument("The doubt's id. It is needed only if the run has several.", None),
     happened: bool = switch("--happened", "The call had its effect."),
-    not_done: bool = switch("--not-done", "It did not: run it again."),
-    patch: str | None = option("The fields that a node would have set.", metavar="JSON|@FILE"),
+    not_done: bool = switch("--not-done", "The call had no effect, so run it again."),
+    patch: str | None = option(
+        "With --happened: the fields that the node would have set.", metavar="JSON|@FILE"
+    ),
     result: str | None = option(
-        "What an agent's tool or a flow's call returned.", metavar="JSON|@FILE"
+        "With --happened: what the agent's tool or the flow's call would have returned.",
+        metavar="JSON|@FILE",
     ),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
 ) -> None:
-    """Settle a step that is in doubt."""
+    """Say whether a tool that is in doubt had its effect, so that its run can go on."""
     if happened == not_done:
         raise InvalidValue("Say what you found: either --happened or --not-done.")
     update = None if patch is None else read_json(patch, "--patch", where.settings.max_value)
@@ -103,8 +112,8 @@ async def edit(
 async def fork(
     where: Where,
     run: RunId,
-    at: int = option("The last event to keep.", default=..., metavar="SEQ"),
-    patch: str | None = option("Fields to set.", metavar="JSON|@FILE"),
+    at: int = option("The number of the last event to keep.", default=..., metavar="SEQ"),
+    patch: str | None = option("Fields of the state to set in the new run.", metavar="JSON|@FILE"),
     id: str | None = option("The new run's id.", "--id"),
     yes: Yes = False,
     by: By = None,

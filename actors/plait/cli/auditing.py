@@ -31,7 +31,7 @@ def keygen(
     ),
     json: Json = False,
 ) -> None:
-    """Make a key for sealing runs, and the public key that verifies them."""
+    """Make a private key for signing runs' logs, and the public key that verifies them."""
     secret, public = write_keys(output)
     id = key_id(public_key(str(public)))
     if json:
@@ -48,7 +48,10 @@ async def export(
     output: str = option(
         "Where to write; - for stdout.", "--output", "-o", default=..., metavar="FILE"
     ),
-    no_payloads: bool = switch("--no-payloads", "Only the path and the actors. It still verifies."),
+    no_payloads: bool = switch(
+        "--no-payloads",
+        "Leave out all values, and keep only which process did what. It still verifies.",
+    ),
     json: Json = False,
 ) -> None:
     """Write a run, its children and its graph's shape as one JSON Lines file."""
@@ -99,15 +102,23 @@ async def _export_files(where: Where, source: Source, ids: set[str], export: Pat
 async def verify(
     where: Where,
     run: RunOrFile,
-    key: list[str] | None = option("A key to trust. Give it for each.", metavar="NAME.pub"),
-    strict: bool = switch(
-        "--strict", "Fail on an unsealed tail, or payloads gone unaccounted for."
+    key: list[str] | None = option(
+        "A public key to trust. You can give several.", metavar="NAME.pub"
     ),
-    receipt: Path | None = option("Fail unless the log has this event.", metavar="FILE"),
-    save_receipt: Path | None = option("If it verifies, write a receipt.", metavar="FILE"),
+    strict: bool = switch(
+        "--strict",
+        "Also fail if the last events are not signed, or values are missing "
+        "with no logged erasure.",
+    ),
+    receipt: Path | None = option(
+        "A receipt that you saved earlier. Fail unless the log still has its event.", metavar="FILE"
+    ),
+    save_receipt: Path | None = option(
+        "If the run verifies, write a receipt with which to detect later changes.", metavar="FILE"
+    ),
     json: Json = False,
 ) -> int:
-    """Check a run's chain, seals and children. Exit with 1 if it does not verify."""
+    """Check that the logs of a run and its children are unchanged. Exit with 1 if they are not."""
     keys = {public_key(path) for path in key or ()}
     # A receipt is replaced only by one that follows from it.
     older = save_receipt if save_receipt and os.path.exists(save_receipt) else None

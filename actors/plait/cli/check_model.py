@@ -19,7 +19,9 @@ _TONES: Final = {"passed": "good", "failed": "bad", "skipped": "quiet"}
 
 def check_model(
     spec: str = argument("Such as anthropic:NAME or openai:NAME@URL.", metavar="SPEC"),
-    key_env: str | None = option("The variable that holds the key.", metavar="VARIABLE"),
+    key_env: str | None = option(
+        "The environment variable that holds the API key.", metavar="VARIABLE"
+    ),
     options: str = option(
         "The model's options, such as max_tokens.", default="{}", metavar="JSON|@FILE"
     ),

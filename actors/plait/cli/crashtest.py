@@ -33,21 +33,33 @@ def crashtest(
     tenant: Tenant = None,
     answer: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=JSON", help="For a wait. Repeat it for successive answers."),
+        typer.Option(
+            metavar="NAME=JSON",
+            help="The answer to give a wait. Repeat the flag for further answers.",
+        ),
     ] = None,
-    effects: Annotated[str | None, _function("Lists or counts all effects so far.")] = None,
-    deps: Annotated[str | None, _function("Makes ctx.deps, in each process.")] = None,
-    setup: Annotated[str | None, _function("Runs before each trial.")] = None,
+    effects: Annotated[
+        str | None, _function("A function that lists or counts all effects so far.")
+    ] = None,
+    deps: Annotated[
+        str | None, _function("A function that makes ctx.deps in each process.")
+    ] = None,
+    setup: Annotated[str | None, _function("A function to run before each trial.")] = None,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="FIELD", help="Do not compare this field.")
     ] = None,
     timeout: Annotated[str, typer.Option(help="The time limit for each process.")] = "60s",
     no_fork: Annotated[
-        bool, typer.Option("--no-fork", help="For an app that starts threads when it is imported.")
+        bool,
+        typer.Option(
+            "--no-fork",
+            help="Start each process afresh. Use it if your app starts threads when it "
+            "is imported.",
+        ),
     ] = False,
     json: Json = False,
 ) -> None:
-    """Kill a run at every boundary, resume it, and compare. Its tools really run."""
+    """Kill a run at every point, resume it, and compare with a clean run. Its tools really run."""
     from plait.testing import crash
     from plait.testing.crash.processes import CAN_FORK
 

@@ -18,7 +18,8 @@ db = typer.Typer(help="Look after the log's database.", no_args_is_help=True)
 async def upgrade(
     where: Where,
     grant: list[str] | None = option(
-        "Give this PostgreSQL user rights to the data only.", metavar="USER"
+        "Let this PostgreSQL user read and write the data, but not change the tables.",
+        metavar="USER",
     ),
     json: Json = False,
 ) -> None:
@@ -53,17 +54,17 @@ async def restored(
     where: Where,
     runs: list[str] | None = argument("With --clear: these runs.", None, metavar="[RUN…]"),
     clear: bool = switch("--clear", "Take the mark off runs and their children."),
-    all: bool = switch("--all", "With --clear: every run and tick."),
+    all: bool = switch("--all", "With --clear: every run, and the schedules too."),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
 ) -> None:
-    """After a restore, and before workers start: mark the runs, so that no tool is repeated."""
+    """Mark the runs after a restore, so that no tool is repeated. Do it before workers start."""
     if clear and bool(runs) == all:
         raise InvalidValue("Give --clear either the ids of runs, or --all.")
     if not clear and (runs or all):
         raise InvalidValue(
-            "Runs and --all go with --clear. To mark all that can still move, give neither."
+            "Run ids and --all work only with --clear. To mark the runs, leave them out."
         )
     payload = attributed(who(by), reason)
     async with where.session() as session:

@@ -32,10 +32,12 @@ from plait.protocol.errors import Conflict, InvalidValue
 async def check(
     where: Where,
     app: App,
-    keep: list[str] | None = option("Its workers stay, so pass it over.", metavar="VERSION"),
+    keep: list[str] | None = option(
+        "Skip the runs of this version, because its workers will keep running.", metavar="VERSION"
+    ),
     json: Json = False,
 ) -> int:
-    """Before a deploy: which live runs would this code strand? Exits 1 if any."""
+    """List the unfinished runs that could not go on with this code. Exit with 1 if any."""
     loaded = load_app(app)
     programs_of(loaded.graphs)  # a flaw in the code comes before any word about the log
     async with where.client(reading=True) as client:
@@ -60,16 +62,25 @@ async def check(
 async def migrate(
     where: Where,
     app: App,
-    runs: list[str] | None = argument("Or all live runs, with --from.", None, metavar="[RUN]…"),
-    source: str | None = option("Move this version's runs.", "--from", metavar="VERSION"),
-    rename: list[str] | None = option("A node's new name.", metavar="OLD=NEW"),
-    state: str | None = option("In APP: old state in, new out, as dicts.", metavar="FUNC"),
-    dry_run: bool = switch("--dry-run", "Change nothing."),
+    runs: list[str] | None = argument(
+        "The ids of the runs to move. Or give --from.", None, metavar="[RUN]…"
+    ),
+    source: str | None = option(
+        "Move all unfinished runs of this version.", "--from", metavar="VERSION"
+    ),
+    rename: list[str] | None = option(
+        "The old and the new name of a node that you have renamed.", metavar="OLD=NEW"
+    ),
+    state: str | None = option(
+        "A function in APP that takes the old state as a dict, and returns the new one.",
+        metavar="FUNC",
+    ),
+    dry_run: bool = switch("--dry-run", "Say what would happen, and change nothing."),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
 ) -> int:
-    """Move parked runs to the version that APP has. Exits 1 if any had to stay."""
+    """Move parked runs to the version in APP. Exit with 1 if any could not be moved."""
     if bool(runs) == (source is not None):
         raise InvalidValue("Name the runs to move, or their version with --from.")
     loaded, results = load_app(app), list[dict[str, Any]]()

@@ -9,10 +9,10 @@ from plait.client.session import check_ref
 @command
 async def doctor(
     where: Where,
-    runs: list[str] | None = argument("Default: all.", None, metavar="[RUN]…"),
+    runs: list[str] | None = argument("The runs to check. Default: all.", None, metavar="[RUN]…"),
     json: Json = False,
 ) -> int:
-    """Check the log against Plait's promises, and its indexes against its events."""
+    """Check that the log is consistent, and that its runs kept Plait's guarantees."""
     async with where.session(reading=True) as session:
         named = [(await session.row(check_ref(run))).id for run in runs or ()]
         count, findings = await examine_runs(session.store, named)

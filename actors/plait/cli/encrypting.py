@@ -31,7 +31,7 @@ def new(file: File, json: Json = False) -> None:
 
 @encryption.command()
 def add(file: File, json: Json = False) -> None:
-    """Begin a rotation: add a key that reads, and does not yet write."""
+    """Begin a rotation: add a key that can decrypt, but is not yet used to encrypt."""
     write_keys(file, [*read_keys(file), made := new_key()], replace=True)
     if json:
         return say_json({"id": key_id(made)})
@@ -40,8 +40,12 @@ def add(file: File, json: Json = False) -> None:
 
 
 @encryption.command()
-def use(file: File, id: str = argument("As `add` printed it."), json: Json = False) -> None:
-    """Make this key the one that writes."""
+def use(
+    file: File,
+    id: str = argument("The key's id, as `plait encryption add` printed it."),
+    json: Json = False,
+) -> None:
+    """Encrypt new values with this key from now on."""
     keys = {key_id(each): each for each in read_keys(file)}
     if id not in keys:
         raise InvalidValue(f"{file} has no key of that id. It has: {', '.join(keys)}.")
@@ -53,7 +57,7 @@ def use(file: File, id: str = argument("As `add` printed it."), json: Json = Fal
 @encryption.command()
 @command
 async def drop(where: Where, file: File, yes: Yes = False, json: Json = False) -> None:
-    """End a rotation: remove the keys that the log has finished with."""
+    """End a rotation: remove the keys that the log no longer needs."""
     async with replace(where, encryption_key=file).session(reading=True) as session:
         spent = await spent_keys(session.store.database)
     keys = {key_id(each): each for each in read_keys(file)}
@@ -62,13 +66,13 @@ async def drop(where: Where, file: File, yes: Yes = False, json: Json = False) -
         confirm(f"Remove {going}? Older backups, and other logs that use this file, may need it.")
     if ids:
         write_keys(file, [each for id, each in keys.items() if id not in spent], replace=True)
-    none = "No key can go yet. `plait reencrypt` frees the old ones."
+    none = "No key can be dropped yet. Run `plait reencrypt` first."
     say_either(json, {"removed": ids}, f"Removed {going} from {file}." if ids else none)
 
 
 @command
 async def reencrypt(where: Where, json: Json = False) -> None:
-    """Rewrite what is plain, or under an old key. Workers can go on."""
+    """Encrypt the whole log with the current key. Workers can keep running meanwhile."""
 
     def progress(count: int) -> None:
         if sys.stderr.isatty():

@@ -79,7 +79,7 @@ def say_verdicts(verdicts: list[Fit], width: int | None) -> None:
         runs = f"Run {first}" if count == 1 else f"{count:,} runs, such as {first},"
         say((f"{runs} could not be compared: {why}.", "warn"))
     if left_out := sum(each.left_out for each in verdicts):
-        say((f"Choices left out, on the other side of a migration: {left_out:,}.", "quiet"))
+        say((f"Choices not compared because of a migration: {left_out:,}.", "quiet"))
     if compared := [each for each in verdicts if not each.skipped]:
         differ = sum(each.difference is not None for each in compared)
         choices = sum(each.compared for each in compared)

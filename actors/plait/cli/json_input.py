@@ -38,7 +38,7 @@ def _read(name: str, what: str, most: int) -> str:
     except OSError as error:
         raise InvalidValue(f"{what} cannot be read: {error.strerror}. Check the path.") from None
     except (ValueError, RuntimeError):  # a NUL in the name, or ~ of an unknown user
-        raise InvalidValue(f"{what} cannot be read: it is no file's name. Check it.") from None
+        raise InvalidValue(f"{what} cannot be read: it is not a valid path. Check it.") from None
     if len(data) > most:
         raise InvalidValue(
             f"{what} is over the limit of {most >> 20} MiB for a file. Pass a reference."

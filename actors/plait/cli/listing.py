@@ -14,7 +14,7 @@ from plait.store.listing import check_filter, list_runs
 @command
 async def ls(
     where: Where,
-    status: str | None = option("Such as waiting or in_doubt."),
+    status: str | None = option("Only runs with this status, such as waiting or in_doubt."),
     graph: str | None = option("Only runs of this graph."),
     tenant: str | None = option("Only runs of this tenant."),
     label: Labels = None,

@@ -21,30 +21,49 @@ if TYPE_CHECKING:
     from plait.client.session import Session
 
 App = Annotated[
-    str, typer.Argument(metavar="APP", help="file.py or a module, with :name for one graph.")
+    str,
+    typer.Argument(
+        metavar="APP",
+        help="Your code: file.py or a module's name. Add :name to pick one graph or agent.",
+    ),
 ]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-By = Annotated[str | None, typer.Option(help="On whose word, for the log. Default: your login.")]
-Reason = Annotated[str | None, typer.Option(help="Why, for the log.")]
+By = Annotated[
+    str | None, typer.Option(help="The name to log as having done this. Default: your login name.")
+]
+Reason = Annotated[str | None, typer.Option(help="A reason to keep in the log.")]
 Input = Annotated[
-    str | None, typer.Option("--input", metavar="JSON|@FILE", help="The fields of the first state.")
+    str | None,
+    typer.Option(
+        "--input", metavar="JSON|@FILE", help="The run's input: values for the fields of its state."
+    ),
 ]
 Files = Annotated[
     list[str] | None,
-    typer.Option("--file", metavar="PATH", help="Save it, and put it where the JSON has its path."),
+    typer.Option(
+        "--file",
+        metavar="PATH",
+        help="Attach this file. It replaces the same path wherever that appears in the JSON.",
+    ),
 ]
-Labels = Annotated[list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A label.")]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="NAME=VALUE", help="A label of the run. You can give several."),
+]
 Tenant = Annotated[str | None, typer.Option(help="The tenant that the run belongs to.")]
-Priority = Annotated[int, typer.Option(help="From 1, which gets the most of busy workers, to 5.")]
+Priority = Annotated[
+    int, typer.Option(help="From 1 to 5. When workers are busy, 1 gets the largest share of them.")
+]
 WaitForServers = Annotated[bool, typer.Option(help="Wait for servers that are not up yet.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 _SETTINGS = {
-    "log": "sqlite:///FILE or postgresql://… (PLAIT_LOG; default: sqlite:///plait.db)",
-    "broker": "amqp://… (PLAIT_BROKER; default: in this process)",
+    "log": "The database: sqlite:///FILE or postgresql://… (PLAIT_LOG; default: "
+    "sqlite:///plait.db)",
+    "broker": "RabbitMQ's URL, amqp://… (PLAIT_BROKER; default: queues in this process)",
     "namespace": "Keeps runs apart on shared servers (PLAIT_NAMESPACE)",
-    "encryption_key": "The file of `plait encryption new` (PLAIT_ENCRYPTION_KEY)",
+    "encryption_key": "The key file that `plait encryption new` made (PLAIT_ENCRYPTION_KEY)",
 }
 
 

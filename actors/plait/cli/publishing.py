@@ -25,12 +25,16 @@ async def publish(
     where: Where,
     out: Path = option("The site's folder.", "--output", "-o", default=..., metavar="DIR"),
     runs: list[str] | None = argument("Ids of runs, or exports.", None, metavar="RUN|FILE…"),
-    no_payloads: bool = switch("--no-payloads", "The path and the actors only, from now on."),
+    no_payloads: bool = switch(
+        "--no-payloads",
+        "Leave out all values of these runs, now and when they are published again.",
+    ),
     files: bool = switch("--files", "Also publish the files that the runs show."),
     crashtest: list[Path] | None = option(
-        "From `plait crashtest --json`. Repeatable.", metavar="REPORT.json"
+        "A report from `plait crashtest --json` to publish. You can give several.",
+        metavar="REPORT.json",
     ),
-    title: str | None = option("Of the index and the feed."),
+    title: str | None = option("The title of the site's index and feed."),
     base_url: str | None = option("The site's address, for the feed's links.", metavar="URL"),
     json: Json = False,
 ) -> None:

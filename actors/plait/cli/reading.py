@@ -19,8 +19,13 @@ from plait.client.session import session_of
 from plait.graph.graph import programs_of
 from plait.machine.snapshot import as_json
 
-Full = Annotated[bool, typer.Option("--full", help="Every event, with nothing shortened.")]
-Follow = Annotated[bool, typer.Option("--follow", help="Stay to the end, and show tokens live.")]
+Full = Annotated[bool, typer.Option("--full", help="Show every event, with nothing shortened.")]
+Follow = Annotated[
+    bool,
+    typer.Option(
+        "--follow", help="Keep printing until the run ends, with streamed text as it arrives."
+    ),
+]
 
 
 @command

@@ -34,7 +34,7 @@ from plait.protocol.names import root_of
 
 At = Annotated[int | None, typer.Option(metavar="SEQ", help="Stop after this event.")]
 _MANY = "With --against and no run"
-_POINT = "A run or a file, with @SEQ for a point in it."
+_POINT = "A run's id or an exported file. Add @SEQ for the moment after that event."
 
 
 @command
@@ -43,16 +43,19 @@ async def replay(
     run: str | None = argument("A run's id, or an exported file.", None, metavar="[RUN|FILE]"),
     at: At = None,
     against: str | None = option(
-        "Find the first decision or call that this code would change.", metavar="APP"
+        "Replay against this code, and report the first edge or call that would differ.",
+        metavar="APP",
     ),
     graph: str | None = option("Only runs of this graph.", rich_help_panel=_MANY),
-    status: str | None = option("Such as completed.", rich_help_panel=_MANY),
+    status: str | None = option(
+        "Only runs with this status, such as completed.", rich_help_panel=_MANY
+    ),
     label: Labels = None,
-    limit: int | None = option("Only the newest so many.", min=1, rich_help_panel=_MANY),
+    limit: int | None = option("Only this many runs, newest first.", min=1, rich_help_panel=_MANY),
     full: Full = False,
     json: Json = False,
 ) -> int:
-    """Walk a run's events in order, and print its state then. No node runs."""
+    """Print a run's events in order, and the state that they lead to. No node runs."""
     width = None if full else WIDTH
     filters = {"graph": graph, "status": status, "labels": pairs(label) or None, "limit": limit}
     if run is not None and any(value is not None for value in filters.values()):
@@ -111,7 +114,7 @@ async def blame(
     full: Full = False,
     json: Json = False,
 ) -> None:
-    """List the steps and people that set a field, and mark what still stands."""
+    """List the steps and people that set a field, and mark the changes that are still in it."""
     async with _watched(where, run) as source:
         found = await find_writes(source, field, at)
     if not json:

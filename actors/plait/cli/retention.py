@@ -40,7 +40,7 @@ async def erase(
     reason: Reason = None,
     json: Json = False,
 ) -> int:
-    """Remove for good the payloads of ended runs, their children and their forks."""
+    """Permanently remove the values in the logs of ended runs, their children and their forks."""
     labels = pairs(label)
     if (run is None) != bool(labels):
         raise InvalidValue("Say what to erase: either a RUN or --label NAME=VALUE.")
@@ -62,9 +62,11 @@ async def erase(
 async def prune(
     where: Where,
     older_than: str = option(
-        "The time since a run's last event: 90d.", default=..., metavar="DURATION"
+        "The least time since a run's last event, such as 90d.", default=..., metavar="DURATION"
     ),
-    archive: Path | None = option("Export each run here first.", metavar="DIR"),
+    archive: Path | None = option(
+        "Export each run to this folder before it is deleted.", metavar="DIR"
+    ),
     yes: Yes = False,
     json: Json = False,
 ) -> None:
@@ -83,9 +85,14 @@ async def prune(
 async def handover(
     where: Where,
     run: RunId,
-    to: str | None = option("The log to move to.", metavar="LOG_URL"),
-    to_namespace: str | None = option("Default: the same as here."),
-    output: Path | None = option("The export to import.", "--output", "-o", metavar="FILE"),
+    to: str | None = option("The URL of the log to move the run to.", metavar="LOG_URL"),
+    to_namespace: str | None = option("The namespace in that log. Default: the same as here."),
+    output: Path | None = option(
+        "The file to write, which you then import into the other log.",
+        "--output",
+        "-o",
+        metavar="FILE",
+    ),
     take_back: bool = switch("--take-back", "Undo a handover whose file was never imported."),
     by: By = None,
     reason: Reason = None,
@@ -111,7 +118,10 @@ async def handover(
 async def import_(
     where: Where,
     file: Path = argument("An export, with its payloads.", metavar="FILE"),
-    force: bool = switch("--force", "Take a live run from a log that is lost for good."),
+    force: bool = switch(
+        "--force",
+        "Accept an unfinished run that was not handed over. Use it only if its log is lost.",
+    ),
     by: By = None,
     reason: Reason = None,
     json: Json = False,

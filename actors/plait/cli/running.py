@@ -52,12 +52,19 @@ from plait.protocol.shares import DEFAULT_PRIORITY, check_priority
 from plait.runtime import CONCURRENCY, DRAIN, Runtime, assignment_of
 
 Id = Annotated[str | None, typer.Option("--id", help="The run's id. Default: a new one.")]
-Concurrency = Annotated[int, typer.Option(help="Steps at once, for each queue.")]
+Concurrency = Annotated[int, typer.Option(help="How many steps to run at once, for each queue.")]
 Lease = Annotated[
-    str | None, typer.Option(help="How long a silent worker keeps its claims (PLAIT_LEASE; 10s).")
+    str | None,
+    typer.Option(
+        help="How long a worker may be silent before others take over its steps (PLAIT_LEASE; 10s)."
+    ),
 ]
 SigningKey = Annotated[
-    str | None, typer.Option(metavar="NAME.pem", help="Seal runs with this (PLAIT_SIGNING_KEY).")
+    str | None,
+    typer.Option(
+        metavar="NAME.pem",
+        help="The private key with which to sign runs' logs (PLAIT_SIGNING_KEY).",
+    ),
 ]
 Deadline = Annotated[str | None, typer.Option(help="Fail the run if it lasts longer, such as 3d.")]
 Breaks = Annotated[
@@ -82,14 +89,14 @@ async def run(
     reason: Reason = None,
     deadline: Deadline = None,
     breaks: Breaks = None,
-    wait: bool = switch("--wait", "Stay through waits, to the end."),
+    wait: bool = switch("--wait", "Keep running while the run waits, and exit only when it ends."),
     concurrency: Concurrency = CONCURRENCY,
     lease: Lease = None,
     signing_key: SigningKey = None,
-    pdb: bool = switch("--pdb", "Debug at the exception that stops the run."),
+    pdb: bool = switch("--pdb", "Open the debugger at the exception that stops the run."),
     json: Json = False,
 ) -> int:
-    """Run a graph here until it ends or needs someone. With a known --id, carry on."""
+    """Run a graph in this process until it ends or needs someone. An existing --id carries on."""
     max_value = where.settings.max_value
     given = None if input is None else read_json(input, "--input", max_value)
     check_paths(given, paths := file or ())
@@ -189,12 +196,17 @@ async def start(
     tenant: Tenant = None,
     priority: Priority = DEFAULT_PRIORITY,
     label: Labels = None,
-    version: str | None = option("Default: the newest that is served."),
-    delay: str | None = option("Begin later: after 2h, or at 2030-01-31T09:00+01:00."),
+    version: str | None = option("The graph's version. Default: the newest that a worker serves."),
+    delay: str | None = option(
+        "Begin after a delay such as 2h, or at a time such as 2030-01-31T09:00+01:00."
+    ),
     deadline: Deadline = None,
     breaks: Breaks = None,
-    signal: str | None = option("Also send this, even if the run exists.", metavar="MAILBOX=JSON"),
-    signal_id: str | None = option("With the same id, it counts once."),
+    signal: str | None = option(
+        "Also send this signal to a mailbox, even if the run already exists.",
+        metavar="MAILBOX=JSON",
+    ),
+    signal_id: str | None = option("An id for the signal. A repeat with the same id is ignored."),
     by: By = None,
     reason: Reason = None,
     json: Json = False,
@@ -232,16 +244,21 @@ def _delay(text: str | None) -> datetime | str | None:
 @command
 async def worker(
     where: Where,
-    apps: list[str] = argument("One or more, as for `run`.", metavar="APP…"),
-    role: list[str] | None = option(
-        "router, model, tool, wait, retrieve or compute. Default: all."
+    apps: list[str] = argument(
+        "Your code: one or more files or modules. Add :name to pick one graph or agent.",
+        metavar="APP…",
     ),
-    pool: list[str] | None = option("Only this pool, such as `default`. Default: all."),
+    role: list[str] | None = option(
+        "Take only this kind of work: router, model, tool, wait, retrieve or compute. Default: all."
+    ),
+    pool: list[str] | None = option(
+        "Take only the steps of this pool, such as `default`. Default: all."
+    ),
     concurrency: Concurrency = CONCURRENCY,
     lease: Lease = None,
     signing_key: SigningKey = None,
     drain: str = option(
-        "After SIGTERM, the time for steps under way to finish.", default=f"{DRAIN:g}s"
+        "How long steps that are under way have to finish after SIGTERM.", default=f"{DRAIN:g}s"
     ),
     http: str | None = option(
         "Serve /healthz, /readyz and /metrics. A port alone means 127.0.0.1.",
@@ -252,11 +269,11 @@ async def worker(
     fence: bool = option(
         "End this process if it is frozen for longer than its lease.", default=True
     ),
-    uvloop: bool = option("Use this faster event loop.", default=True),
+    uvloop: bool = option("Use uvloop, which is a faster event loop.", default=True),
     quiet: bool = switch("--quiet", "Log only what goes wrong."),
-    json: bool = switch("--json", "Log JSON at a terminal too."),
+    json: bool = switch("--json", "Write log lines as JSON, even to a terminal."),
 ) -> None:
-    """Serve graphs until SIGTERM or Ctrl-C."""
+    """Run the steps of these graphs' runs, until SIGTERM or Ctrl-C."""
     diagnostics.configure(logging.WARNING if quiet else logging.INFO, json=json or None)
     loaded = [load_app(app) for app in apps]
     graphs = [graph for app in loaded for graph in app.graphs]

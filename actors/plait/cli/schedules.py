@@ -16,7 +16,9 @@ _COLUMNS = ("graph", "name", "cron", "tz", "last_tick", "last_status", "next_tic
 @command
 async def schedules(
     where: Where,
-    app: str | None = argument("Default: all that routers have loaded.", None, metavar="[APP]"),
+    app: str | None = argument(
+        "Your code. Default: every schedule that a worker has loaded.", None, metavar="[APP]"
+    ),
     json: Json = False,
 ) -> None:
     """List schedules, with their last and next ticks."""

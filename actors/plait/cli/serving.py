@@ -19,8 +19,10 @@ from plait.store.tokens import SCOPES, Tokens
 async def serve(
     where: Where,
     host: str = option("The address to listen on.", default="127.0.0.1"),
-    port: int = option("0 takes a free one.", default=8765, min=0, max=65535),
-    rate: int = option("Requests a second for each token.", default=100, min=1),
+    port: int = option(
+        "The port to listen on. 0 picks a free one.", default=8765, min=0, max=65535
+    ),
+    rate: int = option("The most requests a second that each token may make.", default=100, min=1),
     wait_for_servers: WaitForServers = True,
     json: Json = False,
 ) -> None:

@@ -15,15 +15,20 @@ from plait.client.unserved import worker_command
 from plait.protocol.durations import describe
 from plait.protocol.errors import InvalidSetting, Unavailable
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="ID…", help="From `plait dead ls`.")]
+Ids = Annotated[
+    list[str] | None, typer.Argument(metavar="ID…", help="The messages' ids, from `plait dead ls`.")
+]
 All = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
 
-dead = typer.Typer(help="Read, resend or drop messages that were set aside.", no_args_is_help=True)
+dead = typer.Typer(
+    help="List, resend or drop dead letters, which are messages that no worker could read.",
+    no_args_is_help=True,
+)
 
 
 @command
 async def status(where: Where, json: Json = False) -> None:
-    """Show workers, backlogs, dead letters, and work that nobody consumes."""
+    """Show the workers, the work that waits for them, and any work that no worker takes."""
     try:
         async with where.client() as client:
             found = await Admin(client).status()
@@ -38,14 +43,14 @@ async def status(where: Where, json: Json = False) -> None:
     for queue in found.queues:
         if queue.unserved:
             say(
-                (f"Nobody consumes {queue.name}, which has work. ", "warn"),
+                (f"No worker serves {queue.name}, which has work. ", "warn"),
                 f"Start `{worker_command(queue.name)}` with the code of {queue.graph!r} "
                 f"version {queue.version!r}.",
             )
     if found.marked:
         say(
             (f"Runs marked after a restore: {found.marked}. ", "warn"),
-            "Once they are past the lost time, use `plait db restored --clear`.",
+            "Once they have redone what the restore lost, use `plait db restored --clear`.",
         )
     if found.dead_letters is None:
         say(("The broker does not answer, so dead letters are unknown.", "bad"))
@@ -84,7 +89,7 @@ def _tenant_rows(queue: QueueStatus) -> list[list[str]]:
 @dead.command("ls")
 @command
 async def list_dead(where: Where, json: Json = False) -> None:
-    """List them, oldest first. They stay where they are."""
+    """List dead letters, oldest first, without removing them."""
     async with _with_broker(where) as session:
         letters = await session.connection.broker.read_dead_letters()
         found = [dead_letters.summarize(session.connection, each) for each in letters]
@@ -102,7 +107,7 @@ async def list_dead(where: Where, json: Json = False) -> None:
 @dead.command("resend")
 @command
 async def resend(where: Where, ids: Ids = None, all: All = False, json: Json = False) -> None:
-    """Send them to their queues again. No step runs twice because of it."""
+    """Send dead letters to their queues again. No step runs twice because of it."""
     async with _with_broker(where) as session:
         letters = await dead_letters.choose(session.connection, ids, all)
         sent = await dead_letters.resend(session.connection, letters)
@@ -110,7 +115,7 @@ async def resend(where: Where, ids: Ids = None, all: All = False, json: Json = F
         return say_json({"sent": sent, "left": len(letters) - sent})
     say(f"Sent again: {sent}.")
     if left := len(letters) - sent:
-        say((f"Left, because their queue is unknown: {left}. Use `plait dead drop`.", "warn"))
+        say((f"Not resent, as their queue is unknown: {left}. Use `plait dead drop`.", "warn"))
 
 
 @dead.command("drop")
@@ -118,7 +123,7 @@ async def resend(where: Where, ids: Ids = None, all: All = False, json: Json = F
 async def drop(
     where: Where, ids: Ids = None, all: All = False, yes: Yes = False, json: Json = False
 ) -> None:
-    """Delete them. No work is lost: the log has it."""
+    """Delete dead letters. No work is lost, because the log has it."""
     async with _with_broker(where) as session:
         letters = await dead_letters.choose(session.connection, ids, all)
     if letters and not yes:  # with no connection open, since asking blocks the loop

@@ -28,12 +28,16 @@ def _for_many(help: str, *names: str, **more: Any) -> Any:
 
 OneRun = Annotated[str | None, typer.Argument(metavar="[RUN]", help="The run's id.")]
 # Lists, since of a flag that is given twice only the last would count, and nobody would be told.
-Status = Annotated[list[str] | None, _for_many("Those with this status, such as failed.")]
-Graph = Annotated[list[str] | None, _for_many("Those of this graph.")]
-Tenant = Annotated[list[str] | None, _for_many("Those of this tenant.")]
-Label = Annotated[list[str] | None, _for_many("Those with this label.", metavar="NAME=VALUE")]
-All = Annotated[bool, _for_many("Every run.", "--all")]
-DryRun = Annotated[bool, _for_many("Count them, and change nothing.", "--dry-run")]
+Status = Annotated[
+    list[str] | None, _for_many("In place of RUN: all runs with this status, such as failed.")
+]
+Graph = Annotated[list[str] | None, _for_many("In place of RUN: all runs of this graph.")]
+Tenant = Annotated[list[str] | None, _for_many("In place of RUN: all runs of this tenant.")]
+Label = Annotated[
+    list[str] | None, _for_many("In place of RUN: all runs with this label.", metavar="NAME=VALUE")
+]
+All = Annotated[bool, _for_many("In place of RUN: every run.", "--all")]
+DryRun = Annotated[bool, _for_many("Count the runs that match, and change nothing.", "--dry-run")]
 
 
 @command
@@ -52,7 +56,7 @@ async def cancel(
     reason: Reason = None,
     json: Json = False,
 ) -> int:
-    """Start no further step of a run or of its children."""
+    """End a run and its children, so that no further step starts."""
     many, said = _filter(status, graph, tenant, label, all), {"by": who(by), "reason": reason}
     return await _steer(where, "cancel", run, many, said | {"undo": undo}, dry_run, yes, json)
 
@@ -79,8 +83,8 @@ def _command(action: Action, help: str) -> Any:
     return command(steer)
 
 
-retry = _command("retry", "Take up what failed. A logged success never runs again.")
-pause = _command("pause", "Hold a run and its children. Steps under way finish.")
+retry = _command("retry", "Run the failed steps again. Steps that succeeded are not repeated.")
+pause = _command("pause", "Pause a run and its children. Steps that are under way finish.")
 resume = _command("resume", "Let a paused run go on.")
 
 

@@ -16,7 +16,10 @@ from plait.store.tokens import Token, Tokens
 from plait.web import links, users
 
 token = typer.Typer(help="Make, list and revoke the tokens of `plait serve`.", no_args_is_help=True)
-Name = Annotated[str, typer.Argument(metavar="NAME", help="Whom the log names for its acts.")]
+Name = Annotated[
+    str,
+    typer.Argument(metavar="NAME", help="The token's name, which is logged with whatever it does."),
+]
 
 
 @token.command("create")
@@ -24,8 +27,12 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="Whom the log names fo
 async def create(
     where: Where,
     name: Name,
-    scope: list[str] = option("read, start, answer, operate or chat. Repeat it.", default=...),
-    role: list[str] | None = option("A role for `allow=`. Repeat it."),
+    scope: list[str] = option(
+        "What it may do: read, start, answer, operate or chat. You can give several.", default=...
+    ),
+    role: list[str] | None = option(
+        "A role in which it may answer waits that have `allow=`. You can give several."
+    ),
     json: Json = False,
 ) -> None:
     """Make a token and print it. It cannot be shown again."""
@@ -54,7 +61,7 @@ async def ls(where: Where, json: Json = False) -> None:
 @token.command("revoke")
 @command
 async def revoke(where: Where, name: Name, json: Json = False) -> None:
-    """End a token, with its sign-ins, streams, links and user tokens."""
+    """Revoke a token. Its sign-ins, streams, links and user tokens stop working too."""
     async with where.client(reading=True) as client:
         await _tokens(client).revoke(name)
     say_either(json, {"revoked": name}, f"Revoked {name}.", err=True)
@@ -68,9 +75,12 @@ async def for_user(
     graph: str = option("The agent that they may chat with.", default=...),
     signer: str = option("The name of a token with the scope chat.", "--as", default=...),
     tenant: str | None = option("The tenant of their runs."),
-    role: list[str] | None = option("A role for `allow=`, which --as must have. Repeat it."),
+    role: list[str] | None = option(
+        "A role in which they may answer waits. The --as token must have it too."
+    ),
     answers: list[str] = option(
-        "A wait that is theirs to answer if it allows anyone. Repeat it.", default=["question"]
+        "The name of a wait without `allow=` that they may answer. You can give several.",
+        default=["question"],
     ),
     expires_in: str = option("How long it lasts.", default="1h"),
     json: Json = False,
@@ -89,9 +99,11 @@ async def link(
     run: RunId,
     name: str = argument("The wait's name.", metavar="NAME"),
     signer: str = option("The name of the token that answers.", "--as", default=...),
-    step: str | None = option("Which question, if several are open."),
+    step: str | None = option("The step of the question, if several are open."),
     expires_in: str = option("How long the link lasts.", default="3d"),
-    base_url: str = option("Where `plait serve` is.", default="http://127.0.0.1:8765"),
+    base_url: str = option(
+        "The address at which people reach `plait serve`.", default="http://127.0.0.1:8765"
+    ),
     json: Json = False,
 ) -> None:
     """Print a link with which anyone can answer one open question."""

@@ -32,7 +32,7 @@ _ORDERS: Final[dict[str, Pause | Resume | RunRetry]] = {
     "pause": Pause(),
     "resume": Resume(),
 }
-_CHILD: Final = "it is a child, and its top run does not match. Choose that, or name it by its id"
+_CHILD: Final = "it is a child of a run that does not match. Choose that run, or give this one's id"
 _IN_DOUBT: Final = "it is in doubt, and a retry could repeat an effect. Settle it with `resolve`"
 _DAMAGED: Final = "its rows are damaged, or come from a newer Plait"
 _INACTIVE: Final = {"away": "it has been handed over to another log", "erased": "it is erased"}
@@ -67,7 +67,9 @@ class BulkOrder:
 
     def __post_init__(self) -> None:
         if self.action not in (actions := get_args(Action)):
-            raise InvalidValue(f"No action is {self.action!r:.40}. Use: {', '.join(actions)}.")
+            raise InvalidValue(
+                f"There is no action {self.action!r:.40}. Use: {', '.join(actions)}."
+            )
         _check_switches(all=self.all, undo=self.undo)
         if self.undo and self.action != "cancel":
             raise InvalidValue(f"Only a cancel can undo, and this is a {self.action}.")

@@ -13,7 +13,7 @@ from plait.store.erasure import Reach
 
 async def top(session: Session, run: str) -> str:
     if (await session.row(check_ref(run))).id != root_of(run):
-        raise InvalidValue(f"Run {run!r} is a child, and goes with its parent: {root_of(run)!r}.")
+        raise InvalidValue(f"Run {run!r} is a child. Erase its top run, {root_of(run)!r}.")
     return run
 
 
@@ -65,7 +65,7 @@ async def erase_one(session: Session, run: str, by: str | None, reason: str | No
         who = "It is live" if run in reach.live else f"Live forks copy it: {', '.join(reach.live)}"
         raise Conflict(
             f"Run {run!r} was not erased. {who}. Wait for the end or cancel, and settle any doubt."
-            " A router must have seen its end."
+            " A worker with the router role must also have seen it end."
         )
 
 

@@ -13,7 +13,7 @@ LONGEST: Final = 90 * 86_400
 
 def check_signer(token: Token, lasts: float) -> None:
     if not 0 < lasts <= LONGEST:
-        raise InvalidValue("A link must last for more than no time, and for at most 90 days.")
+        raise InvalidValue("A link must last for more than 0 seconds, and at most 90 days.")
     if "answer" not in token.scopes:
         raise NotAllowed(f"The token {token.name!r} lacks the scope 'answer'. Use another.")
 

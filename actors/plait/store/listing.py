@@ -15,7 +15,9 @@ def check_filter(
 ) -> dict[str, Any]:
     """The arguments for `Store.find_runs`."""
     if status is not None and status not in get_args(Status):
-        raise InvalidValue(f"No status is {status!r:.40}. Use: {', '.join(get_args(Status))}.")
+        raise InvalidValue(
+            f"There is no status {status!r:.40}. Use: {', '.join(get_args(Status))}."
+        )
     return {
         "status": status,
         "graph": None if graph is None else check_name(graph, "A graph's name"),

@@ -25,7 +25,7 @@ def read_cursor(text: str | None) -> Cursor | None:
             return float(time), id
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         pass
-    raise InvalidValue("There is no such page. Give the `next` of the one before, or start anew.")
+    raise InvalidValue("There is no such page. Pass the previous page's `next`, or none.")
 
 
 def split_page(rows: list[RunRow], size: int) -> tuple[list[RunRow], str | None]:

@@ -73,7 +73,7 @@ async def issue(
 ) -> tuple[str, float]:
     """A user token, and when it expires."""
     if not 0 < lasts <= LONGEST:
-        raise InvalidValue("A user token must last for more than no time, and at most 30 days.")
+        raise InvalidValue("A user token must last for more than 0 seconds, and at most 30 days.")
     if "chat" not in signer.scopes:
         raise NotAllowed(f"The token {signer.name!r} lacks the scope 'chat'. Use another.")
     if lacking := set(user.roles) - set(signer.roles):

@@ -136,5 +136,5 @@ def test_a_process_that_is_new_to_a_class_finds_it_or_falls_back_on_the_text():
 
 
 def test_a_log_cannot_name_a_class_that_is_no_data():
-    with pytest.raises(plait.InvalidValue, match="no class of data"):
+    with pytest.raises(plait.InvalidValue, match="not plain data"):
         values.decode({"$python": "threading:Thread", "value": {}})

@@ -160,7 +160,7 @@ def test_what_cannot_be_durable_is_refused_wherever_it_is(inner, why):
 
 @pytest.mark.parametrize(
     ("steps", "why"),
-    [({"b": {"read_only": True}}, "is an agent"), ({"model": {"approval": True}}, "is no tool")],
+    [({"b": {"read_only": True}}, "is an agent"), ({"model": {"approval": True}}, "not a tool")],
 )
 async def test_an_option_that_would_have_no_meaning_is_refused(steps, why):
     agent = Agent("a", model=FakeModel(), tools=[Agent("b").as_tool("b", "")])

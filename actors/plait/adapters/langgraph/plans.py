@@ -89,7 +89,7 @@ class Plan:
         if isinstance(core, Pregel | ToolNode) or self.is_entrypoint or name == START:
             if node.timeout:
                 raise InvalidGraph(
-                    f"{name!r} has a timeout, but is no single step, and a run may wait in it for "
+                    f"{name!r} has a timeout, but has several steps, and a run may wait in it for "
                     'days. Remove it, and use steps={NAME: {"timeout": …}} or a run\'s deadline=.'
                 )
             if isinstance(core, ToolNode):

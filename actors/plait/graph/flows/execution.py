@@ -29,7 +29,7 @@ PATIENCE: Final = 10.0  # for a library's own thread, which the flow may be wait
 _LONGEST_KEY: Final = 24
 _POLLS: Final = "it polls without end, so no call of it can run. Await the task, or an Event."
 _NO_CALL: Final = (
-    "it awaits something that is no call, and that nothing will finish. A flow can share a lock, "
+    "it awaits something other than a call, which nothing will finish. A flow can share a lock, "
     "queue or event only among its own tasks. Between runs, use graph.limit."
 )
 
@@ -143,7 +143,9 @@ class Execution:
         if self._loop.closed:
             return future
         if step in self._steps:
-            raise InvalidGraph(f"The id of this call of {asked.node.name!r} is another call's too.")
+            raise InvalidGraph(
+                f"This call of {asked.node.name!r} has the id of another. Give each its own."
+            )
         if (most := self.program.max_steps) is not None and len(self._steps) >= most:
             raise InvalidGraph(
                 f"{asked.node.name!r} would be call {most + 1} of one flow, and max_steps is "

@@ -31,7 +31,7 @@ async def read_input(request: Request) -> RunAgentInput:
     except ValidationError as error:
         flaw = error.errors()[0]
         where = ".".join(map(str, flaw["loc"])) or "body"
-        raise InvalidValue(f"This is no RunAgentInput. {where:.100}: {flaw['msg']:.200}.") from None
+        raise InvalidValue(f"Not a RunAgentInput. {where:.100}: {flaw['msg']:.200}.") from None
     _check(given)
     return given
 
