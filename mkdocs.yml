@@ -91,6 +91,7 @@ nav:
           - Changing your code: deploys.md
       - Operate:
           - monitoring.md
+          - traces.md
           - backup.md
           - upgrading.md
       - Show what happened:
