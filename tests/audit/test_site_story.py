@@ -110,6 +110,14 @@ async def test_files_are_published_on_request_and_go_with_the_payloads(tmp_path,
     check_links(site)
 
 
+async def test_a_fork_links_to_no_child_that_the_site_lacks(tmp_path):
+    async with serving(tmp_path, graph := delegating()) as runtime:
+        run, *_ = await with_files(runtime, graph)
+        await (await run.fork(at=(await run.snapshot()).seq - 1, id="f")).settled(PATIENCE)
+        await publish(tmp_path / "site", runtime, "f")
+    check_links(tmp_path / "site")
+
+
 async def test_a_sub_agents_sensitive_field_withholds_the_whole_story(tmp_path):
     async with serving(tmp_path, graph := delegating(state=Private)) as runtime:
         await with_files(runtime, graph)

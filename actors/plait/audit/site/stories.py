@@ -91,7 +91,7 @@ def further_pages(
         pages, pager = html.pages_of(len(items)), partial(links.items, run, id)
         for page in range(1, pages + 1):
             shown = html.on_page(items, page)
-            excerpt = Excerpt(story, html.entries_of(shown), links, story.run.updated)
+            excerpt = Excerpt(story, html.entries_of(shown), links, story.run.updated, stories)
             values = {"part": "map", "map": found, "items": shown, "excerpt": excerpt}
             yield _map_page(id, page), values | {"pager": (page, pages, pager)}
 

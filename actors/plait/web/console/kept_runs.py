@@ -4,6 +4,7 @@ import asyncio
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Final
@@ -15,7 +16,7 @@ from plait.audit.story.html import DEPTH, INNER
 from plait.audit.story.story import Story
 from plait.dispatch.connection import Connection
 from plait.machine.rows import RunRow
-from plait.protocol.errors import UnreadableLog
+from plait.protocol.errors import UnknownRun, UnreadableLog
 from plait.protocol.events import Event
 from plait.protocol.shape import Shape
 from plait.store.fold_cache import unknown_run
@@ -108,7 +109,10 @@ class Reading:
         wanted = [*entries]
         for _ in range(DEPTH):
             runs = [each.child for each in reversed(wanted) if each.child][: CHILDREN - len(found)]
-            stories = {run: await self._child(run) for run in runs}
+            stories: dict[str, Story] = {}
+            for run in runs:
+                with suppress(UnknownRun):  # a fork's events name the children of its source
+                    stories[run] = await self._child(run)
             wanted = [entry for story in stories.values() for entry in story.entries[-INNER:]]
             found |= stories
         return found
