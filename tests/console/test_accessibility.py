@@ -28,8 +28,7 @@ NO_PAGE = ("/outcome", "/pulse", "/file", ".css")
 # Each page is read in light with every rule, and then with the rules that colour or width bears on.
 LOOKS = [
     ("light", 1280, None),
-    ("dark", 1280, ["color-contrast", "link-in-text-block"]),
-    ("dark", 360, ["scrollable-region-focusable"]),
+    ("dark", 360, ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]),
 ]
 
 

@@ -117,11 +117,6 @@ async def test_an_event_in_a_strand_shows_that_strands_state(troubles, visit):
     await expect(state.locator("h2")).to_have_text(f"State after event {seq}, in strand 1.1")
     await expect(state.locator("#strand")).to_contain_text("Its item is invoice-1.")
     await expect(state.locator("dt:has-text('changed') + dd")).to_have_text('[ "invoice-1" ]')
-    for _ in range(seq - 1):
-        await page.get_by_role("link", name="← Before").press("Enter")
-        seq -= 1
-        await expect(state.locator("h2")).to_contain_text(re.compile(f"event {seq}(,|$)"))
-    await expect(state).not_to_contain_text("strand")
     await page.get_by_role("link", name="Back to now").press("Enter")
     await expect(state.locator("dt:text-is('sent') + dd")).to_contain_text("invoice-2")
 

@@ -57,7 +57,7 @@ async def run_page(
         parent=split_ref(id)[0],
         top=root_of(id),
         children=await children_of(connection.store, id, _CHILDREN),
-        cards=await cards.of_run(client, now) if now.unread or not _is_at_rest(row) else [],
+        cards=[] if _is_at_rest(row) else await cards.of_run(client, now),
         story=await story.tell(connection, id, then.seq, until),
     )
 
