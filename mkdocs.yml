@@ -25,12 +25,14 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css:
+  - site.css
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
   - toc:
       permalink: true
-      toc_depth: 3
 
 validation:
   omitted_files: warn

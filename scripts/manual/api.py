@@ -30,6 +30,7 @@ This page lists every public name, with its signature. Anything else under `plai
 [Graphs](graphs.md#nodes) the options of a node.
 
 A `Duration` is a number of seconds, a `timedelta`, or text such as `"30s"` or `"2h"`.
+An `Until` is a duration, a `datetime`, or a function of the state that returns one.
 A `Ref` is a node or its name.
 """
 FIRST = ["Graph", "Context", "run", "Client", "Runtime", "Run", "Snapshot", "SyncClient", "SyncRun"]

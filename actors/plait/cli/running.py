@@ -273,7 +273,7 @@ async def worker(
     quiet: bool = switch("--quiet", "Log only what goes wrong."),
     json: bool = switch("--json", "Write log lines as JSON, even to a terminal."),
 ) -> None:
-    """Run the steps of these graphs' runs, until SIGTERM or Ctrl-C."""
+    """Take up these graphs' runs and run their steps, until SIGTERM or Ctrl-C."""
     diagnostics.configure(logging.WARNING if quiet else logging.INFO, json=json or None)
     loaded = [load_app(app) for app in apps]
     graphs = [graph for app in loaded for graph in app.graphs]
