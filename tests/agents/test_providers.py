@@ -154,7 +154,7 @@ async def test_what_will_not_pass_fails_with_the_remedy(server, make):
         (error(429, "enforced_spend_limit_reached"), "Add credit"),
         (error(401, "authentication_error", f"Wrong key: {KEY}"), "api_key="),
         (error(404, "not_found_error"), "model's name"),
-        (error(400, "invalid_request_error", "prompt is too long"), "max_messages"),
+        (error(400, "invalid_request_error", "prompt is too long"), "Shorten the request"),
         (error(400, "invalid_request_error"), "Correct the"),
     ]:
         server.will(answer)
@@ -461,7 +461,7 @@ async def test_errors_are_read_by_their_text(server):
     for status, kind, text, outcome in [
         (429, "tokens", "Request too large for m on tokens per min", "rate limit"),
         (429, "quota", "Quota exceeded for metric: requests, limit: 0", "Add credit"),
-        (400, "bad", "The input token count (9) exceeds the maximum", "max_messages"),
+        (400, "bad", "The input token count (9) exceeds the maximum", "Shorten the request"),
         (400, "bad", "API key not valid", "api_key="),
         (429, "tokens", "Please try again in 1m2.5s. Need 5 more? See /settings/billing", 62.5),
         (429, "tokens", "Please try again in 250ms.", 0.25),
@@ -500,19 +500,12 @@ async def test_odd_text_from_a_model_ends_no_conversation(backend, server, make,
 
 
 @embedded
-@pytest.mark.parametrize("summarize", [False, True])
-async def test_max_messages_frees_a_chat_that_one_result_overflowed(backend, server, summarize):
+async def test_a_chat_outlives_one_result_that_overflows(backend, server):
     server.window = 20_000
     server.will(fake_provider.chat("", '{"id": 20000}'), *[fake_provider.chat("ok")] * 3)
     graph = agent("a", compatible(server), tools=[look], chat=True)
     async with serve(backend, graph) as runtime:
-        run = await runtime.start(graph, {"prompt": "go"}, id="chat")
-        assert "set max_messages" in (await run.settled(PATIENCE)).error
-    options = {"max_messages": 2, "summarize": summarize}
-    graph = agent("a", compatible(server), tools=[look], chat=True, **options)
-    async with serve(backend, graph) as runtime:
-        await (run := runtime.run("chat")).retry()
-        snapshot = await asks(run, "message", "ok")
+        snapshot = await asks(await runtime.start(graph, {"prompt": "go"}), "message", "ok")
     assert "was cut" in told(snapshot.state["messages"])[0]
 
 

@@ -31,10 +31,10 @@ def broken() -> str:
 
 @every_kind
 async def test_text_streams_through_a_retry_a_reconnect_and_tools(make, node, settings):
-    first, second = asyncio.Event(), asyncio.Event()
+    first, again, second = asyncio.Event(), asyncio.Event(), asyncio.Event()
     script = FakeScript(
         ["Let ", "me thi", first, Retry("the provider hung up")],
-        ["One ", "moment.", Call("look", {"order": "A"}), Call("look", {"order": "B"})],
+        ["One ", "moment.", again, Call("look", {"order": "A"}), Call("look", {"order": "B"})],
         ["Both ", "are ", second, "late ✓"],
         "Bye.",
     )
@@ -43,6 +43,8 @@ async def test_text_streams_through_a_retry_a_reconnect_and_tools(make, node, se
         await tab.begin("Where are they?")
         await tab.shows("Let me thi")
         first.set()
+        await tab.shows("One moment.")  # or the calls could come in the snapshot that drops a draft
+        again.set()
         await tab.shows("Both are ")
         cut = await tab.hang_up()
         assert len(cut.all("TOOL_CALL_END")) == len(cut.all("TOOL_CALL_RESULT")) == 2

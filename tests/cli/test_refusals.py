@@ -41,9 +41,9 @@ def test_the_crash_test_uses_none_of_the_real_keys(shell):
 
 def test_an_agent_s_state_cannot_take_over_its_own_fields():
     class Mine(Conversation):
-        result: str = ""
+        inbox: str = ""
 
-    with pytest.raises(InvalidGraph, match="'result'"):
+    with pytest.raises(InvalidGraph, match="'inbox'"):
         agent("a", ScriptedModel([]), state=Mine)
 
 

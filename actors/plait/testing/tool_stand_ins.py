@@ -4,9 +4,6 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from plait.agents.loop.acting import answered, passages_text
-from plait.agents.loop.team import Team
-from plait.agents.tools import argument_names
 from plait.graph.callables import call_with, is_context, parameters
 from plait.graph.context import Context
 from plait.graph.functions import is_async
@@ -23,6 +20,11 @@ def for_agent(stand_in: Any, node: NodeSpec, layout: Layout, *, reconciles: bool
     rounds = layout.declared.rounds
     if not (rounds and node.deferred and callable(stand_in)):
         return stand_in
+    # Only now, so that testing a plain graph does not load the agents' package.
+    from plait.agents.loop.acting import answered, passages_text
+    from plait.agents.loop.team import Team
+    from plait.agents.tools import argument_names
+
     team: Team = rounds.plan.team
     taken = [each.name for each in parameters(stand_in) if not is_context(each)]
     own = {"result", "passages"} - team.run.own_fields
