@@ -99,6 +99,8 @@ async def test_a_person_says_that_it_happened(backend):
         assert (await run.result(30)).text == "r"
         with pytest.raises(Conflict, match="no doubt"):
             await run.resolve(doubt.id, happened=False)
+        with pytest.raises(Conflict, match=r"has no doubts\. .* If its worker has just died"):
+            await run.resolve(happened=False)
         [resolution] = await logged(run, "resolution")
     assert resolution.payload["by"] == "ops" and len(bank.keys) == 1
 

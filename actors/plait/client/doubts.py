@@ -17,6 +17,10 @@ from plait.protocol.requests import OrderRequest, ResolutionRequest
 from plait.protocol.shape import Shape
 
 _OF_AN_AGENT: Final = {"call", "next", "result"}  # its fields in format 1
+_NO_DOUBTS: Final = (
+    "`plait show` says where it stands. If its worker has just died, a tool is in doubt only once "
+    "another worker has noticed, which takes one lease (10 seconds by default)."
+)
 
 
 async def retry(session: Session, run: str, by: str | None, reason: str | None) -> None:
@@ -81,8 +85,9 @@ async def resolve(
             doubt_id = id
     if doubt_id not in doubts:
         listed = ", ".join(f"{id} ({step.node})" for id, (_, step) in list(doubts.items())[:20])
-        which = f"has no doubt {doubt_id!r:.80}" if doubt_id else f"has {len(doubts)} doubts"
-        remedy = f"Name one of: {listed}." if doubts else "Nothing is left to resolve."
+        count = len(doubts) or "no"
+        which = f"has no doubt {doubt_id!r:.80}" if doubt_id else f"has {count} doubts"
+        remedy = f"Name one of: {listed}." if doubts else _NO_DOUBTS
         raise Conflict(f"Run {run!r} {which}. {remedy}")
     owner, step = doubts[doubt_id]
     row, update = await session.row(owner), {} if update is None else update
@@ -100,7 +105,10 @@ async def _call_result(
     session: Session, run: RunRow, step: StepRow, update: Mapping[str, Any], result: Any
 ) -> dict[str, Any]:
     if update:
-        raise InvalidValue(f"{step.node!r} is a call, and sets no field. Give its result= instead.")
+        raise InvalidValue(
+            f"{step.node!r} is a call, and sets no field. In place of a patch, give what it would "
+            "have returned, with result= or --result."
+        )
     if (logged := await _call(session, run, step)) is None:
         if result is not None:
             raise InvalidValue(f"{step.node!r} is an undo, which has no result. Leave it out.")
