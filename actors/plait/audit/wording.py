@@ -76,10 +76,14 @@ def money_text(cost: float) -> str:
     return f"{_number(cost)} {currency()}"
 
 
+def amount_text(n: float, name: str) -> str:
+    """Any name but that of tokens is the user's own, and may be no plural."""
+    name = name[:-1] if n == 1 and name.endswith("tokens") else name
+    return f"{_number(n)} {name.replace('_', ' ')}"
+
+
 def usage_text(usage: Mapping[str, float]) -> str:
-    parts = [
-        f"{_number(n)} {name.replace('_', ' ')}" for name, n in usage.items() if name != "cost"
-    ]
+    parts = [amount_text(n, name) for name, n in usage.items() if name != "cost"]
     return " · ".join([f"cost {money_text(usage['cost'])}", *parts] if "cost" in usage else parts)
 
 

@@ -8,7 +8,7 @@ from typing import Any, Final, Literal, NamedTuple
 
 from plait.audit.story.clock import ACTIVITIES, WORKING, Span
 from plait.audit.story.maps import tally_text
-from plait.audit.wording import money_text, span_text, value_text
+from plait.audit.wording import amount_text, money_text, span_text, value_text
 from plait.protocol.files import is_file
 from plait.protocol.usage import Counts
 
@@ -94,7 +94,7 @@ class Entry:
         parts = [
             self.model,
             span_text(sum(worked)) if worked else None,
-            f"{tokens:,.0f} tokens" if tokens else None,
+            amount_text(tokens, "tokens") if tokens else None,
             money_text(self.usage["cost"]) if self.usage.get("cost") else None,
         ]
         return [each for each in parts if each]
