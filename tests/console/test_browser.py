@@ -28,6 +28,7 @@ async def test_an_approvers_day(site, page):
     await expect(page.locator("#conversation")).to_contain_text("Refunded 30 for A-7.")
     await expect(page.locator("#usage")).to_contain_text("cost 0.0")
     await expect(page.locator(".node.tool.taken")).to_have_count(1)
+    await expect(page.locator(".node.compute:not(.taken)")).to_have_count(0)
     await run.result(30)
 
     # Questions come and go around what is being typed.

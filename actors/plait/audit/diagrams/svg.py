@@ -51,6 +51,11 @@ def svg(shape: Shape, taken: Taken | None = None) -> str:
     kinds: dict[str, str] = {START: "terminal"}
     kinds |= {name: node["kind"] for name, node in shape["nodes"].items() if "duty" not in node}
     edges = [edge for edge in shape["edges"] if edge["edge"] != "join"]  # strands lead there
+    if taken:  # an agent's tools stand side by side, and would crowd out those that it has used
+        idle = {edge["to"] for edge in edges if edge["edge"] == "call"} - taken.nodes
+        idle -= {edge["to"] for edge in edges if edge["edge"] != "call"}
+        kinds = {name: kind for name, kind in kinds.items() if name not in idle}
+        edges = [edge for edge in edges if idle.isdisjoint((edge["source"], edge["to"]))]
     for edge in edges:
         kinds.setdefault(edge["source"], "terminal")
         kinds.setdefault(edge["to"], "terminal")
