@@ -152,6 +152,8 @@ async def test_a_pool_with_no_worker_is_named_with_its_command(troubles, visit, 
     await expect(workers.locator("#alerts code")).to_have_text(command)
     shares = workers.locator("#backlog tbody tr")
     await expect(shares).to_have_text([re.compile(r"acme\s*2"), re.compile(r"the rest\s*1")])
+    await workers.get_by_role("link", name="Runs").press("Enter")
+    await expect(workers.locator("#runs .status.warn")).to_have_text(["no worker"] * 3)
     await problems.get_by_role("link", name="film").press("Enter")
     await expect(problems.locator("#unserved")).to_contain_text("serves the node 'render'")
     await expect(problems.locator("#unserved code")).to_have_text(command)

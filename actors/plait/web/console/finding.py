@@ -8,17 +8,17 @@ from typing import Annotated, Any, Final, Literal, get_args
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from plait.client.session import session_of
+from plait.client.session import Session, session_of
 from plait.machine.rows import RunRow, Status
 from plait.protocol.errors import InvalidValue
 from plait.protocol.names import SEPARATOR, check_name
 from plait.store import search
 from plait.store.listing import check_filter
-from plait.store.store import Store
 from plait.web import paging
 from plait.web.access import Connected
 from plait.web.console.rendering import Page, render, url
 from plait.web.console.signin import Visitor
+from plait.web.console.standing import without_worker
 
 router = APIRouter(route_class=Page)
 CHILDREN: Final = 100
@@ -86,6 +86,7 @@ async def run_list(
         "runs",
         422 if error else 200,
         runs=runs,
+        unserved=await without_worker(session_of(client), runs),
         error=error,
         filters=filter.given,
         children="1" if below else "",
@@ -101,18 +102,20 @@ class Children:
     counts: dict[Status, int]  # of all of them
     rows: list[RunRow]
     more: bool
+    unserved: set[str]
 
 
 async def children_of(
-    store: Store, run: str, size: int, first: int = 0, only: str = ""
+    session: Session, run: str, size: int, first: int = 0, only: str = ""
 ) -> Children:
-    found = await search.children(store, run)
+    found = await search.children(session.store, run)
     matching = (id for id, status in found.items() if only in ("", status))
     ids = list(islice(matching, first, first + size + 1))
-    rows = await store.runs(ids[:size]) if ids else {}
+    rows = await session.store.runs(ids[:size]) if ids else {}
     counts = Counter(found.values())
     in_order = {status: counts[status] for status in get_args(Status) if counts[status]}
-    return Children(in_order, [rows[id] for id in ids if id in rows], len(ids) > size)
+    listed = [rows[id] for id in ids if id in rows]
+    return Children(in_order, listed, len(ids) > size, await without_worker(session, listed))
 
 
 @router.get("/children")
@@ -126,5 +129,5 @@ async def child_list(
 ) -> Response:
     session = session_of(client)
     await session.row(client.run(id).id)
-    found = await children_of(session.store, id, CHILDREN, page * CHILDREN, status)
+    found = await children_of(session, id, CHILDREN, page * CHILDREN, status)
     return render(request, "children", id=id, status=status, page=page, children=found)

@@ -56,7 +56,7 @@ async def run_page(
         maps=await request.app.state.failed_maps.of(connection.store, fold),
         parent=split_ref(id)[0],
         top=root_of(id),
-        children=await children_of(connection.store, id, _CHILDREN),
+        children=await children_of(session, id, _CHILDREN),
         cards=[] if _is_at_rest(row) else await cards.of_run(client, now),
         story=await story.tell(connection, id, then.seq, until),
     )

@@ -1,13 +1,17 @@
 """How a run stands, in the words of its badge, and which orders it would take."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from plait.client.doubts import could_repeat
 from plait.client.session import Session
+from plait.client.unserved import why_unserved
 from plait.engine.routing import LETHAL
 from plait.machine.control import can_resume, can_retry
 from plait.machine.rows import Rows, RunRow
 from plait.protocol.names import root_of
+from plait.protocol.shape import queues_of
+from plait.store.shapes import live_workers
 
 
 class Badge(NamedTuple):
@@ -15,11 +19,13 @@ class Badge(NamedTuple):
     text: str
 
 
-def badge(run: RunRow, status: str | None = None) -> Badge:
+def badge(run: RunRow, status: str | None = None, unserved: bool = False) -> Badge:
     """The log says "running" of much that a person would not. `status` is a snapshot's."""
     status = status or run.status
     if run.away:
         return Badge("quiet", "handed over")
+    if unserved:
+        return Badge("warn", "no worker")
     if run.stall and status in ("running", "waiting"):
         return Badge("warn", "stalled")
     if run.unwinding and status == "running":
@@ -27,6 +33,20 @@ def badge(run: RunRow, status: str | None = None) -> Badge:
     if run.undo_failed:
         return Badge("bad", "undo failed")
     return Badge(status, status.replace("_", " "))
+
+
+async def without_worker(session: Session, runs: Iterable[RunRow]) -> set[str]:
+    """A run is folded only if some queue of its graph has no worker."""
+    moving = [run for run in runs if run.status == "running" and not run.stall]
+    if not moving:
+        return set()
+    served = set[str]().union(*(await live_workers(session.store.database)).values())
+    return {
+        run.id
+        for run in moving
+        if not served >= {run.queue, *queues_of(await session.store.shapes.read(run.shape))}
+        and await why_unserved(session.connection, run.id)
+    }
 
 
 async def orders(session: Session, run: RunRow) -> set[str]:
