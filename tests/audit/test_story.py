@@ -6,6 +6,7 @@ import re
 import shutil
 from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,9 +19,11 @@ from plait.audit.story.text import rows_of
 from plait.audit.story.waterfall import Waterfall
 from plait.audit.wording import usage_text
 from plait.cli.stories import LiveStory, read_story
+from plait.cli.trace import say_next
 from plait.client.session import session_of
 from plait.protocol.events import chain_event
 from plait.protocol.records import Outcome
+from plait.web.console import mailboxes
 from tests.support import stories
 from tests.support.graphs import PATIENCE, State
 from tests.support.shell import Shell
@@ -55,6 +58,11 @@ def worded(rows):
 async def told(run):
     await run.settled(PATIENCE)
     return bare(worded(rows_of((await story_of(run)).entries, {})))
+
+
+async def offers(run, capsys):
+    await say_next(run, SimpleNamespace(flags=[]), await run.snapshot())
+    return capsys.readouterr().out
 
 
 async def told_live(run):
@@ -310,6 +318,24 @@ async def test_an_adopted_agent(tmp_path, monkeypatch, framework, order, receipt
     assert "$" not in "".join(lines)
 
 
+@pytest.mark.parametrize("framework", ["langgraph", "openai_agents", "pydantic_ai"])
+async def test_an_adopted_chat_is_offered_text(tmp_path, capsys, framework):
+    graph = adopt(importlib.import_module(f"examples.adopt_{framework}").agent, chat=True)
+    async with running(tmp_path, graph) as run:
+        assert """message '"text"'""" in await offers(run, capsys)
+        [box] = await mailboxes.of_run(run, run.id)
+        assert [each.kind for each in box.form.fields] == ["text"]
+
+
+async def test_what_is_to_be_decided_is_printed_whole_and_with_its_item(tmp_path, capsys):
+    graph = Graph("each", stories.Claim)
+    graph.wait("ask", ask=lambda state: {"note": "word " * 200, "amount": 9000})
+    graph.map(START, over=lambda state: state.items, to="ask", join=END)
+    graph.edge("ask", END)
+    async with running(tmp_path, graph, {"items": ["Ann", "Bo"]}) as run:
+        assert re.search(r'ask for "Bo" waits: .*9000}\n.*1\.1\.1', await offers(run, capsys))
+
+
 async def test_an_adopted_sub_agent_is_nested(tmp_path):
     from agents import Agent, ModelResponse, Usage
     from agents.testing import assistant_message, function_call
@@ -401,6 +427,7 @@ def test_a_wait_of_days_leaves_the_work_visible():
 
 def test_a_cost_has_the_unit_that_is_set(monkeypatch):
     assert usage_text({"input_tokens": 1200, "cost": 0.5}) == "cost 0.5 USD · 1,200 input tokens"
+    assert usage_text({"output_tokens": 1, "status": 1}) == "1 output token · 1 status"
     monkeypatch.setenv("PLAIT_CURRENCY", "EUR")
     assert usage_text({"cost": 2}) == "cost 2 EUR"
     monkeypatch.setenv("PLAIT_CURRENCY", "\x1b")

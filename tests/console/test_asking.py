@@ -85,6 +85,14 @@ async def test_a_question_shows_every_digit_its_files_and_its_deadline(desk, pag
     await expect(await desk.open(page, "/run?id=soon")).to_contain_text("Closes in 72 hours, at 2")
 
 
+async def test_a_question_in_a_map_names_its_item_but_not_to_an_outsider(desk, page):
+    await desk.park("each", about=["Ann", "Bo"])
+    cards = await desk.open(page, "/approvals?q=bo")
+    await expect(cards.locator(".question .text")).to_have_text(["Send it?", "Bo"])
+    await page.goto(await desk.link(await desk.park("each", "one", about=["Cy"])))
+    await expect(cards.locator(".question .text")).to_have_text(["Send it?"])
+
+
 async def test_approvals_are_counted_searched_and_filtered(desk, page, monkeypatch):
     for number, name in enumerate(["Ann Lee", "Bo", "ann ray"]):
         await desk.park("yes", f"r{number}", about={"customer": name})

@@ -105,7 +105,12 @@ class Desk:
             return {"receipt": await ctx.call(pay, {"order": state.about})}
 
         billing.chain(START, "bill", END)
+        each = Graph("each", Asked)
+        each.wait("ask", into="ok", ask=lambda state: "Send it?")
+        each.map(START, over=lambda state: state.about, to="ask", join=END)
+        each.edge("ask", END)
         return [
+            each,
             _asking("yes", "ok"),
             _asking("soon", "ok", timeout="72h", allow="board"),
             _asking("book", "booking"),

@@ -2,11 +2,13 @@
 
 import shlex
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Final
 
 from plait.audit.narrator import Note
 from plait.audit.natives import plain
 from plait.audit.story import adopted, agents
+from plait.audit.story.conversations import MAILBOX
+from plait.audit.story.entries import LONGEST
 from plait.audit.wording import WIDTH, path_text, time_text, usage_text, value_text
 from plait.cli.options import Where
 from plait.cli.terminal import STATUS_TONES, say
@@ -15,10 +17,12 @@ from plait.client.inbox import answer_schema
 from plait.client.patches import checked_result
 from plait.client.session import session_of
 from plait.client.unserved import why_unserved
-from plait.machine.snapshot import Doubt, Snapshot, Wait, moment
+from plait.machine.snapshot import Doubt, Snapshot, Wait, item_of, moment
 from plait.protocol.errors import InvalidValue
 from plait.protocol.names import UNDO, flow_of, split_ref, step_ref
 from plait.protocol.shares import DEFAULT_PRIORITY
+
+_REPLY: Final = 400  # characters of a chat's last reply, which its story has whole
 
 
 def say_by_step(lines: Iterable[Note]) -> None:
@@ -111,16 +115,21 @@ async def say_next(
         if wait.kind == "sleep":
             say(f"{wait.name} sleeps{until}.", err=err)
             continue
-        question = "" if wait.question is None else f": {value_text(wait.question, 400)}"
+        width = _REPLY if wait.name == MAILBOX else LONGEST  # what is decided on is not cut short
+        question = "" if wait.question is None else f": {value_text(wait.question, width)}"
+        item = await _item(client, run, wait.step)
+        name = wait.name if item is None else f"{wait.name} for {value_text(item, LONGEST)}"
         options = ["--step", wait.step] + (["--role", wait.allow[0]] if wait.allow else [])
         keyed = "" if wait.key is None else f" for the key {wait.key!r}"
         answer = value_text(await _example(client, run, wait), None)
         problem = f" (the last answer was sent back: {wait.problem})" if wait.problem else ""
-        why = f"{wait.name} waits{keyed}{until}{question}{problem}"
+        why = f"{name} waits{keyed}{until}{question}{problem}"
         offer(why, "signal", run, wait.name, answer, options=options)
     for doubt in snapshot.doubts[:10]:
         given = doubt.item if doubt.arguments is None else doubt.arguments
-        call = doubt.name if given is None else f"{doubt.name} for {value_text(given, 400)}"
+        call = doubt.name if given is None else f"{doubt.name} for {value_text(given, LONGEST)}"
+        if flow_of(doubt.step) and (item := await _item(client, run, doubt.step)) is not None:
+            call += f", in the item {value_text(item, LONGEST)},"
         advice, result = await _giving_a_result(client, run, doubt)
         why = (
             f"{call} is in doubt ({doubt.cause}). Find out whether the call with the key "
@@ -160,6 +169,12 @@ async def _giving_a_result(client: Client, run: str, doubt: Doubt) -> tuple[str,
         example = _sample(logged.returns, logged.returns.get("$defs", {}), depth=0)
         return ", with its real result for the example", ["--result", value_text(example, None)]
     return "; --result JSON gives its result", []
+
+
+async def _item(client: Client, run: str, step: str) -> Any:
+    owner, step = split_ref(step_ref(run, step))
+    fold = await session_of(client).connection.cache.fold(owner)
+    return item_of(fold, fold.steps[step]) if step in fold.steps else None
 
 
 async def _example(client: Client, run: str, wait: Wait) -> Any:

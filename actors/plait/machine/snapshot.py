@@ -219,6 +219,11 @@ def noticed_wait(notice: Mapping[str, Any]) -> Wait:
     return Wait(notice["name"], notice["step"], deadline=deadline, **rest)
 
 
+def item_of(fold: Fold, step: StepRow) -> Any:
+    """The item of the map that it is in, or None. That of an agent's call is only the call."""
+    return clone(view.item) if not step.declared and (view := fold.view(step)) else None
+
+
 def doubt_of(fold: Fold, step: StepRow, prefix: str = "") -> Doubt:
     view, logged = fold.view(step), fold.flows.call(step.id)
     return Doubt(

@@ -6,7 +6,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import Runtime
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
 
 from plait import InvalidValue
 from plait.adapters.adapter import AgentTurn, TurnEnd
@@ -29,8 +29,12 @@ class LangGraphAdapter:
         self.steps, self.finds_tools = self._plan.steps(), self._plan.finds_tools()
         schemas = list(graph.builder.schemas) if isinstance(graph, CompiledStateGraph) else []
         self._classes = private.classes_of_state(graph, schemas)
+        usual = {"type": "string" if "messages" in graph.channels else "object"}
         self.input_type: Any = Annotated[
-            Any, BeforeValidator(self._read), PlainSerializer(lambda value: encode(value))
+            Any,
+            BeforeValidator(self._read),
+            PlainSerializer(lambda value: encode(value)),
+            WithJsonSchema({"anyOf": [usual, {}]}),  # forms and examples offer the first
         ]
 
     def _read(self, input: Any) -> Any:

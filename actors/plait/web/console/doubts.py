@@ -11,7 +11,7 @@ from plait.client.doubts import is_of_format_1
 from plait.client.session import session_of
 from plait.machine.fold import Fold
 from plait.machine.rows import RunRow, StepRow
-from plait.machine.snapshot import Doubt, doubt_of
+from plait.machine.snapshot import Doubt, doubt_of, item_of
 from plait.protocol import records
 from plait.protocol.errors import Conflict, InvalidValue
 from plait.protocol.events import Event
@@ -41,15 +41,14 @@ class OpenDoubt:
     graph: str
     since: int  # the last event that its card knows of
     doubt: Doubt
+    item: Any
     result: Field | None  # named "patch" if it is fields of the state
     if_happened: str
     if_not: str
 
     @property
     def given(self) -> list[tuple[str, Shown]]:
-        parts = {"Arguments": self.doubt.arguments}
-        if self.doubt.arguments is None:
-            parts["Item"] = self.doubt.item
+        parts = {"Arguments": self.doubt.arguments, "Item": self.item}
         return [(name, show(value, 1)) for name, value in parts.items() if value is not None]
 
 
@@ -77,7 +76,9 @@ async def opened(client: Client, fold: Fold, step: StepRow) -> OpenDoubt | None:
         schema = {"type": "object", "description": about}
         result = Builder({}).field("patch", "Fields that it sets", schema)
     consequences = _if_happened(run), _if_not(run, step)
-    return OpenDoubt(run.id, run.graph, run.seq, doubt_of(fold, step), result, *consequences)
+    doubt = doubt_of(fold, step)
+    item = item_of(fold, step) if call or doubt.arguments is None else None
+    return OpenDoubt(run.id, run.graph, run.seq, doubt, item, result, *consequences)
 
 
 def _if_happened(run: RunRow) -> str:

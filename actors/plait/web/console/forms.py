@@ -91,9 +91,6 @@ def form_for(
     """`parameters` is the schema of the tool that an approval is about, if the log has it."""
     builder = Builder(schema.get("$defs", {}))
     options = [each for each in builder.options(schema) if each.get("type") != "null"]
-    # A chat's message may also have files, but here it is typed.
-    if len(options) == 2 and options[1].get("properties", {}).keys() == {"text", "files"}:
-        options = options[:1] if options[0].get("type") == "string" else options
     types = [each.get("type") for each in options]
     if types == ["boolean"] and "const" not in options[0]:
         return Form("boolean")

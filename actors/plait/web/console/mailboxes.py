@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Final
 
 from plait.client import Client
-from plait.client.inbox import answer_schema
 from plait.client.session import session_of
 from plait.machine.fold import Fold
 from plait.machine.snapshot import wait_of
@@ -18,7 +17,7 @@ from plait.web.access import by
 from plait.web.console import outcomes
 from plait.web.console.forms import Form, Unfit, form_for, in_words
 from plait.web.console.outcomes import Place
-from plait.web.console.questions import new_id
+from plait.web.console.questions import is_chat, new_id, typed_schema
 from plait.web.console.replies import Outcome
 from plait.web.console.values import Shown, show
 
@@ -56,10 +55,7 @@ def _is_open(fold: Fold, name: str, node: NodeShape) -> bool:
 
 
 def _mailbox(fold: Fold, shape: Shape, name: str) -> Mailbox:
-    node, is_agent = (
-        shape["nodes"][name],
-        "setup" in fold.state and isinstance(fold.state.get("inbox"), list),
-    )
+    node = shape["nodes"][name]
     takers = [step for step in fold.steps.values() if step.mailbox == name]
     wait = next((wait_of(fold, step) for step in takers if step.phase == "waiting"), None)
     patches = [patch for step in takers for patch in fold.offers.get(step.id, ())]
@@ -71,8 +67,8 @@ def _mailbox(fold: Fold, shape: Shape, name: str) -> Mailbox:
     return Mailbox(
         Place(fold.run.id, "", fold.run.seq),
         name,
-        form_for(answer_schema(shape, None, name), label="Your message"),
-        wait is not None and wait.question is not None and not is_agent,
+        form_for(typed_schema(shape, None, name), label="Your message"),
+        wait is not None and wait.question is not None and not is_chat(shape, name),
         [*map(show, queued[-_SHOWN:])],
         len(queued),
         standing,
@@ -83,7 +79,7 @@ async def _form(client: Client, run: str, name: str) -> Form:
     shape = await session_of(client).shape(run)
     if name not in shape["nodes"] or shape["nodes"][name].get("mailbox") != name:
         raise NotWaiting(f"Run {run!r} has no mailbox {name!r:.80}.")
-    return form_for(answer_schema(shape, None, name))
+    return form_for(typed_schema(shape, None, name))
 
 
 async def send(

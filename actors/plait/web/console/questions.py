@@ -7,20 +7,25 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, ClassVar
 
+from plait.audit.story.adopted import is_adopted
+from plait.audit.story.agents import is_agent
+from plait.audit.story.conversations import MAILBOX
 from plait.client import Client
 from plait.client.inbox import answer_schema
 from plait.client.session import session_of
 from plait.client.signals import takes_signals
 from plait.machine.fold import Fold
+from plait.machine.journal import LoggedCall
 from plait.machine.rows import StepRow
-from plait.machine.snapshot import Wait, moment, wait_of
+from plait.machine.snapshot import Wait, item_of, moment, wait_of
 from plait.protocol.errors import InvalidValue, NotAllowed, NotWaiting
 from plait.protocol.names import check_name, root_of, split_ref, step_ref
-from plait.protocol.shape import has_sensitive
+from plait.protocol.shape import Shape, has_sensitive
 from plait.store.fold_cache import LATEST
 from plait.store.tokens import Token
 from plait.web.access import by
 from plait.web.console import outcomes
+from plait.web.console.fields import Builder, Schema
 from plait.web.console.forms import Form, Unfit, form_for, in_words
 from plait.web.console.outcomes import Place
 from plait.web.console.replies import Outcome
@@ -43,6 +48,7 @@ class OpenQuestion:
     form: Form
     since: datetime
     paused: bool
+    item: Shown | None  # in a map, whose questions may all have the same words
     once: str = field(default_factory=new_id)
 
     @property
@@ -87,6 +93,7 @@ async def opened(client: Client, fold: Fold, row: StepRow | None) -> OpenQuestio
     run, wait, call = fold.run, wait_of(fold, row), fold.flows.call(row.id)
     place, since, paused = Place(run.id, row.id, run.seq, row.asked), moment(row.began), row.held
     parameters = _parameters(fold, wait.question) if row.declared else None
+    item = None if (value := item_of(fold, row)) is None else show(value, 1)
     shapes = session_of(client).store.shapes
     shape = await shapes.read(run.shape)
     if wait.name not in shape["nodes"]:  # a deploy has added it
@@ -94,8 +101,20 @@ async def opened(client: Client, fold: Fold, row: StepRow | None) -> OpenQuestio
     node = shape["nodes"].get(wait.name)
     if not (call or (node and takes_signals(node))):
         return None
-    form = form_for(answer_schema(shape, call, wait.name), wait.question, parameters)
-    return OpenQuestion(place, run.graph, wait, form, since, paused)
+    form = form_for(typed_schema(shape, call, wait.name), wait.question, parameters)
+    return OpenQuestion(place, run.graph, wait, form, since, paused, item)
+
+
+def is_chat(shape: Shape, wait: str) -> bool:
+    """Whether it waits for an agent's next message. Its question is then only the last reply."""
+    return wait == MAILBOX and (is_agent(shape) or is_adopted(shape))
+
+
+def typed_schema(shape: Shape, call: LoggedCall | None, wait: str) -> Schema:
+    """A chat also takes files, or its framework's own input, but here a message is text."""
+    schema = answer_schema(shape, call, wait)
+    usual = Builder(schema.get("$defs", {})).options(schema)[0]
+    return usual if is_chat(shape, wait) and usual.get("type") == "string" else schema
 
 
 def _parameters(fold: Fold, question: Any) -> dict[str, Any] | None:
@@ -109,7 +128,7 @@ def _parameters(fold: Fold, question: Any) -> dict[str, Any] | None:
 async def for_outsider(client: Client, question: OpenQuestion) -> OpenQuestion:
     hidden = question.wait.problem and await _has_secrets(client, question.place.run)
     wait = replace(question.wait, problem=_HIDDEN) if hidden else question.wait
-    return replace(question, wait=wait, paused=False)
+    return replace(question, wait=wait, paused=False, item=None)
 
 
 async def _has_secrets(client: Client, run: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Final
 from plait.client import Client, inbox
 from plait.client.inbox import Cursor, Waiting
 from plait.client.session import session_of
+from plait.machine.snapshot import item_of
 from plait.store import reports
 from plait.store.tokens import Token
 from plait.web import paging
@@ -32,6 +33,7 @@ class Wanted:
             return False
         labels = [f"{name}={value}" for name, value in fold.labels.items()]
         about = [run.id, run.graph, step.node, fold.keys.get(step.id), step.allow, labels]
+        about.append(item_of(fold, step) if self.q else None)
         text = "\n".join(_texts([about, fold.questions.get(step.id)])).casefold() if self.q else ""
         return all(word in text for word in self.q.casefold().split())
 
