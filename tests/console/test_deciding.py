@@ -8,6 +8,7 @@ from playwright.async_api import expect
 from tests.support.desk import update
 
 REFUND = "refund", {"order": "A-7", "amount": 140, "fee": 1}
+PLACE = "it => [it.offsetLeft, it.offsetTop, it.offsetWidth]"
 
 
 def button(within, name):
@@ -26,7 +27,9 @@ async def test_an_edit_is_checked_named_and_safe_from_the_wheel(desk, page):
     await expect(amount).to_be_focused()
     assert await desk.count(run, "answer") == 0
 
+    place = await button(card, "Reject").evaluate(PLACE)
     await page.get_by_label("fee").fill("1234567890123456.78")
+    assert await button(card, "Reject").evaluate(PLACE) == place
     await amount.fill("30")
     await amount.hover()
     before = await page.evaluate("scrollY")
