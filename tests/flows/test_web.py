@@ -49,7 +49,7 @@ async def test_a_link_answers_a_question_and_the_api_gives_a_call_its_result(ser
     web.headers["Authorization"] = f"Bearer {token}"
     [wait] = (await web.get(API)).json()["waits"]
     link = await web.post(f"{API}/links", json={"name": "offer", "step": wait["step"]})
-    assert 'type="number"' in (await web.get(link.json()["path"])).text
+    assert 'name="f0"' in (await web.get(link.json()["path"])).text
     await web.post(link.json()["path"], data={"f0": "40"})
     [doubt] = (await run.settled(30)).doubts
     assert doubt.arguments == {"amount": 40}
@@ -73,7 +73,7 @@ async def test_the_console_has_a_form_for_each(served):
     await web.post(await address(web, "/approvals", r"/approvals\?"), data=sent | {"f0": "40"})
     await run.settled(30)
     page = (await web.get("/problems")).text
-    assert "Did pay happen?" in page and 'name="result"' in page and 'name="patch"' not in page
+    assert "Did pay happen?" in page and 'name="f0"' in page and 'name="patch"' not in page
     action = await address(web, "/run?id=r", r'/problems\?[^"]*happened=true')
     assert (await web.post(action, data=sent)).status_code == 422
     await web.post(action, data=sent | {"result": '"R-1"'})

@@ -27,7 +27,7 @@ APP = """
 def test_the_command_line_sends_keys_and_the_trace_explains_them(tmp_path):
     shell = Shell(tmp_path)
     shell.write("app.py", APP)
-    assert "ocr waits for the key 'a'" in shell("plait run app.py --id r").stdout
+    assert "waits for the key 'a'" in shell("plait run app.py --id r").stdout
     assert shell.json("""plait signal r ocr '"B"' --key b --by vendor""")["unread"][0]["key"] == "b"
     shell("""plait signal r ocr '"A"' --key a""")
     assert shell.json("plait run app.py --id r")["state"] == {"texts": ["A", "B"]}

@@ -136,15 +136,15 @@ async def _resolve(
 ) -> None:
     field, run = card.result, client.run(card.run)
     given: dict[str, Any] = {}
-    if field and happened:
+    if text := sent.get("result", "").strip():  # from a page that an older server has made
+        given["result"] = read_json(text)
+    elif field and happened:
         value = Form("value", [field]).read(sent)
         if value is not ABSENT and value is not None:
             given["patch" if field.name == "patch" else "result"] = value
     elif field and not field.is_untouched(sent):
         why = "Only a call that happened has a result. Clear this, or choose “It happened”."
         raise Unfit({field.name: why}, "Nothing was recorded.")
-    if text := sent.get("result", "").strip():  # from a page that an older server has made
-        given["result"] = read_json(text)
     if sent.get("patch", "").strip() and "patch" not in given:
         raise Unfit({}, "This call has a result, and sets no field. Reload the page.")
     if given:
