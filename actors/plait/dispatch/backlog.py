@@ -91,7 +91,7 @@ class Backlog:
     def on_commit(self, changes: Changes) -> None:
         for name, _ in changes.messages:
             self.on_sent(name, 1)
-        for line in changes.held:
+        for line in sorted(changes.held):
             queue = self._queue(name := queue_of(line))
             if queue.only_line not in (None, line):
                 queue.contested = _MEMORY

@@ -30,6 +30,7 @@ from plait.protocol.messages import View
 from plait.protocol.names import flow_of
 from plait.protocol.requests import OutcomeRequest
 
+_TICK: Final = 0.001  # a timer may fire this much early
 _FALSE: Final = (
     "it returned False. Return plait.NOT_DONE if the call did not happen, or annotate the "
     "call's function with `-> bool` if False is its result."
@@ -76,15 +77,19 @@ class Turn:
         """Until it ends, or else has timed out. Then the body is told, and this gives the error."""
         self.stream.beat()
         timeout, heartbeat = math.inf if limit is None else limit, self.node.heartbeat or math.inf
-        deadline = time.monotonic() + timeout
+        now = asyncio.get_running_loop().time
+        deadline = now() + timeout
+
+        def left() -> float:  # threads report by the system's clock, which may not be the loop's
+            return min(deadline - now(), self.stream.heard + heartbeat - time.monotonic())
+
         while True:
-            left = min(deadline, self.stream.heard + heartbeat) - time.monotonic()
-            await asyncio.wait([running], timeout=None if left == math.inf else max(left, 0))
+            await asyncio.wait([running], timeout=None if left() == math.inf else max(left(), 0))
             if running.done():
                 return None
-            if (now := time.monotonic()) >= min(deadline, self.stream.heard + heartbeat):
+            if left() <= _TICK:
                 self.ctx.cancelled = True
-                if now >= deadline:
+                if deadline - now() <= _TICK:
                     return f"it timed out after {describe(timeout)}"
                 return f"it timed out after {describe(heartbeat)} with no heartbeat"
 
