@@ -32,6 +32,37 @@ def join(state: Claim, ctx: Context):
 
 graph.chain(START, "bill", join, END)
 """
+DOUBTS = """
+from pydantic import BaseModel
+
+from plait import END, START, Context, File, Graph
+
+
+class Post(BaseModel):
+    receipt: File | None = None
+    text: str = ""
+
+
+def scan() -> File:
+    raise ConnectionError
+
+
+def read(state: Post, ctx: Context):
+    return {"text": ctx.read(state.receipt).decode()}
+
+
+async def keep(state: Post, ctx: Context):
+    return {"receipt": await ctx.call(scan)}
+
+
+def post(state: Post):
+    return {"receipt": scan()}
+
+
+scans, posts = Graph("scans", Post), Graph("posts", Post)
+scans.chain(START, scans.flow(keep), scans.compute(read), END)
+posts.chain(START, posts.tool(post), posts.compute(read), END)
+"""
 INPUT = """--input '{"photos": ["car.png"], "note": "bill.pdf"}' --file car.png"""
 
 
@@ -53,6 +84,27 @@ def test_a_file_stands_where_the_json_has_its_path(shell):
     assert "cannot be read" in shell("plait run app.py --file none.png", exits=2).stderr
     shell("""plait signal a bill '"bill.pdf"' --file bill.pdf""")
     assert shell.json("plait run app.py --id a")["state"]["both"]["size"] == 17
+
+
+def test_an_edit_and_a_fork_take_files(shell):
+    shell(f"plait run app.py --id a {INPUT}")
+    shell("plait pause a")
+    patch = """--patch '{"photos": ["bill.pdf"]}'"""
+    assert "is not used" in shell(f"plait edit a {patch} --file car.png", exits=2).stderr
+    for line in "plait edit a", "plait fork a --at 1 --id b":
+        [photo] = shell.json(f"{line} {patch} --file bill.pdf")["state"]["photos"]
+        assert (photo["name"], photo["size"]) == ("bill.pdf", 4)
+
+
+@pytest.mark.parametrize(
+    ("tool", "given"),
+    [("scan", """--result '"bill.pdf"'"""), ("post", """--patch '{"receipt": "bill.pdf"}'""")],
+)
+def test_a_doubt_is_settled_with_a_file(shell, tool, given):
+    shell.write("doubts.py", DOUBTS)
+    shell(f"plait run doubts.py:{tool}s --id a", exits=3)
+    shell(f"plait resolve a --happened {given} --file bill.pdf")
+    assert shell.json(f"plait run doubts.py:{tool}s --id a")["state"]["text"] == ", 40"
 
 
 async def test_files_are_encrypted_afterwards_and_then_handed_over(shell, tmp_path):

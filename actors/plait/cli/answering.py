@@ -53,11 +53,7 @@ async def signal(
     json: Json = False,
 ) -> None:
     """Answer a wait, or add to a mailbox."""
-    answer = read_json(value, "The answer", where.settings.max_value)
-    check_paths(answer, file or ())
-    if file:
-        async with where.client() as client:
-            answer = await with_files(client, answer, file)
+    answer = await _attached(where, read_json(value, "The answer", where.settings.max_value), file)
     async with acting(where, run, "Recorded", json) as handle:
         await handle.signal(
             name, answer, key=key, step=step, id=id, by=who(by), reason=reason, roles=role or ()
@@ -78,6 +74,7 @@ async def resolve(
         "With --happened: what the agent's tool or the flow's call would have returned.",
         metavar="JSON|@FILE",
     ),
+    file: Files = None,
     by: By = None,
     reason: Reason = None,
     json: Json = False,
@@ -87,6 +84,7 @@ async def resolve(
         raise InvalidValue("Say what you found: either --happened or --not-done.")
     update = None if patch is None else read_json(patch, "--patch", where.settings.max_value)
     value = None if result is None else read_json(result, "--result", where.settings.max_value)
+    update, value = await _attached(where, [update, value], file)
     async with acting(where, run, "Resolved", json) as handle:
         await handle.resolve(
             doubt, happened=happened, patch=update, result=value, by=who(by), reason=reason
@@ -98,12 +96,13 @@ async def edit(
     where: Where,
     run: RunId,
     patch: str = option("The fields to set.", default=..., metavar="JSON|@FILE"),
+    file: Files = None,
     by: By = None,
     reason: Reason = None,
     json: Json = False,
 ) -> None:
     """Set fields of a paused or failed run's state."""
-    update = read_json(patch, "--patch", where.settings.max_value)
+    update = await _attached(where, read_json(patch, "--patch", where.settings.max_value), file)
     async with acting(where, run, "Edited", json) as handle:
         await handle.edit(update, by=who(by), reason=reason)
 
@@ -114,6 +113,7 @@ async def fork(
     run: RunId,
     at: int = option("The number of the last event to keep.", default=..., metavar="SEQ"),
     patch: str | None = option("Fields of the state to set in the new run.", metavar="JSON|@FILE"),
+    file: Files = None,
     id: str | None = option("The new run's id.", "--id"),
     yes: Yes = False,
     by: By = None,
@@ -122,6 +122,7 @@ async def fork(
 ) -> None:
     """Start a new run from a point of an old one, which stays as it is."""
     update = None if patch is None else read_json(patch, "--patch", where.settings.max_value)
+    update = await _attached(where, update, file)
     async with where.session(reading=True) as session:  # no broker, since asking blocks the loop
         plan = await forks.plan(session, check_ref(run), at, update, id, who(by), reason)
         for node, count in plan.acted.items():
@@ -137,6 +138,14 @@ async def fork(
         await _report(
             client, where, await forks.carry_out(session_of(client), plan), "Forked", json
         )
+
+
+async def _attached(where: Where, value: Any, paths: Files) -> Any:
+    if not paths:
+        return value
+    check_paths(value, paths)
+    async with where.client() as client:
+        return await with_files(client, value, paths)
 
 
 @asynccontextmanager
