@@ -243,6 +243,8 @@ class Model(Callee, ABC):
     async def _complete_with_files(
         self, ctx: Context, request: Request, progress: Progress
     ) -> Message:
+        if not any("files" in message for message in request.messages):
+            return await self.complete(request, progress)
         messages = showable(request.messages, self.name, self.takes_file)
         request = replace(request, messages=messages, contents=await contents_of(messages, ctx))
         try:

@@ -86,20 +86,16 @@ def open_calls(messages: Sequence[Message]) -> list[ToolCall]:
     return []
 
 
-def _has_one_result(messages: Sequence[Message]) -> bool:
-    """The usual turn, which is quick to tell: one call, and its result."""
-    calls = messages[-2].get("tool_calls", ()) if len(messages) > 1 else ()
-    return len(calls) == 1 and calls[0]["id"] == messages[-1].get("tool_call_id")
-
-
 def with_results(messages: Sequence[Message]) -> list[Message]:
     """The same history, in which every call before the last turn has a result."""
     whole: list[Message] = []
-    called = False  # in the turn before
+    calls: Sequence[ToolCall] = ()  # of the turn before, unless they are known to have results
     for message in messages:
         if message["role"] != "tool":
-            if called and not _has_one_result(whole):
+            if calls:
                 whole += [result(call, INTERRUPTED, is_error=True) for call in open_calls(whole)]
-            called = "tool_calls" in message
+            calls = message.get("tool_calls", ())
+        elif calls and calls[0]["id"] == message.get("tool_call_id"):  # they mostly come in order
+            calls = calls[1:]
         whole.append(message)
     return whole

@@ -19,7 +19,8 @@ _REFERENCES: Final = ("from_state", "from_earlier", "digests")
 
 def describe_request(request: Mapping[str, Any], state: State) -> dict[str, Any]:
     described = {name: value for name, value in request.items() if value not in (None, [])}
-    described["messages"] = list(_spans([*map(_plain, request["messages"])], state))
+    messages = [_plain(each) if "files" in each else each for each in request["messages"]]
+    described["messages"] = list(_spans(messages, state))
     for name in _WORTH_SHARING:
         if name in described and (place := _find(described[name], state)):
             described.setdefault("from_state", {})[name] = place
