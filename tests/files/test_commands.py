@@ -107,6 +107,30 @@ def test_a_doubt_is_settled_with_a_file(shell, tool, given):
     assert shell.json(f"plait run doubts.py:{tool}s --id a")["state"]["text"] == ", 40"
 
 
+def test_a_mistake_with_a_file_names_the_remedy(shell):
+    shell.write("doubts.py", DOUBTS)
+    shell("plait run doubts.py:scans --id s", exits=3)
+    shell("plait run doubts.py:posts --id p", exits=3)
+    for line, remedy in {
+        """s --happened --result '"bill.pdf"'""": "name its path with --file",
+        """p --happened --patch '{"receipt": "bill.pdf"}'""": "name its path with --file",
+        "p --happened --file bill.pdf": "--patch or --result",
+        "p --not-done --file bill.pdf": "only with --happened",
+        """s --happened --result '"."' --file .""": "a file that exists",
+    }.items():
+        assert remedy in shell(f"plait resolve {line}", exits=2).stderr
+
+
+def test_the_offered_commands_show_how_to_give_a_file(shell):
+    shell.write("doubts.py", DOUBTS)
+    shell("plait run doubts.py:scans --id s", exits=3)
+    assert """--result '"PATH"' --file PATH""" in shell("plait show s").stdout
+    shell(f"plait run app.py --id a {INPUT}")
+    [offered] = [it for it in shell("plait show a").stdout.splitlines() if "plait signal" in it]
+    shell(offered.strip().replace("PATH", "bill.pdf"))
+    assert shell.json("plait run app.py --id a")["state"]["both"]["size"] == 17
+
+
 async def test_files_are_encrypted_afterwards_and_then_handed_over(shell, tmp_path):
     def type_all():
         shell(f"plait run app.py --id a {INPUT}")

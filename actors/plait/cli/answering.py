@@ -82,6 +82,8 @@ async def resolve(
     """Say whether a tool that is in doubt had its effect, so that its run can go on."""
     if happened == not_done:
         raise InvalidValue("Say what you found: either --happened or --not-done.")
+    if file and not_done:
+        raise InvalidValue("--file gives a result, so it goes only with --happened. Leave it out.")
     update = None if patch is None else read_json(patch, "--patch", where.settings.max_value)
     value = None if result is None else read_json(result, "--result", where.settings.max_value)
     update, value = await _attached(where, [update, value], file)

@@ -19,10 +19,12 @@ from plait.client.session import session_of
 from plait.client.unserved import why_unserved
 from plait.machine.snapshot import Doubt, Snapshot, Wait, item_of, moment
 from plait.protocol.errors import InvalidValue
+from plait.protocol.files import is_file_schema
 from plait.protocol.names import UNDO, flow_of, split_ref, step_ref
 from plait.protocol.shares import DEFAULT_PRIORITY
 
 _REPLY: Final = 400  # characters of a chat's last reply, which its story has whole
+_PATH: Final = "PATH"  # stands for a file in an example
 
 
 def say_by_step(lines: Iterable[Note]) -> None:
@@ -124,7 +126,7 @@ async def say_next(
         answer = value_text(await _example(client, run, wait), None)
         problem = f" (the last answer was sent back: {wait.problem})" if wait.problem else ""
         why = f"{name} waits{keyed}{until}{question}{problem}"
-        offer(why, "signal", run, wait.name, answer, options=options)
+        offer(why, "signal", run, wait.name, answer, options=options + _attaching(answer))
     for doubt in snapshot.doubts[:10]:
         given = doubt.item if doubt.arguments is None else doubt.arguments
         call = doubt.name if given is None else f"{doubt.name} for {value_text(given, LONGEST)}"
@@ -167,7 +169,8 @@ async def _giving_a_result(client: Client, run: str, doubt: Doubt) -> tuple[str,
         checked_result(logged, None, "result", session.settings.max_value)
     except InvalidValue:
         example = _sample(logged.returns, logged.returns.get("$defs", {}), depth=0)
-        return ", with its real result for the example", ["--result", value_text(example, None)]
+        text = value_text(example, None)
+        return ", with its real result for the example", ["--result", text, *_attaching(text)]
     return "; --result JSON gives its result", []
 
 
@@ -184,6 +187,10 @@ async def _example(client: Client, run: str, wait: Wait) -> Any:
     return _sample(schema, schema.get("$defs", {}), depth=0)
 
 
+def _attaching(example: str) -> list[str]:
+    return ["--file", _PATH] if f'"{_PATH}"' in example else []
+
+
 def _sample(schema: dict[str, Any], definitions: dict[str, Any], depth: int) -> Any:
     """A value of the right form, to edit."""
 
@@ -194,6 +201,8 @@ def _sample(schema: dict[str, Any], definitions: dict[str, Any], depth: int) -> 
 
     if "$ref" in schema:
         return inner(definitions.get(schema["$ref"].rpartition("/")[2]))
+    if is_file_schema(schema):
+        return _PATH
     if "const" in schema or "enum" in schema:
         return schema["enum"][0] if "enum" in schema else schema["const"]
     if options := schema.get("anyOf") or schema.get("oneOf"):

@@ -10,7 +10,7 @@ from plait.client.session import Session
 from plait.protocol.errors import InvalidValue
 from plait.protocol.files import File, FileRef
 from plait.protocol.values import check_bounds
-from plait.store.blobs.chunks import Content, size_of
+from plait.store.blobs.chunks import Content
 
 
 class FileClient:
@@ -42,11 +42,14 @@ def check_paths(value: object, paths: Iterable[str]) -> None:
     """Refuse what `with_files` could not save, or would save for nothing."""
     for path in paths:
         check_bounds({"value": value}, "the value", sys.maxsize)  # its depth
-        size_of(path)
+        if os.path.isdir(path) or not os.path.exists(path):
+            raise InvalidValue(
+                f"{path!r:.200} cannot be read. Give the path of a file that exists."
+            )
         if path not in _texts(value):
             raise InvalidValue(
                 f"The file {path!r:.200} is not used. Write that same path, as text, at the place "
-                "in the input or the answer where the file belongs."
+                "where the file belongs in the input, the answer, --patch or --result."
             )
 
 

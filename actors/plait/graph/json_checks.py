@@ -17,6 +17,7 @@ from pydantic import ConfigDict, TypeAdapter
 from plait.graph.state.messages import missing_fields, place, unknown_field
 from plait.graph.state.plain import fields_of, to_plain
 from plait.protocol.errors import InvalidValue
+from plait.protocol.files import is_file_schema
 from plait.protocol.values import (
     MAX_VALUE,
     Plain,
@@ -144,14 +145,20 @@ def _explain(problem: Any) -> str:
     """jsonschema's message, without its copy of the whole value."""
     got = brief(problem.instance)
     if problem.validator in ("anyOf", "oneOf") and problem.context:
-        closer = [inner for inner in problem.context if inner.validator != "type"]
+        closer = [it for it in problem.context if it.validator != "type" or _wants_a_file(it)]
         if closer:
             return _explain(closer[0])
         kinds = dict.fromkeys(_kinds(inner.validator_value) for inner in problem.context)
         return f"expected {' or '.join(kinds)}; got {got}"
+    if _wants_a_file(problem):
+        return f"expected a file; got {got}. Save it first, or name its path with --file too"
     if problem.validator == "type":
         return f"expected {_kinds(problem.validator_value)}; got {got}"
     return clean_text(problem.message.replace(repr(problem.instance), got, 1), 300)
+
+
+def _wants_a_file(problem: Any) -> bool:
+    return isinstance(problem.instance, str) and is_file_schema(problem.schema)
 
 
 def _kinds(kinds: str | list[str]) -> str:

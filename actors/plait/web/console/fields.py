@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time
 from typing import Any, Final, Literal
 
-from plait.protocol.files import is_file
+from plait.protocol.files import is_file, is_file_schema
 from plait.web.console.values import phrase, text_of
 
 Schema = dict[str, Any]
@@ -189,8 +189,8 @@ class Builder:
 
 
 def is_model(schema: Schema) -> bool:
-    properties = schema.get("properties") or {}
-    return schema.get("type") == "object" and bool(properties) and "sha256" not in properties
+    has_fields = schema.get("type") == "object" and bool(schema.get("properties"))
+    return has_fields and not is_file_schema(schema)
 
 
 def _simple(plain: Field) -> Field | None:
