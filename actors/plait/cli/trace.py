@@ -10,6 +10,7 @@ from plait.audit.story import adopted, agents
 from plait.audit.story.conversations import MAILBOX
 from plait.audit.story.entries import LONGEST
 from plait.audit.wording import WIDTH, path_text, time_text, usage_text, value_text
+from plait.cli.examples import Example, example_of
 from plait.cli.options import Where
 from plait.cli.terminal import STATUS_TONES, say
 from plait.client import Client
@@ -19,12 +20,10 @@ from plait.client.session import session_of
 from plait.client.unserved import why_unserved
 from plait.machine.snapshot import Doubt, Snapshot, Wait, item_of, moment
 from plait.protocol.errors import InvalidValue
-from plait.protocol.files import is_file_schema
 from plait.protocol.names import UNDO, flow_of, split_ref, step_ref
 from plait.protocol.shares import DEFAULT_PRIORITY
 
 _REPLY: Final = 400  # characters of a chat's last reply, which its story has whole
-_PATH: Final = "PATH"  # stands for a file in an example
 
 
 def say_by_step(lines: Iterable[Note]) -> None:
@@ -123,10 +122,10 @@ async def say_next(
         name = wait.name if item is None else f"{wait.name} for {value_text(item, LONGEST)}"
         options = ["--step", wait.step] + (["--role", wait.allow[0]] if wait.allow else [])
         keyed = "" if wait.key is None else f" for the key {wait.key!r}"
-        answer = value_text(await _example(client, run, wait), None)
+        answer = await _answer_example(client, run, wait)
         problem = f" (the last answer was sent back: {wait.problem})" if wait.problem else ""
         why = f"{name} waits{keyed}{until}{question}{problem}"
-        offer(why, "signal", run, wait.name, answer, options=options + _attaching(answer))
+        offer(why, "signal", run, wait.name, answer.json, options=options + answer.options)
     for doubt in snapshot.doubts[:10]:
         given = doubt.item if doubt.arguments is None else doubt.arguments
         call = doubt.name if given is None else f"{doubt.name} for {value_text(given, LONGEST)}"
@@ -168,9 +167,8 @@ async def _giving_a_result(client: Client, run: str, doubt: Doubt) -> tuple[str,
     try:
         checked_result(logged, None, "result", session.settings.max_value)
     except InvalidValue:
-        example = _sample(logged.returns, logged.returns.get("$defs", {}), depth=0)
-        text = value_text(example, None)
-        return ", with its real result for the example", ["--result", text, *_attaching(text)]
+        json, options = example_of(logged.returns)
+        return ", with its real result for the example", ["--result", json, *options]
     return "; --result JSON gives its result", []
 
 
@@ -180,40 +178,7 @@ async def _item(client: Client, run: str, step: str) -> Any:
     return item_of(fold, fold.steps[step]) if step in fold.steps else None
 
 
-async def _example(client: Client, run: str, wait: Wait) -> Any:
+async def _answer_example(client: Client, run: str, wait: Wait) -> Example:
     session, (owner, step) = session_of(client), split_ref(step_ref(run, wait.step))
     fold = await session.connection.cache.fold(owner)
-    schema = answer_schema(await session.shape(owner), fold.flows.call(step), wait.name)
-    return _sample(schema, schema.get("$defs", {}), depth=0)
-
-
-def _attaching(example: str) -> list[str]:
-    return ["--file", _PATH] if f'"{_PATH}"' in example else []
-
-
-def _sample(schema: dict[str, Any], definitions: dict[str, Any], depth: int) -> Any:
-    """A value of the right form, to edit."""
-
-    def inner(part: Any) -> Any:
-        return (
-            _sample(part, definitions, depth + 1) if isinstance(part, dict) and depth < 8 else None
-        )
-
-    if "$ref" in schema:
-        return inner(definitions.get(schema["$ref"].rpartition("/")[2]))
-    if is_file_schema(schema):
-        return _PATH
-    if "const" in schema or "enum" in schema:
-        return schema["enum"][0] if "enum" in schema else schema["const"]
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        return inner(options[0])
-    match schema.get("type"):
-        case "integer" | "number":
-            return schema.get("minimum", schema.get("exclusiveMinimum", 0) + 1)
-        case "string":
-            return "1.00" if schema.get("format") == "decimal" else schema.get("format", "text")
-        case "array":
-            return [inner(schema.get("items", {}))]
-        case "object":
-            return {name: inner(schema["properties"][name]) for name in schema.get("required", ())}
-    return True
+    return example_of(answer_schema(await session.shape(owner), fold.flows.call(step), wait.name))
