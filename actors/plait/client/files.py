@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -38,15 +38,18 @@ class FileClient:
             yield chunk
 
 
-def check_paths(value: object, paths: Iterable[str]) -> None:
+def check_paths(value: object, paths: Collection[str]) -> None:
     """Refuse what `with_files` could not save, or would save for nothing."""
+    if not paths:
+        return
+    check_bounds({"value": value}, "the value", sys.maxsize)  # its depth
+    texts = set(_texts(value))
     for path in paths:
-        check_bounds({"value": value}, "the value", sys.maxsize)  # its depth
         if os.path.isdir(path) or not os.path.exists(path):
             raise InvalidValue(
                 f"{path!r:.200} cannot be read. Give the path of a file that exists."
             )
-        if path not in _texts(value):
+        if path not in texts:
             raise InvalidValue(
                 f"The file {path!r:.200} is not used. Write that same path, as text, at the place "
                 "where the file belongs in the input, the answer, --patch or --result."

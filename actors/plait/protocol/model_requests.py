@@ -19,7 +19,7 @@ _REFERENCES: Final = ("from_state", "from_earlier", "digests")
 
 def describe_request(request: Mapping[str, Any], state: State) -> dict[str, Any]:
     described = {name: value for name, value in request.items() if value not in (None, [])}
-    messages = [_plain(each) if "files" in each else each for each in request["messages"]]
+    messages = [_with_plain_files(it) if it.get("files") else it for it in request["messages"]]
     described["messages"] = list(_spans(messages, state))
     for name in _WORTH_SHARING:
         if name in described and (place := _find(described[name], state)):
@@ -85,11 +85,9 @@ def _is_call(value: object) -> bool:
     return False
 
 
-def _plain(message: Any) -> Any:
+def _with_plain_files(message: dict[str, Any]) -> dict[str, Any]:
     """As the state holds it."""
-    if isinstance(message, dict) and message.get("files"):
-        return message | {"files": [asdict(as_file(each)) for each in message["files"]]}
-    return message
+    return message | {"files": [asdict(as_file(each)) for each in message["files"]]}
 
 
 def _spans(messages: Sequence[Any], state: State) -> Iterator[Any]:
