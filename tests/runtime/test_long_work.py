@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -121,6 +122,10 @@ async def test_each_report_puts_off_the_heartbeat_but_not_the_timeout(backend, r
     clock = FakeTime()
     monkeypatch.setattr(bodies, "time", clock)
     monkeypatch.setattr("plait.engine.streams.time", clock)
+    # The timeout goes by the loop's clock, which on a slow machine would outrun the fake one.
+    loop = SimpleNamespace(time=clock.monotonic)
+    fake_asyncio = SimpleNamespace(**vars(asyncio) | {"get_running_loop": lambda: loop})
+    monkeypatch.setattr(bodies, "asyncio", fake_asyncio)
 
     async def work(state, ctx):
         for step in count():
