@@ -85,3 +85,21 @@ def test_a_reference_outside_the_schema_is_not_followed(tmp_path):
     outside.write_text("{}")
     with pytest.raises(InvalidValue, match="not part of it"):
         field_value({"properties": {"x": {"$ref": outside.as_uri()}}}, "x", 1)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ({"type": "array", "prefixItems": [False]}, ["x"]),
+        ({"type": "object", "properties": {"a": False}}, {"a": "x"}),
+        ({"anyOf": [False, {"type": "integer"}]}, "x"),
+    ],
+)
+def test_text_is_refused_where_the_schema_is_false(field, value):
+    with pytest.raises(InvalidValue, match="does not allow 'x'"):
+        field_value({"properties": {"f": field}}, "f", value)
+
+
+@pytest.mark.parametrize("option", [True, False])
+def test_a_number_is_kept_where_an_option_is_a_boolean_schema(option):
+    assert field_value({"properties": {"f": {"anyOf": [option, {"type": "integer"}]}}}, "f", 1) == 1

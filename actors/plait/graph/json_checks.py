@@ -137,8 +137,11 @@ def _checked(schema: Schema, field: str, value: object, what: str, limit: int) -
 
 
 def _is_decimal(schema: Schema) -> bool:
-    options = [option for option in schema.get("anyOf", [schema]) if option.get("type") != "null"]
-    return all(option.get("format") == "decimal" for option in options)
+    return all(
+        isinstance(option, dict)
+        and (option.get("type") == "null" or option.get("format") == "decimal")
+        for option in schema.get("anyOf", [schema])
+    )
 
 
 def _explain(problem: Any) -> str:

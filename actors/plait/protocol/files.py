@@ -50,8 +50,8 @@ def is_file(value: object) -> TypeGuard[dict[str, Any]]:
     return isinstance(value, dict) and value.keys() >= _FIELDS and _fits(ID, value["id"])
 
 
-def is_file_schema(schema: Mapping[str, Any]) -> bool:
-    return _FIELDS.issubset(schema.get("properties") or ())
+def is_file_schema(schema: Mapping[str, Any] | bool) -> bool:
+    return not isinstance(schema, bool) and _FIELDS.issubset(schema.get("properties") or ())
 
 
 def as_file(value: object) -> File:
