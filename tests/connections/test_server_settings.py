@@ -9,13 +9,14 @@ from tests.support.connections import sql
 from tests.support.graphs import PATIENCE, State, serve
 from tests.support.waiting import until
 
-# The triggers note the settings under which each write is made.
+# The triggers note the settings under which each write is made. A bare write is one without our
+# BEGIN, which turns off enable_seqscan. It turns off jit too, but asyncpg may leave that off.
 SPY = """
 CREATE TABLE seen (what text, sync text, isolation text, bare boolean);
 CREATE PROCEDURE note(what text) LANGUAGE sql AS $$
     INSERT INTO public.seen VALUES (
         what, current_setting('synchronous_commit'), current_setting('transaction_isolation'),
-        current_setting('jit') = 'on'
+        current_setting('enable_seqscan') = 'on'
     ) $$;
 CREATE FUNCTION on_row() RETURNS trigger LANGUAGE plpgsql AS $$
     BEGIN CALL public.note(TG_TABLE_NAME::text); RETURN NULL; END $$;
@@ -55,7 +56,7 @@ async def writes_follow_reloads(direct, log):
     connection = await asyncpg.connect(direct)
     await connection.execute(SPY)
     await connection.close()
-    await reload(direct, synchronous_commit="off", jit="on")
+    await reload(direct, synchronous_commit="off")
     async with serve(Backend("", log, None, "spied"), graph) as runtime:
         await session_of(runtime).store.database.grant("app")
         assert await seen("what, sync") == {("CREATE TABLE", "on"), ("GRANT", "on")}
