@@ -113,6 +113,7 @@ async def test_no_table_or_file_holds_the_secret(backend, keyed, tmp_path):
         await check_filled(runtime)
         fork = await run.fork(at=(await run.events())[-1].seq, reason=SECRET)
         await finish(run)
+        assert (await fork.settled(30)).status == "waiting"  # a fork asks again
         await finish(fork)
         streamed = await runtime.start(graph, {"secret": SECRET})
         async with asyncio.timeout(30), aclosing(streamed.follow()) as items:
