@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, NamedTuple
 
 from plait.machine.rows import RunRow
 from plait.protocol.events import Event, read_event
@@ -34,6 +34,14 @@ class Chunk:
     index: int  # from 0 in each attempt; a gap means that chunks were dropped
     value: Any
     type: Literal["chunk"] = "chunk"
+
+
+class Mark(NamedTuple):
+    """How far a follower had read the chunks at one moment."""
+
+    looked: float
+    first: int
+    given: dict[ChunkOrigin, int]
 
 
 class Follower:
@@ -71,14 +79,21 @@ class Follower:
                 self._note(event)
                 yield event
 
-    async def wait(self, row: RunRow) -> RunRow:
-        """Until there may be more than there was when the run had this row."""
-        self._knows_open |= self._start <= row.seq <= self.after and "running" not in row.tally
-        return await self._watcher.until_more(row, self._looked, self._is_new)
+    def mark(self) -> Mark:
+        return Mark(self._looked, self._first, self._given.copy())
 
-    def _is_new(self, source: ChunkOrigin, last: int) -> bool:
-        left_out = source.run == self._run and source.claim < self._first
-        return not left_out and last > self._given.get(source, -1)
+    async def wait(self, row: RunRow, mark: Mark | None = None) -> RunRow:
+        """Until there may be more than there was when the run had this row.
+
+        Readers that share a follower each give their own mark, since another may have read on.
+        """
+        self._knows_open |= self._start <= row.seq <= self.after and "running" not in row.tally
+        mark = mark or self.mark()
+        return await self._watcher.until_more(row, mark.looked, partial(self._is_new, mark))
+
+    def _is_new(self, mark: Mark, source: ChunkOrigin, last: int) -> bool:
+        left_out = source.run == self._run and source.claim < mark.first
+        return not left_out and last > mark.given.get(source, -1)
 
     async def _next_events(self) -> Records:
         query = partial(self._store.tails, {self._run: self.after})

@@ -9,7 +9,7 @@ from plait.machine.rows import RunRow
 from plait.machine.snapshot import Snapshot
 from plait.protocol.events import Event
 from plait.store.fold_cache import unknown_run
-from plait.store.follower import Follower
+from plait.store.follower import Follower, Mark
 from plait.web.chat.transcript import Transcript
 from plait.web.kept import Kept
 
@@ -40,15 +40,15 @@ class History:
                 await self._read(rows[id])
             return True
 
-    async def catch_up(self, run: str) -> RunRow:
-        """Read on in one run, and give the row that it had."""
+    async def catch_up(self, run: str) -> tuple[RunRow, Mark]:
+        """Read on in one run, and give the row that it had and the place to wait from."""
         async with self._reading:
             row = (await self._store.runs([run])).get(run)
             if row is None:
                 raise unknown_run(run)
             self._is_spoiled |= run in self._rows and not self._holds(run, row)
             await self._read(row)
-            return row
+            return row, self._followers[run].mark()
 
     def run_after(self, run: str | None) -> str:
         return f"{self.key}-{_number(run or '') + 1}"
@@ -57,8 +57,8 @@ class History:
         is_past = self.latest is not None and self.latest.id != snapshot.id
         return is_past or self._followers[snapshot.id].after == snapshot.seq
 
-    async def wait(self, row: RunRow) -> None:
-        await self._followers[row.id].wait(row)
+    async def wait(self, row: RunRow, mark: Mark) -> None:
+        await self._followers[row.id].wait(row, mark)
 
     async def answer_ids(self) -> set[str]:
         """Of the answers that its runs, and the children of the latest, have taken."""

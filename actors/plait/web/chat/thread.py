@@ -68,12 +68,12 @@ class Thread:
         """Yields whenever the transcript may have changed, with a snapshot if it is at rest."""
         assert self.run
         while True:
-            row = await self.history.catch_up(self.run.id)
+            row, mark = await self.history.catch_up(self.run.id)
             resting = row.status != "running" or row.stall
             found = await self.run.snapshot() if resting else None
             is_read = found and self.history.has_read(found)
             yield found if is_read and found and (found.status != "running" or row.stall) else None
-            await self.history.wait(row)
+            await self.history.wait(row, mark)
 
     async def _send(self, value: Any, id: str) -> None:
         if self._row and (self._row.erased or self._row.end in ("failed", "cancelled")):
